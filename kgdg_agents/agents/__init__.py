@@ -1,0 +1,1 @@
+"""ParlAI agents, found as `-m kgdg_agents/NAME`."""

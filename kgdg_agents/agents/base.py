@@ -1,0 +1,198 @@
+"""What all our agents do alike: read messages, search, report, and keep their model files."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from parlai.core.message import Message
+from parlai.core.metrics import AverageMetric
+from parlai.core.opt import Opt
+from parlai.core.torch_agent import Batch
+from parlai.core.torch_generator_agent import TorchGeneratorAgent, TreeSearch
+from parlai.utils import logging
+
+from kgdg_agents.agents.dictionary import BackboneDictionary
+from kgdg_agents.agents.flags import check_shared_flags
+from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.messages import clean, read_gold
+from kgdg_agents.agents.saving import Keeper, starting_file
+from kgdg_agents.agents.search import tree_search
+from kgdg_agents.dialogue import Context, Example, Piece
+from kgdg_agents.documents import read_document
+from kgdg_agents.errors import InputError
+from kgdg_agents.metrics import faults
+from kgdg_agents.models.decoding import Decoding
+
+
+class CommandError(InputError, SystemExit):
+    """An `InputError` that ends a `parlai` command with its message and no traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = f"Error: {message}"
+
+
+@contextmanager
+def as_command_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise CommandError(str(error)) from error
+
+
+class GroundedAgent(TorchGeneratorAgent):
+    kind: ClassVar[str]
+
+    @staticmethod
+    def dictionary_class() -> type[BackboneDictionary]:
+        return BackboneDictionary
+
+    def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
+        if shared is not None:
+            self.document: tuple[Piece, ...] = shared["document"]
+            super().__init__(opt, shared)
+            return
+        self.opt = copy.deepcopy(opt)
+        trains = self._should_initialize_optimizer() and "validation_patience" in opt
+        with as_command_error():
+            check_shared_flags(self.opt, trains)
+            self.document = self._read_knowledge()
+            self._keeper = Keeper(self.opt, self.kind, trains)
+            self.prepare(starting_file(self.opt), trains)
+            super().__init__(self.opt)
+
+    @abstractmethod
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        """Check the model's own flags and load it, before ParlAI asks for its parts."""
+
+    @abstractmethod
+    def model_contents(self) -> dict[str, Any]:
+        """The model's part of a model file."""
+
+    @abstractmethod
+    def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
+        """The history that the model will read, and its length before any cut."""
+
+    def _read_knowledge(self) -> tuple[Piece, ...]:
+        path = self.opt.get("knowledge_path")
+        if path is None:
+            return ()
+        document = read_document(Path(path).expanduser())
+        logging.report(f"Read {len(document)} sentences from {path}")
+        return document
+
+    def share(self) -> dict[str, Any]:
+        return super().share() | {"document": self.document}
+
+    # Messages in.
+
+    def build_history(self) -> Conversation:
+        return Conversation(self.document, self.histsz)
+
+    def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
+        """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
+        with_labels = self._set_label_vec(obs, False, True, self.label_truncate) is not None
+        choice = obs.get("labels_choice", obs.get("eval_labels_choice")) if with_labels else None
+        context = history.context()
+        reference = None if choice is None else clean(choice)
+        obs.force_set("example", Example(context, reference, read_gold(obs, context.pool)))
+        kept, whole_length = self.history_ids(context)
+        obs.force_set("text_vec", torch.tensor(kept, dtype=torch.long))
+        obs.force_set("context_original_length", whole_length)
+        obs.force_set("context_truncate_rate", whole_length > len(kept))
+        obs.force_set("context_truncated_length", whole_length - len(kept))
+        return obs
+
+    def observe(self, observation: Message) -> Message:
+        with as_command_error():
+            return super().observe(observation)
+
+    def is_valid(self, obs: Message) -> bool:
+        # At the end of its input, `interactive` sends one last message with no text.
+        return super().is_valid(obs) and "text" in obs
+
+    def batchify(self, obs_batch: list[Message], sort: bool = False) -> Batch:
+        batch = super().batchify(obs_batch)
+        batch.examples = [obs["example"] for obs in obs_batch if self.is_valid(obs)]
+        return batch
+
+    def self_observe(self, self_message: Message | None) -> None:
+        super().self_observe(Message({"text": "", **(self_message or {})}))
+
+    # Replies out.
+
+    def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
+        return tree_search(
+            decoding, generators, self._new_search, self.label_truncate, self.temperature
+        )
+
+    def _new_search(self) -> TreeSearch:
+        search = self._treesearch_factory("cpu").set_block_list(self.beam_block_list)
+        search.min_length = self.beam_min_length  # ParlAI ignores it in greedy search.
+        return search
+
+    def _load_beam_block_list(self) -> Any:
+        block_list = super()._load_beam_block_list()
+        # Inside a sentence, a word's first token includes the space before it.
+        for phrase in list(block_list._phrases):
+            block_list._add_literal(" " + phrase)
+        return block_list
+
+    def record_selection(
+        self, examples: Sequence[Example], selected: Sequence[Sequence[Piece]]
+    ) -> None:
+        self.record_local_metric("empty_pool", AverageMetric.many([not e.context.pool for e in examples]))
+        self.record_local_metric("no_evidence", AverageMetric.many([not s for s in selected]))
+        if any(example.gold is not None for example in examples):
+            pairs = zip(examples, selected, strict=True)
+            self.record_local_metric("knowledge_acc", [_accuracy(e.gold, s) for e, s in pairs])
+
+    def record_knowledge_cuts(self, cuts: Sequence[int]) -> None:
+        self.record_local_metric("ktrunc", AverageMetric.many([cut > 0 for cut in cuts]))
+        self.record_local_metric("ktrunclen", AverageMetric.many(cuts))
+
+    def record_faults(self, texts: Sequence[str], selected: Sequence[Sequence[Piece]]) -> None:
+        copies = [
+            faults.only_repeats(text, (piece.text for piece in pieces))
+            for text, pieces in zip(texts, selected, strict=True)
+        ]
+        self.record_local_metric("copy_rate", AverageMetric.many(copies))
+        self.record_local_metric("empty_rate", AverageMetric.many([*map(faults.is_empty, texts)]))
+        self.record_local_metric("stutter_rate", AverageMetric.many([*map(faults.stutters, texts)]))
+
+    # Model files.
+
+    def receive_metrics(self, metrics_dict: dict[str, Any]) -> None:
+        super().receive_metrics(metrics_dict)
+        with as_command_error():
+            self._keeper.note_validation(metrics_dict, self._number_training_updates)
+
+    def load(self, path: str) -> dict[str, Any]:
+        """The training state. `prepare` has read the weights already."""
+        return self._keeper.training_state(Path(path))
+
+    def build_lr_scheduler(self, states: dict[str, Any] | None = None, hard_reset: bool = False) -> None:
+        states = {} if hard_reset else states or {}
+        super().build_lr_scheduler(states, hard_reset)
+        # ParlAI forgets the count when there is no scheduler.
+        self._number_training_updates = states.get("number_training_updates", 0)
+
+    def save(self, path: str | None = None) -> None:
+        path = path or self.opt.get("model_file")
+        if path:
+            training = {key: value for key, value in self.state_dict().items() if key != "model"}
+            self._keeper.save(Path(path), self.model_contents(), training)
+            self.dict.save(path + ".dict")
+
+
+def _accuracy(gold: Sequence[Piece] | None, selected: Sequence[Piece]) -> AverageMetric | None:
+    """Whether the first piece is a gold one. Choosing none is right where the corpus did too."""
+    if gold is None:
+        return None
+    if not gold or not selected:
+        return AverageMetric(not gold and not selected)
+    return AverageMetric(any(selected[0].text == piece.text for piece in gold))

@@ -1,0 +1,115 @@
+"""`-m kgdg_agents/conddl`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from parlai.core.metrics import AverageMetric
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.torch_agent import Batch, Output
+from parlai.core.torch_generator_agent import PPLMetric
+from parlai.utils import logging
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.conddl_flags import add_conddl_flags, configure
+from kgdg_agents.agents.dictionary import BackboneDictionary
+from kgdg_agents.agents.flags import add_shared_flags, noting_typed_flags
+from kgdg_agents.agents.messages import EvidenceField
+from kgdg_agents.dialogue import Context
+from kgdg_agents.models.conddl import storage, training
+from kgdg_agents.models.conddl.model import Conddl, Reply
+from kgdg_agents.models.tensors import generator_for
+
+
+class ConddlAgent(GroundedAgent):
+    """Selects a sentence, plans a reply by diffusion, and re-selects with a backward model."""
+
+    kind = storage.KIND
+    model: Conddl
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        with noting_typed_flags(parser):
+            super().add_cmdline_args(parser, partial_opt)
+            add_shared_flags(parser, partial_opt or Opt(), cls.kind)
+            add_conddl_flags(parser)
+        return parser
+
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        saved = storage.saved_architecture(model_file) if model_file else None
+        architecture, settings = configure(self.opt, saved, trains)
+        self._built = storage.build(architecture, settings, model_file)
+        self._rng: torch.Generator | None = None
+        self.opt.update(asdict(architecture) | self._built.names)
+        self.opt.pop("selects_knowledge")
+        if settings.knowledge_mode == "gold":
+            logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
+
+    def build_model(self) -> Conddl:
+        return self._built.model
+
+    def build_dictionary(self) -> BackboneDictionary:
+        model = self._built.model
+        words = model.generator.words
+        return BackboneDictionary(self.opt, model.tokenizer, (words.pad, words.bos, words.eos))
+
+    def model_contents(self) -> dict[str, Any]:
+        return self._built.contents()
+
+    def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
+        return self.model.layout.history_ids(context)
+
+    def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
+        rates = self.opt["learningrate"], self.opt["selector_learningrate"]
+        groups = training.parameter_groups(self.model, *rates)
+        if self.opt["optimizer"] == "adamw":
+            # ParlAI passes these to Adam, but not to AdamW.
+            for group in groups:
+                group.update(betas=tuple(self.opt["betas"]), eps=self.opt["adam_eps"], fused=True)
+        return super().init_optim(groups, *args, **kwargs)
+
+    def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
+        settings, updates = self.model.settings, self._number_training_updates
+        self._rng = self._rng or generator_for(settings.seed, "training", updates)
+        step = training.training_step(self.model, batch.examples, updates, self._rng)
+        for name, loss in step.losses.items():
+            self.record_local_metric(name, AverageMetric.many(loss.total.tolist(), loss.count.tolist()))
+        if settings.knowledge_mode != "none":
+            self.record_selection(batch.examples, step.selected)
+            self.record_knowledge_cuts(step.knowledge_cut)
+        if self.model.architecture.dual_learning:
+            self.record_local_metric("drafted", AverageMetric.many(step.drafted))
+        objective = training.objective(step.losses, settings)
+        self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
+        return objective
+
+    def eval_step(self, batch: Batch) -> Output | None:
+        if not batch.batchsize:
+            return None
+        self.model.eval()
+        replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
+        selected = [[item.piece for item in reply.evidence] for reply in replies]
+        self._record_replies(replies)
+        if self.model.settings.knowledge_mode != "none":
+            self.record_selection(batch.examples, selected)
+            self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
+        evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
+        if self.skip_generation:
+            return Output(evidence=evidence)
+        texts = [reply.text or "" for reply in replies]
+        self.record_faults(texts, selected)
+        return Output(texts, evidence=evidence)
+
+    def _record_replies(self, replies: Sequence[Reply]) -> None:
+        losses = [reply.loss for reply in replies]
+        for name, metric in [("loss", AverageMetric), ("ppl", PPLMetric)]:
+            if any(losses):
+                values = [loss and metric(loss.total.item(), loss.count.item()) for loss in losses]
+                self.record_local_metric(name, values)
+        settings = self.model.settings
+        loops = self.model.architecture.dual_learning and settings.dual_iterations
+        if loops and settings.knowledge_mode == "selected":
+            self.record_local_metric("reselected", AverageMetric.many([r.reselected for r in replies]))

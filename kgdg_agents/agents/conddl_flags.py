@@ -1,0 +1,193 @@
+"""ConDDL's flags, and the checked configuration that they make."""
+
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+
+from kgdg_agents.agents.flags import flag, require, spelled, typed_flags
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.conddl.config import Architecture, Settings
+from kgdg_agents.models.conddl.diffusion import MAX_LEVEL
+
+_HELP = {
+    "ConDDL model": {
+        "backbone": "A BART, by hub name or folder.",
+        "selector_backbone": "The selector's sentence encoder, by hub name or folder.",
+        "train_selector_backbone": "Fine-tune the sentence encoder too. Best left to a GPU.",
+        "lora_rank": "Train only low-rank adapters of this rank; 0 trains all layers.",
+        "diffusion": "Plan each reply by diffusion.",
+        "dual_learning": "Have a backward model, and re-select with it.",
+        "rounding": "Read a plan out left to right, or all positions at once.",
+        "plan_length": "Positions in a plan.",
+        "plan_vocabulary": "How many frequent words a plan may use, besides those of its input.",
+    },
+    "ConDDL replies": {
+        "knowledge_mode": "Reply from the selector's pick, from the gold sentence, or from nothing.",
+        "num_evidence": "Sentences given to each reply.",
+        "knowledge_truncate": "Token budget of the selected knowledge. --truncate is the history's.",
+        "sentence_truncate": "Most tokens of one knowledge sentence.",
+        "diffusion_steps": "Passes of the denoiser for each plan.",
+        "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
+        "plan_temperature": "Temperature of the tokens drawn while planning.",
+        "dual_iterations": "Rounds of draft, generated knowledge and re-selection.",
+    },
+    "ConDDL training": {
+        "dropout": "Dropout in BART.",
+        "match_threshold": "Without gold, a reply less similar than this to every sentence uses none.",
+        "contrastive": "Train with the contrastive loss of Eq. 7.",
+        "contrastive_temperature": "The temperature of Eq. 7.",
+        "backward_share": "Share of each batch that also trains the backward model.",
+        "teacher_forcing_updates": "Updates in which the backward model gets only gold replies.",
+        "pseudo_share": "Share of its replies that are drafts, after twice that many updates.",
+        "reply_weight": "Weight of reply_loss (Eq. 5).",
+        "plan_weight": "Weight of plan_loss and backward_plan_loss (Eq. 4).",
+        "selection_weight": "Weight of select_loss and reselect_loss (Eq. 9).",
+        "backward_weight": "Weight of backward_loss (Eq. 6) and backward_plan_loss.",
+        "contrastive_weight": "Weight of contrast_loss (Eq. 7).",
+        "pseudo_weight": "Weight of pseudo_loss.",
+    },
+}
+_CHOICES = {
+    "rounding": ["autoregressive", "parallel"],
+    "knowledge_mode": ["selected", "gold", "none"],
+}
+_LEAST = {
+    "lora_rank": 0,
+    "plan_length": 1,
+    "plan_vocabulary": 4,
+    "num_evidence": 1,
+    "knowledge_truncate": 2,
+    "sentence_truncate": 1,
+    "diffusion_steps": 1,
+    "dual_iterations": 0,
+    "teacher_forcing_updates": 0,
+    "selector_learningrate": 0,
+    **{field.name: 0 for field in fields(Settings) if field.name.endswith("_weight")},
+}
+_BACKBONES = ("backbone", "selector_backbone")
+
+
+def add_conddl_flags(parser: ParlaiParser) -> None:
+    defaults = asdict(Architecture()) | asdict(Settings())
+    for title, helps in _HELP.items():
+        group = parser.add_argument_group(title)
+        for name, text in helps.items():
+            value = defaults[name]
+            choices = _CHOICES.get(name)
+            group.add_argument(flag(name), type=type(value), default=value, choices=choices, help=text)
+    group.add_argument(
+        "--selector-learningrate",
+        type=float,
+        default=0.01,
+        help="Learning rate of the selector's few scalar weights.",
+    )
+    parser.set_defaults(truncate=Settings.text_truncate, label_truncate=Settings.label_truncate)
+
+
+def configure(opt: Opt, saved: Architecture | None, is_training: bool) -> tuple[Architecture, Settings]:
+    """Check the flags against each other and against the model file's architecture, if any."""
+    _check_ranges(opt)
+    typed = typed_flags(opt)
+    if saved is None:
+        values = {f.name: opt[f.name] for f in fields(Architecture) if f.name in opt}
+        selects = opt["knowledge_mode"] != "none"
+        values |= {"selects_knowledge": selects, "dual_learning": selects and opt["dual_learning"]}
+        architecture = Architecture(**values)
+    else:
+        architecture = _reconcile(saved, typed)
+    history = opt.get("text_truncate") or opt["truncate"]
+    reply = opt.get("label_truncate") or opt["truncate"]
+    if min(history, reply) < 2:
+        raise InputError("--truncate, --text-truncate and --label-truncate must be at least 2.")
+    values = {field.name: opt.get(field.name) for field in fields(Settings)}
+    values |= {"text_truncate": history, "label_truncate": reply, "seed": opt.get("seed") or 0}
+    if not architecture.selects_knowledge and "knowledge_mode" not in typed:
+        values["knowledge_mode"] = "none"
+    settings = Settings(**values)
+    _check_conflicts(opt, architecture, settings, is_training)
+    return architecture, settings
+
+
+def _check_ranges(opt: Opt) -> None:
+    for name, least in _LEAST.items():
+        require(opt, name, float(least).__le__, f"at least {least}")
+    for name in ("plan_temperature", "contrastive_temperature"):
+        require(opt, name, lambda value: value > 0, "a number above 0")
+    require(opt, "plan_level", lambda value: 0 < value <= MAX_LEVEL, f"above 0, up to {MAX_LEVEL}")
+    require(opt, "backward_share", lambda value: 0 < value <= 1, "above 0, up to 1")
+    require(opt, "pseudo_share", lambda value: 0 <= value <= 1, "0 to 1")
+    require(opt, "dropout", lambda value: 0 <= value < 1, "at least 0 and below 1")
+
+
+def _reconcile(saved: Architecture, typed: dict[str, Any]) -> Architecture:
+    architecture = saved
+    for name, value in asdict(saved).items():
+        wanted = typed.get(name, value)
+        if name in _BACKBONES and saved.lora_rank:
+            # A backbone may have moved. Loading checks that its weights are the same.
+            architecture = replace(architecture, **{name: wanted})
+        elif wanted != value and not (name in _BACKBONES and _same_folder(wanted, value)):
+            hint = " To skip the dual loop, use --dual-iterations 0." if name == "dual_learning" else ""
+            raise InputError(
+                f"{spelled(name, wanted)} conflicts with the saved model, which was trained with "
+                f"{spelled(name, value)}. Leave the flag out, or train anew under another -mf.{hint}"
+            )
+    return architecture
+
+
+def _same_folder(first: str, second: str) -> bool:
+    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
+
+
+def _check_conflicts(opt: Opt, architecture: Architecture, settings: Settings, is_training: bool) -> None:
+    typed = typed_flags(opt)
+    mode, parallel = settings.knowledge_mode, architecture.rounding == "parallel"
+    no_backward = "a backward model, and --dual-learning false or --knowledge-mode none builds none"
+    conflicts = [
+        (
+            parallel and not architecture.diffusion,
+            "--rounding parallel reads out a plan, and --diffusion false makes none. Drop one.",
+        ),
+        (
+            parallel and opt["inference"] != "greedy",
+            "--rounding parallel has no left-to-right search. Leave out --inference.",
+        ),
+        (
+            parallel and is_training and opt.get("validation_metric") in ("ppl", "loss"),
+            "--rounding parallel has no perplexity to validate on. "
+            "Use --validation-metric f1, without --skip-generation.",
+        ),
+        (
+            not architecture.dual_learning and typed.get("contrastive"),
+            f"--contrastive true needs {no_backward}. Leave out --contrastive.",
+        ),
+        (
+            not architecture.dual_learning and typed.get("dual_iterations"),
+            f"--dual-iterations needs {no_backward}. Leave out --dual-iterations.",
+        ),
+        (
+            mode != "none" and not architecture.selects_knowledge,
+            f"--knowledge-mode {mode} conflicts with a model that was trained without knowledge. "
+            "Leave the flag out, or train anew under another -mf.",
+        ),
+        (
+            mode == "none" and architecture.selects_knowledge and is_training,
+            "--knowledge-mode none conflicts with the saved model, which has a selector to train. "
+            "Leave the flag out, or train anew under another -mf.",
+        ),
+        (
+            mode == "none" and opt.get("knowledge_path"),
+            "--knowledge-path would go unread under --knowledge-mode none. Drop one.",
+        ),
+        (
+            mode == "gold" and opt.get("interactive_mode"),
+            "--knowledge-mode gold needs a corpus's answers, and a chat has none. "
+            "Use --knowledge-mode selected.",
+        ),
+    ]
+    for holds, message in conflicts:
+        if holds:
+            raise InputError(message)

@@ -1,0 +1,149 @@
+"""Flags, defaults and flag checks that all our agents share."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+
+from kgdg_agents.errors import InputError
+
+_TRAINING_DEFAULTS = {
+    "batchsize": 8,
+    "num_epochs": 3.0,
+    # ParlAI drops what is learned after the last validation, so that one must fall near the end.
+    "validation_every_n_epochs": 0.49,
+    "validation_metric": "f1",
+    "validation_max_exs": 256,
+    "short_final_eval": True,
+    "save_after_valid": True,
+    "save_every_n_secs": 600.0,
+    "log_every_n_secs": 60.0,
+}
+_AGENT_DEFAULTS = {
+    "optimizer": "adamw",
+    "learningrate": 8e-5,
+    "gradient_clip": 1.0,
+    "lr_scheduler": "invsqrt",
+    "warmup_updates": 30,
+    "invsqrt_lr_decay_gamma": 200,
+    "beam_block_ngram": 3,
+}
+# ParlAI's flags that would do nothing here, with their harmless value and what to do instead.
+_UNSUPPORTED = {
+    "fp16": (False, "these models run in full precision"),
+    "rank_candidates": (False, "these models only generate"),
+    "person_tokens": (False, "speakers are always marked"),
+    "special_tok_lst": (None, "the vocabulary is the backbone's"),
+    "embedding_type": ("random", "the embeddings are the backbone's"),
+    "history_reversed": (False, "turns are always read in order"),
+    "compute_tokenized_bleu": (False, "it needs fairseq"),
+    "gpu_beam_blocking": (False, "the search itself runs on the CPU"),
+}
+
+
+class _Typed(argparse._StoreAction):
+    """Lets `--flag=value` beat a saved model's value, as ParlAI only lets `--flag value` do."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        super().__call__(parser, namespace, values, option_string)
+        parser.overridable[self.dest] = values
+        # Flags are parsed more than once, so a default that is set here still takes effect.
+        if self.dest == "skip_generation" and values and parser.get_default("validation_metric"):
+            parser.set_defaults(validation_metric="ppl")
+
+
+@contextmanager
+def noting_typed_flags(parser: ParlaiParser) -> Iterator[None]:
+    parser.register("action", None, _Typed)
+    try:
+        yield
+    finally:
+        parser.register("action", None, argparse._StoreAction)
+
+
+def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) -> None:
+    group = parser.add_argument_group("Knowledge")
+    group.add_argument(
+        "--knowledge-path",
+        type="nonestr",
+        default=None,
+        help="A text file whose sentences join the knowledge of every turn.",
+    )
+    is_training = "validation_patience" in partial_opt
+    if not is_training and "seed" not in partial_opt:
+        group.add_argument("--seed", type=int, default=None, help="Seeds the noise of each reply.")
+    parser.set_defaults(**_AGENT_DEFAULTS)
+    if "wizard_of_wikipedia" in f"{partial_opt.get('task')},{partial_opt.get('evaltask')}":
+        # Without it, a pool's titles cannot be told from its sentences.
+        parser.set_defaults(include_knowledge_separator=True)
+    if is_training:  # A batch size above 1 would crash `interactive` and `self_chat`.
+        parser.set_defaults(**_TRAINING_DEFAULTS)
+        task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
+        parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
+        minimised = partial_opt.get("validation_metric") in ("loss", "ppl")
+        if minimised or partial_opt.get("validation_metric_mode") == "min":
+            parser.set_defaults(validation_cutoff=0.0)  # At 1.0, a low loss means "task solved".
+    elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
+        parser.set_defaults(display_add_fields="evidence", loglevel="report")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def spelled(name: str, value: object) -> str:
+    return f"{flag(name)} {str(value).lower() if isinstance(value, bool) else value}"
+
+
+def typed_flags(opt: Opt) -> dict[str, Any]:
+    """The flags of this command, as opposed to defaults and a saved model's values."""
+    return opt.get("override") or {}
+
+
+def require(opt: Opt, name: str, holds: Callable[[Any], bool], expected: str) -> None:
+    if not holds(opt[name]):
+        raise InputError(f"{spelled(name, opt[name])} is out of range. Give {expected}.")
+
+
+def check_shared_flags(opt: Opt, is_training: bool) -> None:
+    for name, (harmless, reason) in _UNSUPPORTED.items():
+        if opt.get(name, harmless) != harmless:
+            raise InputError(f"{flag(name)} is not supported: {reason}. Leave it out.")
+    require(opt, "temperature", lambda value: value > 0, "a number above 0")
+    require(opt, "beam_size", lambda value: value >= 1, "at least 1")
+    if opt["inference"] == "greedy" and opt["beam_size"] > 1:
+        raise InputError("--beam-size above 1 conflicts with greedy search. Add --inference beam.")
+    block_list = opt.get("beam_block_list_filename")
+    if block_list and not Path(block_list).is_file():
+        raise InputError(f"--beam-block-list-filename {block_list} is not a file. Check the path.")
+    if is_training:
+        _check_training_flags(opt)
+
+
+def _check_training_flags(opt: Opt) -> None:
+    scheduler = opt["lr_scheduler"]
+    if scheduler in ("linear", "cosine") and opt.get("max_train_steps", -1) <= 0:
+        raise InputError(f"--lr-scheduler {scheduler} must know the end. Add --max-train-steps.")
+    if scheduler in ("linear", "cosine") and opt["max_train_steps"] <= opt["warmup_updates"]:
+        raise InputError(
+            f"--lr-scheduler {scheduler} has no steps left after {opt['warmup_updates']} of "
+            "warm-up. Lower --warmup-updates."
+        )
+    on_plateau = inspect.signature(torch.optim.lr_scheduler.ReduceLROnPlateau)
+    if scheduler == "reduceonplateau" and "verbose" not in on_plateau.parameters:
+        raise InputError(
+            f"ParlAI's --lr-scheduler reduceonplateau fails on torch {torch.__version__}. "
+            "Use invsqrt, linear, cosine or fixed."
+        )
+    if opt["skip_generation"] and opt.get("validation_metric") in ("f1", "accuracy", "bleu-4"):
+        raise InputError(
+            f"--validation-metric {opt['validation_metric']} needs the text that --skip-generation "
+            "leaves out. Use --validation-metric ppl."
+        )

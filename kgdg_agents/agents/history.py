@@ -1,0 +1,46 @@
+"""A conversation's state, in the role of ParlAI's `History`."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from kgdg_agents.agents.messages import clean, read_message
+from kgdg_agents.dialogue import Context, Piece, Turn
+
+# More than any token budget can hold, so that a long chat does not grow slower.
+_MOST_TURNS = 256
+
+
+class Conversation:
+    """Keeps turns and knowledge apart. Knowledge lasts until a message brings other knowledge."""
+
+    def __init__(self, document: tuple[Piece, ...], size: int) -> None:
+        self._document = document
+        self._turns: deque[Turn] = deque(maxlen=size if size > 0 else _MOST_TURNS)
+        self.reset()
+
+    def reset(self) -> None:
+        self._turns.clear()
+        self._pool: tuple[Piece, ...] = ()
+        self._topic = ""
+        self._is_new = True
+
+    def update_history(self, message: Mapping[str, Any], temp_history: str | None = None) -> None:
+        reading = read_message(message, opens_episode=self._is_new)
+        self._is_new = False
+        if reading.pool is not None:
+            self._pool = reading.pool
+        if reading.topic is not None:
+            self._topic = reading.topic
+        if reading.utterance is not None:
+            self._turns.append(Turn(reading.utterance))
+
+    def add_reply(self, text: str) -> None:
+        if text := clean(text):
+            self._turns.append(Turn(text, by_bot=True))
+
+    def context(self) -> Context:
+        return Context(tuple(self._turns), self._pool + self._document, self._topic)
+
+    def get_history_str(self) -> str:
+        return "\n".join(turn.text for turn in self._turns)

@@ -1,0 +1,45 @@
+"""The data model that teachers, agents and models share."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Piece:
+    """One sentence of knowledge, the title it stands under, and where it was read."""
+
+    text: str
+    title: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    by_bot: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a model may see when it replies."""
+
+    turns: tuple[Turn, ...] = ()
+    pool: tuple[Piece, ...] = ()
+    topic: str = ""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A context with its answers, which are kept apart so that inference cannot reach them."""
+
+    context: Context
+    reference: str | None = None
+    # None: the corpus does not say. Empty: it says that the reply used no knowledge.
+    gold: tuple[Piece, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A piece that a reply was given, with the selector's probability for it."""
+
+    piece: Piece
+    score: float

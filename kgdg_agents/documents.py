@@ -1,0 +1,99 @@
+"""Turns a person's document into knowledge pieces."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from pathlib import Path
+
+from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+
+from kgdg_agents.dialogue import Piece
+from kgdg_agents.errors import InputError
+
+_ABBREVIATIONS = (
+    "mr mrs ms dr prof st mt jr sr lt col gen capt sgt rev inc ltd co corp bros vs approx fig "
+    "e.g i.e a.m p.m u.s u.k d.c ph.d jan feb apr aug sept oct nov dec"
+)
+_HEADING = re.compile(r"#{1,6}\s+(.*)")
+_LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
+_SENTENCE_END = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
+_STRUCTURED_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv"}
+# A line shorter than this was ended on purpose, unless the next one starts in lower case.
+_SHORTEST_WRAPPED_LINE = 50
+
+_NumberedLine = tuple[int, str]
+
+_parameters = PunktParameters()
+_parameters.abbrev_types = set(_ABBREVIATIONS.split())
+_splitter = PunktSentenceTokenizer(_parameters)
+
+
+def split_sentences(text: str) -> list[str]:
+    return _splitter.tokenize(" ".join(text.split()))
+
+
+def read_document(path: Path) -> tuple[Piece, ...]:
+    """Read a text file: prose, a list, or a sentence a line. `#` headings become titles."""
+    pieces = []
+    title = ""
+    for passage in _passages(_read_text(path)):
+        text = " ".join(line for _, line in passage)
+        if heading := _HEADING.fullmatch(text):
+            title = heading[1]
+            continue
+        line_ends = list(accumulate(len(line) + 1 for _, line in passage))
+        for start, end in _splitter.span_tokenize(text):
+            if any(character.isalnum() for character in text[start:end]):
+                number, _ = passage[bisect_right(line_ends, start)]
+                pieces.append(Piece(text[start:end], title, f"{path}:{number}"))
+    if not pieces:
+        raise InputError(f"The knowledge file {path} has no sentences. Add some text to it.")
+    return tuple(pieces)
+
+
+def _read_text(path: Path) -> str:
+    if path.suffix.lower() in _STRUCTURED_SUFFIXES:
+        raise InputError(f"The knowledge file {path} is not prose. Save its sentences as .txt.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the knowledge file {path}: {error.strerror}. "
+            "Give the path of a text file."
+        ) from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: the knowledge file is not UTF-8. Save it as UTF-8 text."
+        ) from error
+    if "\0" in text:
+        raise InputError(f"The knowledge file {path} holds NUL bytes. Save it as UTF-8 text.")
+    return text
+
+
+def _passages(text: str) -> Iterator[list[_NumberedLine]]:
+    """Group the lines that a sentence may run across."""
+    lines = [(number, " ".join(line.split())) for number, line in enumerate(text.split("\n"), 1)]
+    for has_text, group in groupby(lines, key=lambda numbered: bool(numbered[1])):
+        if not has_text:
+            continue
+        block = list(group)
+        # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
+        is_prose = any(_SENTENCE_END.search(line) for _, line in block)
+        passage: list[_NumberedLine] = []
+        for number, line in block:
+            if passage and not (is_prose and _continues(passage[-1][1], line)):
+                yield passage
+                passage = []
+            marker = _LIST_MARKER.match(line)
+            passage.append((number, line[marker.end() :] if marker else line))
+        yield passage
+
+
+def _continues(previous: str, line: str) -> bool:
+    if _HEADING.match(previous) or _HEADING.match(line) or _LIST_MARKER.match(line):
+        return False
+    if _SENTENCE_END.search(previous):
+        return previous.split()[-1].lower().strip("(.") in _parameters.abbrev_types
+    return line[0].islower() or len(previous) >= _SHORTEST_WRAPPED_LINE

@@ -1,0 +1,1 @@
+"""Statistics of replies. Nothing below this package imports ParlAI."""

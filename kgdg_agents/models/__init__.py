@@ -1,0 +1,1 @@
+"""Plain PyTorch models. Nothing below this package imports ParlAI."""

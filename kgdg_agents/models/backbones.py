@@ -1,0 +1,101 @@
+"""Pretrained networks and their tokenizers. All our use of transformers is in this file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import transformers
+from torch import nn
+
+from kgdg_agents.errors import InputError
+
+
+class Tokenizer:
+    """Text to ids and back. Text that spells a special token, such as `</s>`, stays text."""
+
+    def __init__(self, serialized: str) -> None:
+        self._tokenizer = tokenizers.Tokenizer.from_str(serialized)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True
+        # A turn is read again at every later turn of its dialogue.
+        self.encode = lru_cache(maxsize=8192)(self._encode)
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def encode_framed(self, text: str, limit: int) -> list[int]:
+        """At most `limit` tokens of the text, inside the special tokens its network expects."""
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        encoding.truncate(limit)
+        return self._tokenizer.post_process(encoding).ids
+
+    def decode(self, ids: list[int]) -> str:
+        return " ".join(self._tokenizer.decode(ids, skip_special_tokens=True).split())
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    network: Any
+    serialized_tokenizer: str
+
+    def blueprint(self) -> dict[str, Any]:
+        """What `rebuild_backbone` needs to make this network again, without its weights."""
+        config = json.loads(self.network.config.to_json_string(use_diff=True))
+        return {"config": config, "tokenizer": self.serialized_tokenizer}
+
+
+def load_backbone(name: str, flag: str, model_type: str | None = None) -> Backbone:
+    """Load by hub name or folder. `flag` is the one that the user would have to change."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder.resolve())
+    with _explained(name, flag):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if model_type and config.model_type != model_type:
+        raise InputError(
+            f"{flag} {name} is a {config.model_type} model. Name a {model_type} model instead."
+        )
+    if not model_type and config.is_encoder_decoder:
+        raise InputError(f"{flag} {name} has a decoder. Name a sentence encoder instead.")
+    with _explained(name, flag):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+        serialized_tokenizer = tokenizer.backend_tokenizer.to_str()
+    # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{flag} {name} has no tokenizer. Save its tokenizer into that folder.")
+    return Backbone(name, _prepared(network), serialized_tokenizer)
+
+
+def rebuild_backbone(name: str, blueprint: dict[str, Any]) -> Backbone:
+    """A network of the right shape with random weights, for a model file to fill."""
+    config = transformers.AutoConfig.for_model(**blueprint["config"])
+    network = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    return Backbone(name, _prepared(network), blueprint["tokenizer"])
+
+
+def _prepared(network: nn.Module) -> nn.Module:
+    # We pool tokens ourselves. A pooler that a checkpoint lacks would be random at every load.
+    if hasattr(network, "pooler"):
+        network.pooler = None  # type: ignore[assignment]
+    return network.float()
+
+
+@contextmanager
+def _explained(name: str, flag: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub, HTTP and weight libraries share no base class.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise InputError(
+            f"Cannot load {flag} {name}: {cause}\n"
+            f"Check the name and your connection to huggingface.co, or give {flag} a folder "
+            "that holds the model's config, weights and tokenizer."
+        ) from error

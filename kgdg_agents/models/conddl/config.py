@@ -1,0 +1,53 @@
+"""ConDDL's settings. Each field is the command-line flag of the same name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What decides the weights that a model has. A model file records it."""
+
+    backbone: str = "facebook/bart-base"
+    selector_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
+    train_selector_backbone: bool = False
+    lora_rank: int = 0
+    # False for a model trained with `--knowledge-mode none`; it has no flag of its own.
+    selects_knowledge: bool = True
+    diffusion: bool = True
+    dual_learning: bool = True
+    rounding: str = "autoregressive"
+    plan_length: int = 40
+    plan_vocabulary: int = 5000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What may differ from one run of a model to the next."""
+
+    knowledge_mode: str = "selected"
+    num_evidence: int = 1
+    knowledge_truncate: int = 128
+    sentence_truncate: int = 64
+    text_truncate: int = 96
+    label_truncate: int = 64
+
+    diffusion_steps: int = 8
+    plan_level: float = 2.5
+    plan_temperature: float = 0.5
+    dual_iterations: int = 1
+    seed: int = 0
+
+    dropout: float = 0.1
+    match_threshold: float = 0.25
+    contrastive: bool = True
+    contrastive_temperature: float = 0.1
+    backward_share: float = 0.5
+    teacher_forcing_updates: int = 200
+    pseudo_share: float = 0.5
+
+    reply_weight: float = 1.0
+    plan_weight: float = 1.0
+    selection_weight: float = 1.0
+    backward_weight: float = 0.3
+    contrastive_weight: float = 0.1
+    pseudo_weight: float = 0.2

@@ -1,0 +1,89 @@
+"""The diffusion decoder f_ε of Eq. 2 and 3: BART's decoder without its causal mask."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate, token_codes
+
+_LEVEL_FEATURES = 8
+# Priors are by Zipf's law, as BART's ids are in order of frequency.
+_ZIPF_OFFSET = 5
+_RANK_OF_SOURCE_WORDS = 50
+
+
+@dataclass(frozen=True)
+class PlanVocabulary:
+    """The words that a batch plans with. A row may use the frequent ones and its own source's."""
+
+    ids: Tensor  # [V], ascending
+    codes: Tensor  # [V, D]
+    embeddings: Tensor  # [V, D]
+    allowed: Tensor  # [B, V]
+    in_source: Tensor  # [B, V]
+
+    def rows(self, index: Tensor) -> "PlanVocabulary":
+        allowed, in_source = self.allowed[index], self.in_source[index]
+        return PlanVocabulary(self.ids, self.codes, self.embeddings, allowed, in_source)
+
+    def index(self, tokens: Tensor, unknown: int) -> Tensor:
+        """Places of tokens [B, P] in this vocabulary. Those outside a row's become `unknown`."""
+        places = torch.searchsorted(self.ids, tokens).clamp(max=len(self.ids) - 1)
+        known = (self.ids[places] == tokens) & self.allowed.gather(1, places)
+        return places.where(known, unknown)
+
+    def log_prior(self) -> Tensor:
+        ranks = self.ids.where(~self.in_source, self.ids.clamp(max=_RANK_OF_SOURCE_WORDS))
+        return -(ranks + _ZIPF_OFFSET).log().masked_fill(~self.allowed, math.inf)
+
+
+class Denoiser(nn.Module):
+    codes: Tensor
+
+    def __init__(self, stack: Stack, words: Words, frequent_words: int) -> None:
+        super().__init__()
+        self.stack, self.words = stack, words
+        self.frequent_words = min(frequent_words, len(words.table))
+        width = words.table.shape[1]
+        self.level_embedding = nn.Parameter(torch.zeros(_LEVEL_FEATURES, width))
+        self.signal_gate = nn.Parameter(torch.ones(()))
+        self.source_bonus = nn.Parameter(torch.zeros(()))
+        self.register_buffer("codes", torch.empty(0), persistent=False)
+
+    def vocabulary(self, source_ids: Tensor, source_mask: Tensor) -> PlanVocabulary:
+        if not len(self.codes):  # Made at first use, when a model file has filled the table.
+            self.codes = token_codes(self.words.table.detach())
+        frequent = torch.arange(self.frequent_words, device=source_ids.device)
+        ids = torch.cat([frequent, source_ids[source_mask]]).unique()
+        in_source = torch.stack(
+            [torch.isin(ids, row[mask]) for row, mask in zip(source_ids, source_mask, strict=True)]
+        )
+        allowed = in_source | (ids < self.frequent_words)
+        return PlanVocabulary(ids, self.codes[ids], self.words.table[ids], allowed, in_source)
+
+    def forward(
+        self, z: Tensor, levels: Tensor, memory: Memory, vocabulary: PlanVocabulary, task: Tensor
+    ) -> Estimate:
+        # With unit codes, log p(z | word) is z · code plus a constant.
+        likelihood = z @ vocabulary.codes.T
+        belief = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
+        doubt = 1 - belief.square().sum(-1, keepdim=True)
+        # BART was pretrained to fill in masks, so doubt is shown to it as one.
+        seen = belief @ vocabulary.embeddings + doubt * self.words.table[self.words.mask]
+        start = self.words(torch.tensor(self.words.start, device=z.device)).expand(len(z), -1, -1)
+        inputs = torch.cat([start, seen * self.words.scale], dim=1)
+        inputs = inputs + task + self._embed(levels)[:, None]
+        states = self.stack(inputs, inputs.new_ones(inputs.shape[:2], dtype=torch.bool), memory)
+        states = states[:, 1:-1]  # As in BART, each position predicts the next.
+        bias = (self.source_bonus * vocabulary.in_source).masked_fill(~vocabulary.allowed, -math.inf)
+        logits = states @ vocabulary.embeddings.T + self.signal_gate * likelihood + bias[:, None]
+        return Estimate(logits, states)
+
+    def _embed(self, levels: Tensor) -> Tensor:
+        """Interpolate between embeddings of evenly spaced levels."""
+        place = levels[:, None] / MAX_LEVEL * (_LEVEL_FEATURES - 1)
+        knots = torch.arange(_LEVEL_FEATURES, device=levels.device)
+        return (1 - (place - knots).abs()).clamp(min=0) @ self.level_embedding

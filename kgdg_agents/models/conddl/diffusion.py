@@ -1,0 +1,72 @@
+"""Gaussian diffusion over token codes (Eq. 1 and 2).
+
+At signal level s a token with unit code c is seen as z = s² c + s ε. That is Eq. 1's marginal,
+scaled, with ᾱ / (1 - ᾱ) = s² / D. Level 0 knows nothing, and by level 6 the token is plain.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+MAX_LEVEL = 6.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A denoiser's view of the clean sequence: logits [B, P, V] and its last states [B, P, D]."""
+
+    logits: Tensor
+    states: Tensor
+
+
+# From z [B, P, D] and its levels [B].
+Denoiser = Callable[[Tensor, Tensor], Estimate]
+
+
+def token_codes(embeddings: Tensor) -> Tensor:
+    """g_φ: embeddings centred, whitened and scaled to length 1, so that all are equally distinct."""
+    centred = embeddings - embeddings.mean(0)
+    variances, axes = torch.linalg.eigh((centred.T @ centred).double())
+    # Rotating back makes the result independent of the signs that a machine gives the axes.
+    whitening = axes * variances.clamp(min=variances[-1].item() * 1e-8).rsqrt() @ axes.T
+    return F.normalize(centred @ whitening.float(), dim=-1)
+
+
+def add_signal(z: Tensor, codes: Tensor, level: Tensor, next_level: Tensor, noise: Tensor) -> Tensor:
+    """Move z up to a higher level, given its clean codes. From z = 0 at level 0, this is Eq. 1."""
+    growth = (next_level**2 - level**2)[:, None, None]
+    return z + growth * codes + growth.sqrt() * noise
+
+
+def sample(
+    denoise: Denoiser,
+    codes: Tensor,
+    length: int,
+    final_levels: Tensor,
+    steps: int,
+    temperature: float,
+    generators: Sequence[torch.Generator],
+) -> Estimate:
+    """Eq. 2, in `steps` passes of the denoiser at evenly spaced levels. Returns the last pass."""
+    width, device = codes.shape[1], codes.device
+    z = codes.new_zeros(len(generators), length, width)
+    level = torch.zeros_like(final_levels)
+    estimate = denoise(z, level)
+    for step in range(1, steps):
+        uniform = torch.stack([torch.rand(length, generator=g) for g in generators])
+        noise = torch.stack([torch.randn(length, width, generator=g) for g in generators])
+        tokens = draw(estimate.logits / temperature, uniform.to(device))
+        next_level = final_levels * step / (steps - 1)
+        z = add_signal(z, codes[tokens], level, next_level, noise.to(device))
+        level = next_level
+        estimate = denoise(z, level)
+    return estimate
+
+
+def draw(logits: Tensor, uniform: Tensor) -> Tensor:
+    """Sample by the inverse distribution function, which words of zero probability do not shift."""
+    cumulative = logits.softmax(-1).cumsum(-1)
+    return torch.searchsorted(cumulative, (1 - uniform[..., None]) * cumulative[..., -1:])[..., 0]

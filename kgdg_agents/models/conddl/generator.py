@@ -1,0 +1,232 @@
+"""Encode, plan, round: the computation that the forward and the backward model share (§3.2)."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.conddl import diffusion
+from kgdg_agents.models.conddl.config import Architecture, Settings
+from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
+from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
+from kgdg_agents.models.conddl.inputs import Segment, Source
+from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
+from kgdg_agents.models.decoding import Search, greedy
+from kgdg_agents.models.lora import add_adapters
+from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.tensors import pad
+
+# Plans sampled during training are short runs up to a random level below this one.
+TRAINING_PLAN_STEPS = 3
+_MAX_SAMPLED_LEVEL = 4.0
+# Trained on noised references alone, rounding trusts its plan and stutters on sampled ones.
+_SAMPLED_PLAN_SHARE = 0.5
+
+Targets = Sequence[Sequence[int]]
+
+
+class Direction(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+
+
+@dataclass(frozen=True)
+class Encoded:
+    sources: Sequence[Source]
+    ids: Tensor
+    mask: Tensor
+    states: Tensor
+    task: Tensor
+
+
+@dataclass(frozen=True)
+class Plan:
+    """z_0 as mean embeddings [B, P, D], its likeliest tokens [B, P], and its mean state [B, D]."""
+
+    embeddings: Tensor
+    tokens: Tensor
+    summary: Tensor
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A training pass. `taught` [B, D] sums up the decoder given the target, `free` without it."""
+
+    plan_loss: Loss | None
+    rounding_loss: Loss | None
+    taught: Tensor
+    free: Tensor | None
+
+
+class Generator(nn.Module):
+    """One set of weights serves both directions, told apart by an embedding."""
+
+    def __init__(self, bart: Any, architecture: Architecture, settings: Settings) -> None:
+        super().__init__()
+        self.settings, self.plan_length = settings, architecture.plan_length
+        self.words = Words(bart)
+        self.width: int = bart.config.d_model
+        rounds = architecture.rounding == "autoregressive"
+
+        def stack(pretrained: Any) -> Stack:
+            built = Stack(pretrained, settings.dropout)
+            if architecture.lora_rank:
+                add_adapters(built, architecture.lora_rank)
+            return built
+
+        self.encoder = stack(bart.encoder)
+        self.rounder = self.denoiser = None
+        if architecture.diffusion:
+            shared = bart.parameters() if architecture.lora_rank else [self.words.table]
+            decoder = copy.deepcopy(bart.decoder, {id(weight): weight for weight in shared})
+            # With no decoder after it, a plan must be able to spell every word.
+            frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
+            self.denoiser = Denoiser(stack(decoder), self.words, frequent)
+        if rounds:
+            self.rounder = Rounder(stack(bart.decoder), self.words, architecture.diffusion)
+        self.segment_embedding = nn.Parameter(torch.zeros(len(Segment), self.width))
+        self.direction_embedding = nn.Parameter(torch.zeros(len(Direction), self.width))
+
+    def encode(self, sources: Sequence[Source], direction: Direction) -> Encoded:
+        device = self.words.table.device
+        ids, mask = pad([source.ids for source in sources], self.words.pad, device)
+        segments, _ = pad([source.segments for source in sources], 0, device)
+        states = self.encoder(self.words(ids) + F.embedding(segments, self.segment_embedding), mask)
+        return Encoded(sources, ids, mask, states, self.direction_embedding[direction])
+
+    def plan(
+        self, encoded: Encoded, generators: Sequence[torch.Generator], steps: int
+    ) -> Plan | None:
+        if self.denoiser is None:
+            return None
+        # Parallel rounding has only the plan to go by, so it runs until no doubt is left.
+        level = self.settings.plan_level if self.rounder else MAX_LEVEL
+        levels = torch.full((len(generators),), level, device=encoded.ids.device)
+        memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
+        vocabulary = self.denoiser.vocabulary(encoded.ids, encoded.mask)
+        return self._sample(memory, vocabulary, encoded.task, levels, steps, generators)
+
+    def write(
+        self,
+        encoded: Encoded,
+        plan: Plan | None,
+        search: Search,
+        generators: Sequence[torch.Generator],
+    ) -> list[list[int]]:
+        if self.rounder is None:
+            assert plan is not None
+            rows = [[*row, self.words.eos] for row in plan.tokens.tolist()]
+            return [row[: row.index(self.words.eos)] for row in rows]
+        return search(self._start_rounding(encoded, plan), generators)
+
+    def likelihood(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> Loss | None:
+        """The targets' negative log-likelihood. Parallel rounding has none."""
+        if self.rounder is None:
+            return None
+        states, mask = self._read(encoded, plan.embeddings if plan else None, targets)
+        return self.rounder.loss(states, mask, targets)
+
+    def summarize(self, encoded: Encoded, plan: Plan | None) -> Tensor:
+        """One vector [B, D] for what the model generates, with no sight of a target."""
+        if plan is not None:
+            return plan.summary
+        written = greedy(self._start_rounding(encoded, None), self.settings.sentence_truncate)
+        return _mean(*self._read(encoded, None, [[*row, self.words.eos] for row in written]))
+
+    def learn(
+        self, sources: Sequence[Source], targets: Targets, direction: Direction, rng: torch.Generator
+    ) -> Lesson:
+        encoded = self.encode(sources, direction)
+        needs_free = direction == Direction.BACKWARD
+        if self.denoiser is None:
+            assert self.rounder is not None
+            states, mask = self._read(encoded, None, targets)
+            with torch.no_grad():
+                free = self.summarize(encoded, None) if needs_free else None
+            return Lesson(None, self.rounder.loss(states, mask, targets), _mean(states, mask), free)
+
+        device = encoded.ids.device
+        memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
+        vocabulary = self.denoiser.vocabulary(encoded.ids, encoded.mask)
+        estimate, plan_loss = self._denoise_targets(memory, vocabulary, encoded.task, targets, rng)
+        with torch.no_grad():
+            plan = _as_plan(estimate, vocabulary).embeddings
+            is_sampled = torch.rand(len(sources), generator=rng).to(device) < _SAMPLED_PLAN_SHARE
+            is_sampled &= self.rounder is not None
+            rows = (is_sampled | needs_free).nonzero()[:, 0]
+            free = None
+            if len(rows):
+                levels = torch.rand(len(rows), generator=rng).to(device) * _MAX_SAMPLED_LEVEL
+                conditions = (memory.rows(rows), vocabulary.rows(rows), encoded.task)
+                sampled = self._sample(*conditions, levels, TRAINING_PLAN_STEPS, [rng] * len(rows))
+                plan[is_sampled] = sampled.embeddings[is_sampled[rows]]
+                free = sampled.summary if needs_free else None
+        rounding_loss = None
+        if self.rounder is not None:
+            rounding_loss = self.rounder.loss(*self._read(encoded, plan, targets), targets)
+        return Lesson(plan_loss, rounding_loss, estimate.states.mean(1), free)
+
+    def _denoise_targets(
+        self,
+        memory: Memory,
+        vocabulary: PlanVocabulary,
+        task: Tensor,
+        targets: Targets,
+        rng: torch.Generator,
+    ) -> tuple[Estimate, Loss]:
+        """Eq. 4, as the cross-entropy of the clean tokens at a random level."""
+        assert self.denoiser is not None
+        length, device = self.plan_length, task.device
+        filled = [[*target, *[self.words.pad] * length][:length] for target in targets]
+        clean = vocabulary.index(torch.tensor(filled, device=device), self.words.unknown)
+        codes = vocabulary.codes[clean]
+        levels = torch.rand(len(targets), generator=rng).to(device) * MAX_LEVEL
+        noise = torch.randn(codes.shape, generator=rng).to(device)
+        z = diffusion.add_signal(0 * codes, codes, 0 * levels, levels, noise)
+        estimate = self.denoiser(z, levels, memory, vocabulary, task)
+        losses = F.cross_entropy(estimate.logits.flatten(0, 1), clean.flatten(), reduction="none")
+        return estimate, Loss(losses.view_as(clean).sum(1), torch.full_like(levels, length))
+
+    def _sample(
+        self,
+        memory: Memory,
+        vocabulary: PlanVocabulary,
+        task: Tensor,
+        levels: Tensor,
+        steps: int,
+        generators: Sequence[torch.Generator],
+    ) -> Plan:
+        assert self.denoiser is not None
+        denoise = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
+        temperature = self.settings.plan_temperature
+        estimate = diffusion.sample(
+            denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators
+        )
+        return _as_plan(estimate, vocabulary)
+
+    def _read(self, encoded: Encoded, plan: Tensor | None, targets: Targets) -> tuple[Tensor, Tensor]:
+        assert self.rounder is not None
+        memory = self.rounder.remember(encoded.states, encoded.mask, plan)
+        return self.rounder.read(memory, targets, encoded.task)
+
+    def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
+        assert self.rounder is not None
+        memory = self.rounder.remember(encoded.states, encoded.mask, plan.embeddings if plan else None)
+        sources = [source.ids for source in encoded.sources]
+        return RoundingInProgress(self.rounder, memory, encoded.task, sources)
+
+
+def _as_plan(estimate: Estimate, vocabulary: PlanVocabulary) -> Plan:
+    embeddings = estimate.logits.softmax(-1) @ vocabulary.embeddings
+    return Plan(embeddings, vocabulary.ids[estimate.logits.argmax(-1)], estimate.states.mean(1))
+
+
+def _mean(states: Tensor, mask: Tensor) -> Tensor:
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)

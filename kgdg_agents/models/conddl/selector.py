@@ -1,0 +1,139 @@
+"""The context and knowledge encoders, and the selector of Eq. 8 and 9."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.dialogue import Context, Evidence, Piece
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
+
+_TURNS_READ = 16
+# A reply that only shares a subject with a sentence has not used it up; a close one has.
+_USED_ABOVE = (0.0, 0.5, 0.7)
+
+# Starting weights, which make the selector plain cosine retrieval by the last utterance.
+_VIEWS = {"last turn": 1.0, "turn before": 0.0, "earlier turns": 0.0, "topic": 0.0, "reply": 0.0}
+_CUES = (0.0,) * (2 + len(_USED_ABOVE))
+_NO_KNOWLEDGE_SCORE = 0.15
+_SHARPNESS = 12.0
+_WEIGHT_OF_A_REAL_REPLY = 3.0
+
+
+class Stage(IntEnum):
+    """What the selector has seen besides the context. A draft deserves less trust than a reply."""
+
+    PRIOR = 0
+    REPLY = 1
+    DRAFT = 2
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """One example's encoded context, and its pool of N pieces in an order of our own."""
+
+    pieces: tuple[Piece, ...]
+    sentences: Tensor  # h_k [N, D]
+    titles: Tensor  # [N, D]
+    views: Tensor  # h_u [4, D]
+    used: Tensor  # [N], the similarity to the closest of the bot's earlier replies
+
+    @property
+    def no_knowledge(self) -> int:
+        """The index after the last piece, which stands for using none."""
+        return len(self.pieces)
+
+    def choose(self, logits: Tensor, count: int) -> tuple[Evidence, ...]:
+        """The best pieces, or none if no knowledge is likelier than all pieces together."""
+        probabilities = logits.detach().softmax(0)
+        return () if probabilities[-1] > 0.5 else self.rank(probabilities, count)
+
+    def rank(self, probabilities: Tensor, count: int) -> tuple[Evidence, ...]:
+        best = probabilities[:-1].argsort(descending=True, stable=True)[:count].tolist()
+        return tuple(Evidence(self.pieces[index], probabilities[index].item()) for index in best)
+
+
+class Selector(nn.Module):
+    def __init__(self, encoder: SentenceEncoder, generated_width: int | None) -> None:
+        super().__init__()
+        self.encoder = encoder
+        width = encoder.width
+        start = [*_VIEWS.values(), *_CUES, _NO_KNOWLEDGE_SCORE, math.log(_SHARPNESS)]
+        self.prior_weights = nn.Parameter(torch.tensor(start))
+        self.context_update = nn.Parameter(torch.zeros(width, width))  # W_u, less the identity
+        if generated_width is not None:
+            corrections = torch.zeros(len(Stage) - 1, len(start))
+            corrections[Stage.REPLY - 1, len(_VIEWS) - 1] = _WEIGHT_OF_A_REAL_REPLY
+            self.stage_weights = nn.Parameter(corrections)
+            self.to_knowledge_space = nn.Linear(generated_width, width)
+            self.generated_update = nn.Parameter(torch.zeros(width, width))  # W_k
+
+    def read(self, context: Context) -> Candidates:
+        # Sorted, so that neither a tie nor a rounding error depends on the pool's order.
+        distinct = {(piece.text, piece.title): piece for piece in sorted(context.pool, reverse=True)}
+        pieces = tuple(reversed(distinct.values()))
+        turns = context.turns[-_TURNS_READ:]
+        texts = [piece.text for piece in pieces] + [piece.title for piece in pieces]
+        texts += [context.topic, "", "", *(turn.text for turn in turns)]
+        sentences, titles, topic, said = self.encoder(texts).split(
+            [len(pieces), len(pieces), 1, 2 + len(turns)]
+        )
+        views = torch.stack([said[-1], said[-2], F.normalize(said[:-2].sum(0), dim=0), topic[0]])
+        own = said[[0, *(2 + index for index, turn in enumerate(turns) if turn.by_bot)]]
+        return Candidates(pieces, sentences, titles, views, (sentences @ own.T).amax(1))
+
+    def generated_knowledge(self, summary: Tensor) -> Tensor:
+        """h'_k of Eq. 7, which is also z_0^k of Eq. 8, from the backward decoder's states."""
+        return F.normalize(self.to_knowledge_space(summary), dim=-1)
+
+    def prior(self, candidates: Candidates) -> Tensor:
+        """Logits [N + 1] from the context alone."""
+        nothing = torch.zeros_like(candidates.views[0])
+        return self._logits(candidates, self.prior_weights, nothing, nothing)
+
+    def posterior(self, candidates: Candidates, stage: Stage, reply: str, summary: Tensor) -> Tensor:
+        """Logits [N + 1], given a reply and what the backward model generated from it."""
+        weights = self.prior_weights.detach() + self.stage_weights[stage - 1]
+        generated = F.linear(self.generated_knowledge(summary), self.generated_update)
+        return self._logits(candidates, weights, self.encoder([reply])[0], generated)
+
+    def label(
+        self, candidates: Candidates, gold: Sequence[Piece] | None, reply: str, threshold: float
+    ) -> int:
+        """The gold piece's index; where the corpus names none, that of the reply's best match."""
+        if gold is not None:
+            wanted = {(piece.text, piece.title) for piece in gold}
+            places = (i for i, p in enumerate(candidates.pieces) if (p.text, p.title) in wanted)
+            if (place := next(places, None)) is not None:
+                return place
+        if gold == () or not candidates.pieces:
+            return candidates.no_knowledge
+        similarity, best = (candidates.sentences @ self.encoder([reply])[0]).max(0)
+        return int(best) if similarity >= threshold else candidates.no_knowledge
+
+    def _logits(
+        self, candidates: Candidates, weights: Tensor, reply: Tensor, generated: Tensor
+    ) -> Tensor:
+        view_weights, cue_weights, no_knowledge, log_sharpness = weights.split(
+            [len(_VIEWS), len(_CUES), 1, 1]
+        )
+        context = view_weights @ torch.cat([candidates.views, reply[None]])
+        query = torch.tanh(context + F.linear(context, self.context_update) + generated)  # Eq. 8
+        query = F.normalize(query, dim=0)
+        scores = candidates.sentences @ query  # Eq. 9
+        scores = scores + _cues(candidates, query) @ cue_weights
+        return torch.cat([scores, no_knowledge]) * log_sharpness.exp()
+
+
+def _cues(candidates: Candidates, query: Tensor) -> Tensor:
+    """[N, cues]: how well each title fits the query and the topic, and how used each piece is."""
+    title_fit = candidates.titles @ torch.stack([query, candidates.views[-1]]).T
+    if candidates.pieces:
+        # Relative to the best, so that a document without titles scores as high as one with them.
+        title_fit = title_fit - title_fit.amax(0)
+    used = (candidates.used[:, None] - query.new_tensor(_USED_ABOVE)).relu()
+    return torch.cat([title_fit, used], dim=1)

@@ -1,0 +1,222 @@
+"""The losses of one training step: Eq. 4 to 7, selection, and the joint strategy of §3.4."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.dialogue import Example, Piece
+from kgdg_agents.models.conddl.config import Settings
+from kgdg_agents.models.conddl.generator import TRAINING_PLAN_STEPS, Direction
+from kgdg_agents.models.conddl.model import Conddl
+from kgdg_agents.models.conddl.selector import Candidates, Stage
+from kgdg_agents.models.decoding import greedy
+from kgdg_agents.models.losses import Loss
+
+# New weights start from nothing, so they need longer strides than pretrained ones.
+_NEW_WEIGHT_RATE_FACTOR = 10.0
+_SELECTOR_SCALARS = {"selector.prior_weights", "selector.stage_weights"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """Each loss under its name in the training log, and what else the log shows for each row."""
+
+    losses: dict[str, Loss]
+    selected: list[tuple[Piece, ...]]
+    knowledge_cut: list[int]
+    drafted: list[bool]
+
+
+@dataclass(frozen=True)
+class _Selection:
+    pool: Candidates
+    prior: Tensor
+    label: int
+
+    @property
+    def target(self) -> Piece | None:
+        return None if self.label == self.pool.no_knowledge else self.pool.pieces[self.label]
+
+
+def contrastive_loss(anchors: Tensor, generated: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """Eq. 7 for each of N pairs of unit vectors. Pairs with one label are not each other's foils."""
+    twins = (labels[:, None] == labels).fill_diagonal_(False)
+    logits = (anchors @ generated.T / temperature).masked_fill(twins, -math.inf)
+    return -logits.log_softmax(1).diagonal()
+
+
+def draft_share(settings: Settings, updates: int) -> float:
+    """How often the backward model gets a draft: never at first, then more over as long again."""
+    if updates < settings.teacher_forcing_updates:
+        return 0.0
+    progress = (updates + 1) / max(1, settings.teacher_forcing_updates) - 1
+    return settings.pseudo_share * (min(1.0, progress) if settings.teacher_forcing_updates else 1.0)
+
+
+def objective(losses: dict[str, Loss], settings: Settings) -> Tensor:
+    weights = {
+        "reply_loss": settings.reply_weight,
+        "plan_loss": settings.plan_weight,
+        "select_loss": settings.selection_weight,
+        "reselect_loss": settings.selection_weight,
+        "backward_loss": settings.backward_weight,
+        "backward_plan_loss": settings.backward_weight * settings.plan_weight,
+        "contrast_loss": settings.contrastive_weight,
+        "pseudo_loss": settings.pseudo_weight,
+    }
+    return torch.stack([weights[name] * loss.mean() for name, loss in losses.items()]).sum()
+
+
+def parameter_groups(model: Conddl, rate: float, selector_rate: float) -> list[dict[str, object]]:
+    pretrained: list[nn.Parameter] = []
+    new: list[nn.Parameter] = []
+    scalars: list[nn.Parameter] = []
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if name in _SELECTOR_SCALARS:
+            scalars.append(parameter)
+        elif name.endswith((".up", ".down")):
+            new.append(parameter)
+        # W_u and W_k are here because they overfit a small corpus at a higher rate.
+        elif any(part in name for part in (".stack.", ".encoder.", "_update")):
+            pretrained.append(parameter)
+        else:
+            new.append(parameter)
+    rates = [(pretrained, rate), (new, rate * _NEW_WEIGHT_RATE_FACTOR), (scalars, selector_rate)]
+    return [{"params": group, "lr": group_rate} for group, group_rate in rates if group]
+
+
+def training_step(
+    model: Conddl, examples: Sequence[Example], updates: int, rng: torch.Generator
+) -> Step:
+    size = len(examples)
+    losses: dict[str, Loss] = {}
+    knowledge: list[list[Piece]] = [[] for _ in examples]
+    selected: list[tuple[Piece, ...]] = [() for _ in examples]
+    recovered: dict[int, list[Piece]] = {}
+    if model.settings.knowledge_mode != "none":
+        selections = [_select(model, example) for example in examples]
+        losses["select_loss"] = _selection_loss([s.prior for s in selections], selections)
+        selected = [tuple(e.piece for e in model.choose(s.pool, s.prior)) for s in selections]
+        knowledge = [_taught_knowledge(s, model.settings.num_evidence) for s in selections]
+        if model.architecture.dual_learning:
+            rows = _backward_rows(examples, model.settings.backward_share, rng)
+            share = draft_share(model.settings, updates)
+            drafted = [row for row in rows if torch.rand((), generator=rng) < share]
+            drafts = _draft(model, examples, selected, drafted, rng)
+            if rows:
+                backward, recovered = _learn_backward(model, examples, selections, rows, drafts, rng)
+                losses |= backward
+
+    # A pseudo pair is the context with the knowledge that the dual loop ended on.
+    pairs = [*enumerate(knowledge), *recovered.items()]
+    sources = [model.layout.forward(examples[row].context, pieces) for row, pieces in pairs]
+    targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
+    lesson = model.generator.learn(sources, targets, Direction.FORWARD, rng)
+    for name, loss in [("plan_loss", lesson.plan_loss), ("reply_loss", lesson.rounding_loss)]:
+        if loss is not None:
+            losses[name] = loss.rows(slice(size))
+    forward_loss = lesson.rounding_loss or lesson.plan_loss
+    if model.architecture.dual_learning and forward_loss is not None:
+        losses["pseudo_loss"] = forward_loss.rows(slice(size, None)).spread(list(recovered), size)
+    cuts = [source.knowledge_cut for source in sources[:size]]
+    return Step(losses, selected, cuts, [row in recovered for row in range(size)])
+
+
+def _select(model: Conddl, example: Example) -> _Selection:
+    pool = model.selector.read(example.context)
+    threshold = model.settings.match_threshold
+    label = model.selector.label(pool, example.gold, example.reference or "", threshold)
+    return _Selection(pool, model.selector.prior(pool), label)
+
+
+def _selection_loss(logits: Sequence[Tensor], selections: Sequence[_Selection]) -> Loss:
+    pairs = zip(logits, selections, strict=True)
+    total = torch.stack([-F.log_softmax(row, 0)[selection.label] for row, selection in pairs])
+    return Loss(total, total.new_tensor([bool(selection.pool.pieces) for selection in selections]))
+
+
+def _taught_knowledge(selection: _Selection, count: int) -> list[Piece]:
+    """The labelled piece, among the selector's other picks and in its order, as at inference."""
+    if selection.target is None:
+        return []
+    ranked = [item.piece for item in selection.pool.rank(selection.prior.detach(), count)]
+    return ranked if selection.target in ranked else [*ranked[:-1], selection.target]
+
+
+def _backward_rows(examples: Sequence[Example], share: float, rng: torch.Generator) -> list[int]:
+    order = torch.randperm(len(examples), generator=rng).tolist()
+    eligible = [row for row in order if examples[row].context.pool]
+    return sorted(eligible[: math.ceil(share * len(eligible))])
+
+
+@torch.no_grad()
+def _draft(
+    model: Conddl,
+    examples: Sequence[Example],
+    selected: Sequence[Sequence[Piece]],
+    rows: list[int],
+    rng: torch.Generator,
+) -> dict[int, str]:
+    """Pseudo replies R', made as at inference: from the selector's own pick, without dropout."""
+    if not rows:
+        return {}
+    generator, was_training = model.generator, model.generator.training
+    generator.eval()
+    sources = [model.layout.forward(examples[row].context, selected[row]) for row in rows]
+    encoded = generator.encode(sources, Direction.FORWARD)
+    plan = generator.plan(encoded, [rng] * len(rows), TRAINING_PLAN_STEPS)
+    limit = min(generator.plan_length, model.settings.label_truncate)
+    written = generator.write(encoded, plan, lambda decoding, _: greedy(decoding, limit), [])
+    generator.train(was_training)
+    return {row: model.tokenizer.decode(ids) for row, ids in zip(rows, written, strict=True)}
+
+
+def _learn_backward(
+    model: Conddl,
+    examples: Sequence[Example],
+    all_selections: Sequence[_Selection],
+    rows: list[int],
+    drafts: dict[int, str],
+    rng: torch.Generator,
+) -> tuple[dict[str, Loss], dict[int, list[Piece]]]:
+    """The backward model's losses, and the knowledge that it leads to from each draft."""
+    selections = [all_selections[row] for row in rows]
+    replies = {row: drafts.get(row, examples[row].reference or "") for row in rows}
+    sources = [model.layout.backward(examples[row].context, replies[row]) for row in rows]
+    targets = [model.layout.knowledge_target(selection.target) for selection in selections]
+    lesson = model.generator.learn(sources, targets, Direction.BACKWARD, rng)
+    assert lesson.free is not None
+
+    posteriors, recovered = [], {}
+    for row, selection, summary in zip(rows, selections, lesson.free, strict=True):
+        stage = Stage.DRAFT if row in drafts else Stage.REPLY
+        posteriors.append(model.selector.posterior(selection.pool, stage, replies[row], summary))
+        if row in drafts:
+            recovered[row] = [item.piece for item in model.choose(selection.pool, posteriors[-1])]
+    losses = {
+        "backward_loss": lesson.rounding_loss,
+        "backward_plan_loss": lesson.plan_loss,
+        "reselect_loss": _selection_loss(posteriors, selections),
+    }
+    if model.settings.contrastive:
+        losses["contrast_loss"] = _alignment_loss(model, selections, lesson.taught)
+    spread = {name: loss.spread(rows, len(examples)) for name, loss in losses.items() if loss}
+    return spread, recovered
+
+
+def _alignment_loss(model: Conddl, selections: Sequence[_Selection], summaries: Tensor) -> Loss:
+    targets = {place: s.target.text for place, s in enumerate(selections) if s.target}
+    places, texts = list(targets), list(targets.values())
+    total = summaries.new_zeros(0)
+    if places:
+        anchors = torch.stack([selections[p].pool.sentences[selections[p].label] for p in places])
+        generated = model.selector.generated_knowledge(summaries[places])
+        labels = torch.tensor([texts.index(text) for text in texts], device=summaries.device)
+        total = contrastive_loss(anchors, generated, labels, model.settings.contrastive_temperature)
+    return Loss(total, torch.ones_like(total)).spread(places, len(selections))

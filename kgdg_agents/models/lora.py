@@ -1,0 +1,28 @@
+"""Low-rank adapters (Hu et al., 2021)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class LowRankLinear(nn.Module):
+    """`x W + b + x A B`, with `W` and `b` frozen and `B` starting at zero."""
+
+    def __init__(self, linear: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+        self.down = nn.Parameter(torch.randn(rank, linear.in_features) * linear.in_features**-0.5)
+        self.up = nn.Parameter(torch.zeros(linear.out_features, rank))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        update = F.linear(F.linear(inputs, self.down), self.up)
+        return F.linear(inputs, self.weight, self.bias) + update
+
+
+def add_adapters(network: nn.Module, rank: int) -> None:
+    """Freeze the network, and give each of its linear layers an adapter."""
+    network.requires_grad_(False)
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, LowRankLinear(child, rank))

@@ -1,0 +1,28 @@
+"""Losses that keep each example's share, so that reports add up over batches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Loss:
+    """For each row [B]: the summed loss, and how many terms are in that sum."""
+
+    total: Tensor
+    count: Tensor
+
+    def mean(self) -> Tensor:
+        return self.total.sum() / self.count.sum().clamp(min=1)
+
+    def rows(self, index: slice) -> "Loss":
+        return Loss(self.total[index], self.count[index])
+
+    def spread(self, rows: list[int], batch_size: int) -> "Loss":
+        """Move a loss that only some rows of a batch have to their places in that batch."""
+        index = (torch.tensor(rows, dtype=torch.long, device=self.total.device),)
+        return Loss(
+            self.total.new_zeros(batch_size).index_put(index, self.total),
+            self.count.new_zeros(batch_size).index_put(index, self.count),
+        )

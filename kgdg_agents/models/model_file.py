@@ -1,0 +1,90 @@
+"""Our model file: safetensors with a JSON header, so that reading one runs no code."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from kgdg_agents.errors import InputError
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "kgdg_agents"
+
+
+def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
+    """Write JSON values and tensors, nested at will. The old file stays until the new is whole."""
+    tensors: dict[str, Tensor] = {}
+    header = {"format": FORMAT_VERSION, "kind": kind, "contents": _pack(contents, "", tensors)}
+    partial = path.with_name(path.name + ".partial")
+    save_file(tensors, partial, metadata={_HEADER_KEY: json.dumps(header)})
+    os.replace(partial, path)
+
+
+def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
+    """The named top-level entries that the file has. Tensors of the others are not read."""
+    with _opened(path) as file:
+        header = json.loads(file.metadata()[_HEADER_KEY])
+        if header["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {header['format']}, and this kgdg-agents reads up to "
+                f"{FORMAT_VERSION}. Upgrade kgdg-agents."
+            )
+        if header["kind"] != kind:
+            raise InputError(
+                f"{path} holds a {header['kind']} model, not {kind}. "
+                f"Use -m kgdg_agents/{header['kind']}."
+            )
+        contents = header["contents"]
+        return {key: _unpack(contents[key], file.get_tensor) for key in sections if key in contents}
+
+
+def frozen_fingerprint(model: nn.Module) -> str:
+    """Tells one backbone from another, from the first values of each frozen weight."""
+    digest = hashlib.sha256()
+    for _, parameter in sorted(model.named_parameters()):
+        if not parameter.requires_grad:
+            digest.update(parameter.detach().flatten()[:256].cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    remedy = "Copy it again, or check that it was saved by a kgdg_agents model."
+    try:
+        with safe_open(path, framework="pt") as file:
+            if _HEADER_KEY not in (file.metadata() or {}):
+                raise InputError(f"{path} is not a kgdg-agents model file. {remedy}")
+            yield file
+    except (OSError, SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(f"Cannot read the model file {path} ({error}). {remedy}") from error
+
+
+def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        tensors[name] = value.detach().cpu().contiguous()
+        return {"$tensor": name}
+    if isinstance(value, list | tuple):
+        return [_pack(item, f"{name}/{index}", tensors) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        packed = {key: _pack(item, f"{name}/{key}", tensors) for key, item in value.items()}
+        # An optimiser's state has integer keys, which a JSON object would turn into text.
+        is_object = all(isinstance(key, str) for key in packed)
+        return packed if is_object else {"$pairs": list(packed.items())}
+    return value
+
+
+def _unpack(value: Any, get_tensor: Callable[[str], Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, get_tensor) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$tensor" in value:
+        return get_tensor(value["$tensor"])
+    return {key: _unpack(item, get_tensor) for key, item in value.get("$pairs", value.items())}

@@ -1,0 +1,30 @@
+"""Small tensor helpers, and the legend that all models use.
+
+Shapes: B rows, S source tokens, T target tokens, P plan positions, V vocabulary, D width.
+In every mask, True marks a real token, one that may be attended to.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def pad(rows: Sequence[Sequence[int]], value: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Ids [B, T] padded on the right, and their mask."""
+    width = max(map(len, rows))
+    ids = torch.tensor([[*row, *[value] * (width - len(row))] for row in rows], device=device)
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    return ids, torch.arange(width, device=device) < lengths[:, None]
+
+
+def unpack(tokens: Tensor, mask: Tensor) -> Tensor:
+    """The inverse of `padded[mask]`, with zeros for padding."""
+    return tokens.new_zeros(*mask.shape, *tokens.shape[1:]).index_put((mask,), tokens)
+
+
+def generator_for(*keys: object) -> torch.Generator:
+    """A CPU generator that depends on the keys alone, in any process and on any machine."""
+    digest = hashlib.blake2b(repr(keys).encode(), digest_size=7).digest()
+    return torch.Generator().manual_seed(int.from_bytes(digest, "big"))

@@ -1,0 +1,23 @@
+"""Adds the .pth file that lets the stock `parlai` command find us. The rest is in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+# Python reads .pth files in name order, so an editable install's own `__editable__` one runs first.
+PTH_NAME = "kgdg_agents.pth"
+PTH_LINE = "import kgdg_agents._discovery; kgdg_agents._discovery.install()\n"
+
+
+class BuildWithPth(build_py):
+    def run(self) -> None:
+        super().run()
+        # An editable wheel leaves out the build folder and packs the install folder alone.
+        editable_root = self.get_finalized_command("install").install_lib
+        root = Path(editable_root if self.editable_mode else self.build_lib)
+        root.mkdir(parents=True, exist_ok=True)
+        (root / PTH_NAME).write_text(PTH_LINE, encoding="utf-8")
+
+
+setup(cmdclass={"build_py": BuildWithPth})

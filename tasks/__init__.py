@@ -1,0 +1,1 @@
+"""Teachers, found as `-t kgdg:NAME`. This folder installs as `kgdg_tasks`."""
