@@ -1,4 +1,4 @@
-"""Adds the .pth file that lets the stock `parlai` command find us. The rest is in pyproject.toml."""
+"""Adds the .pth file by which the stock `parlai` command finds us. See also pyproject.toml."""
 
 from pathlib import Path
 

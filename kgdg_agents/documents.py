@@ -11,21 +11,22 @@ from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 
-_ABBREVIATIONS = (
+_SHORTENED_WORDS = (
     "mr mrs ms dr prof st mt jr sr lt col gen capt sgt rev inc ltd co corp bros vs approx fig "
     "e.g i.e a.m p.m u.s u.k d.c ph.d jan feb apr aug sept oct nov dec"
 )
+_ABBREVIATIONS = set(_SHORTENED_WORDS.split())
 _HEADING = re.compile(r"#{1,6}\s+(.*)")
 _LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
 _STRUCTURED_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv"}
-# A line shorter than this was ended on purpose, unless the next one starts in lower case.
-_SHORTEST_WRAPPED_LINE = 50
+_INITIAL = re.compile(r"[A-Z]\.")
+_NARROWEST_COLUMN = 30
 
 _NumberedLine = tuple[int, str]
 
 _parameters = PunktParameters()
-_parameters.abbrev_types = set(_ABBREVIATIONS.split())
+_parameters.abbrev_types = _ABBREVIATIONS
 _splitter = PunktSentenceTokenizer(_parameters)
 
 
@@ -81,9 +82,10 @@ def _passages(text: str) -> Iterator[list[_NumberedLine]]:
         block = list(group)
         # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
         is_prose = any(_SENTENCE_END.search(line) for _, line in block)
+        width = max(_NARROWEST_COLUMN, *(len(line) for _, line in block))
         passage: list[_NumberedLine] = []
         for number, line in block:
-            if passage and not (is_prose and _continues(passage[-1][1], line)):
+            if passage and not (is_prose and _continues(passage[-1][1], line, width)):
                 yield passage
                 passage = []
             marker = _LIST_MARKER.match(line)
@@ -91,9 +93,12 @@ def _passages(text: str) -> Iterator[list[_NumberedLine]]:
         yield passage
 
 
-def _continues(previous: str, line: str) -> bool:
+def _continues(previous: str, line: str, width: int) -> bool:
     if _HEADING.match(previous) or _HEADING.match(line) or _LIST_MARKER.match(line):
         return False
     if _SENTENCE_END.search(previous):
-        return previous.split()[-1].lower().strip("(.") in _parameters.abbrev_types
-    return line[0].islower() or len(previous) >= _SHORTEST_WRAPPED_LINE
+        last_word = previous.split()[-1].lstrip("(")
+        return bool(_INITIAL.fullmatch(last_word)) or last_word[:-1].lower() in _ABBREVIATIONS
+    # A line that had room for the next word was ended on purpose, as a title is.
+    was_full = len(previous) + 1 + len(line.split()[0]) > width
+    return was_full or (line[0].islower() and not previous.islower())

@@ -57,7 +57,8 @@ class GroundedAgent(TorchGeneratorAgent):
             super().__init__(opt, shared)
             return
         self.opt = copy.deepcopy(opt)
-        trains = self._should_initialize_optimizer() and "validation_patience" in opt
+        # Only `train_model` has this flag, and ParlAI leaves it out of a saved model's flags.
+        trains = "load_from_checkpoint" in opt
         with as_command_error():
             check_shared_flags(self.opt, trains)
             self.document = self._read_knowledge()
@@ -80,6 +81,8 @@ class GroundedAgent(TorchGeneratorAgent):
     def _read_knowledge(self) -> tuple[Piece, ...]:
         path = self.opt.get("knowledge_path")
         if path is None:
+            if self.opt.get("interactive_mode") and self.opt.get("interactive_task"):
+                logging.report("This chat has no knowledge. Give it some with --knowledge-path.")
             return ()
         document = read_document(Path(path).expanduser())
         logging.report(f"Read {len(document)} sentences from {path}")
@@ -145,7 +148,9 @@ class GroundedAgent(TorchGeneratorAgent):
     def record_selection(
         self, examples: Sequence[Example], selected: Sequence[Sequence[Piece]]
     ) -> None:
-        self.record_local_metric("empty_pool", AverageMetric.many([not e.context.pool for e in examples]))
+        self.record_local_metric(
+            "empty_pool", AverageMetric.many([not e.context.pool for e in examples])
+        )
         self.record_local_metric("no_evidence", AverageMetric.many([not s for s in selected]))
         if any(example.gold is not None for example in examples):
             pairs = zip(examples, selected, strict=True)
@@ -175,7 +180,9 @@ class GroundedAgent(TorchGeneratorAgent):
         """The training state. `prepare` has read the weights already."""
         return self._keeper.training_state(Path(path))
 
-    def build_lr_scheduler(self, states: dict[str, Any] | None = None, hard_reset: bool = False) -> None:
+    def build_lr_scheduler(
+        self, states: dict[str, Any] | None = None, hard_reset: bool = False
+    ) -> None:
         states = {} if hard_reset else states or {}
         super().build_lr_scheduler(states, hard_reset)
         # ParlAI forgets the count when there is no scheduler.

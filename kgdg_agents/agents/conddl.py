@@ -29,6 +29,7 @@ class ConddlAgent(GroundedAgent):
 
     kind = storage.KIND
     model: Conddl
+    _rng: torch.Generator | None = None
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
@@ -42,7 +43,6 @@ class ConddlAgent(GroundedAgent):
         saved = storage.saved_architecture(model_file) if model_file else None
         architecture, settings = configure(self.opt, saved, trains)
         self._built = storage.build(architecture, settings, model_file)
-        self._rng: torch.Generator | None = None
         self.opt.update(asdict(architecture) | self._built.names)
         self.opt.pop("selects_knowledge")
         if settings.knowledge_mode == "gold":
@@ -76,7 +76,9 @@ class ConddlAgent(GroundedAgent):
         self._rng = self._rng or generator_for(settings.seed, "training", updates)
         step = training.training_step(self.model, batch.examples, updates, self._rng)
         for name, loss in step.losses.items():
-            self.record_local_metric(name, AverageMetric.many(loss.total.tolist(), loss.count.tolist()))
+            self.record_local_metric(
+                name, AverageMetric.many(loss.total.tolist(), loss.count.tolist())
+            )
         if settings.knowledge_mode != "none":
             self.record_selection(batch.examples, step.selected)
             self.record_knowledge_cuts(step.knowledge_cut)
@@ -91,7 +93,7 @@ class ConddlAgent(GroundedAgent):
             return None
         self.model.eval()
         replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
-        selected = [[item.piece for item in reply.evidence] for reply in replies]
+        selected = [reply.pieces for reply in replies]
         self._record_replies(replies)
         if self.model.settings.knowledge_mode != "none":
             self.record_selection(batch.examples, selected)
@@ -99,7 +101,7 @@ class ConddlAgent(GroundedAgent):
         evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
         if self.skip_generation:
             return Output(evidence=evidence)
-        texts = [reply.text or "" for reply in replies]
+        texts = [reply.text for reply in replies]
         self.record_faults(texts, selected)
         return Output(texts, evidence=evidence)
 
@@ -112,4 +114,6 @@ class ConddlAgent(GroundedAgent):
         settings = self.model.settings
         loops = self.model.architecture.dual_learning and settings.dual_iterations
         if loops and settings.knowledge_mode == "selected":
-            self.record_local_metric("reselected", AverageMetric.many([r.reselected for r in replies]))
+            self.record_local_metric(
+                "reselected", AverageMetric.many([r.reselected for r in replies])
+            )

@@ -25,9 +25,9 @@ _HELP = {
         "plan_vocabulary": "How many frequent words a plan may use, besides those of its input.",
     },
     "ConDDL replies": {
-        "knowledge_mode": "Reply from the selector's pick, from the gold sentence, or from nothing.",
+        "knowledge_mode": "Reply from the selector's pick, the gold sentence, or no knowledge.",
         "num_evidence": "Sentences given to each reply.",
-        "knowledge_truncate": "Token budget of the selected knowledge. --truncate is the history's.",
+        "knowledge_truncate": "Token budget of the knowledge. --truncate is the history's.",
         "sentence_truncate": "Most tokens of one knowledge sentence.",
         "diffusion_steps": "Passes of the denoiser for each plan.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
@@ -36,7 +36,7 @@ _HELP = {
     },
     "ConDDL training": {
         "dropout": "Dropout in BART.",
-        "match_threshold": "Without gold, a reply less similar than this to every sentence uses none.",
+        "match_threshold": "Without gold, the least similarity of a reply to a sentence it used.",
         "contrastive": "Train with the contrastive loss of Eq. 7.",
         "contrastive_temperature": "The temperature of Eq. 7.",
         "backward_share": "Share of each batch that also trains the backward model.",
@@ -77,7 +77,9 @@ def add_conddl_flags(parser: ParlaiParser) -> None:
         for name, text in helps.items():
             value = defaults[name]
             choices = _CHOICES.get(name)
-            group.add_argument(flag(name), type=type(value), default=value, choices=choices, help=text)
+            group.add_argument(
+                flag(name), type=type(value), default=value, choices=choices, help=text
+            )
     group.add_argument(
         "--selector-learningrate",
         type=float,
@@ -87,7 +89,9 @@ def add_conddl_flags(parser: ParlaiParser) -> None:
     parser.set_defaults(truncate=Settings.text_truncate, label_truncate=Settings.label_truncate)
 
 
-def configure(opt: Opt, saved: Architecture | None, is_training: bool) -> tuple[Architecture, Settings]:
+def configure(
+    opt: Opt, saved: Architecture | None, is_training: bool
+) -> tuple[Architecture, Settings]:
     """Check the flags against each other and against the model file's architecture, if any."""
     _check_ranges(opt)
     typed = typed_flags(opt)
@@ -130,10 +134,14 @@ def _reconcile(saved: Architecture, typed: dict[str, Any]) -> Architecture:
             # A backbone may have moved. Loading checks that its weights are the same.
             architecture = replace(architecture, **{name: wanted})
         elif wanted != value and not (name in _BACKBONES and _same_folder(wanted, value)):
-            hint = " To skip the dual loop, use --dual-iterations 0." if name == "dual_learning" else ""
+            hint = (
+                " To skip the dual loop, use --dual-iterations 0."
+                if name == "dual_learning"
+                else ""
+            )
             raise InputError(
                 f"{spelled(name, wanted)} conflicts with the saved model, which was trained with "
-                f"{spelled(name, value)}. Leave the flag out, or train anew under another -mf.{hint}"
+                f"{spelled(name, value)}. Leave it out, or train under another -mf.{hint}"
             )
     return architecture
 
@@ -142,7 +150,9 @@ def _same_folder(first: str, second: str) -> bool:
     return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
-def _check_conflicts(opt: Opt, architecture: Architecture, settings: Settings, is_training: bool) -> None:
+def _check_conflicts(
+    opt: Opt, architecture: Architecture, settings: Settings, is_training: bool
+) -> None:
     typed = typed_flags(opt)
     mode, parallel = settings.knowledge_mode, architecture.rounding == "parallel"
     no_backward = "a backward model, and --dual-learning false or --knowledge-mode none builds none"

@@ -5,12 +5,14 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import torch
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
+from parlai.utils.distributed import is_distributed
 
 from kgdg_agents.errors import InputError
 
@@ -80,9 +82,7 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
     if not is_training and "seed" not in partial_opt:
         group.add_argument("--seed", type=int, default=None, help="Seeds the noise of each reply.")
     parser.set_defaults(**_AGENT_DEFAULTS)
-    if "wizard_of_wikipedia" in f"{partial_opt.get('task')},{partial_opt.get('evaltask')}":
-        # Without it, a pool's titles cannot be told from its sentences.
-        parser.set_defaults(include_knowledge_separator=True)
+    _adjust_stock_teachers(parser)
     if is_training:  # A batch size above 1 would crash `interactive` and `self_chat`.
         parser.set_defaults(**_TRAINING_DEFAULTS)
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
@@ -92,6 +92,17 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
             parser.set_defaults(validation_cutoff=0.0)  # At 1.0, a low loss means "task solved".
     elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
         parser.set_defaults(display_add_fields="evidence", loglevel="report")
+
+
+def _adjust_stock_teachers(parser: ParlaiParser) -> None:
+    for action in parser._actions:
+        if action.dest == "include_knowledge_separator":
+            # Without it, Wizard of Wikipedia's titles cannot be told from its sentences.
+            action.default = True
+        elif isinstance(action.default, Enum) and action.dest == "cmu_dog_split_type":
+            # ParlAI cannot write this enum to a .opt file or a report. Its teacher takes text too.
+            action.choices = [choice.value for choice in action.choices]
+            action.type, action.default = str, action.default.value
 
 
 def flag(name: str) -> str:
@@ -116,6 +127,8 @@ def check_shared_flags(opt: Opt, is_training: bool) -> None:
     for name, (harmless, reason) in _UNSUPPORTED.items():
         if opt.get(name, harmless) != harmless:
             raise InputError(f"{flag(name)} is not supported: {reason}. Leave it out.")
+    if is_distributed():
+        raise InputError("Several processes are not supported. Use train_model or eval_model.")
     require(opt, "temperature", lambda value: value > 0, "a number above 0")
     require(opt, "beam_size", lambda value: value >= 1, "at least 1")
     if opt["inference"] == "greedy" and opt["beam_size"] > 1:

@@ -26,7 +26,7 @@ def starting_file(opt: Opt) -> Path | None:
 
 
 class Keeper:
-    """Writes a run's files. Only a checkpoint holds the optimiser, which is twice the model's size."""
+    """Writes a run's files. Only a checkpoint holds the optimiser, which is large."""
 
     def __init__(self, opt: Opt, kind: str, trains: bool) -> None:
         self._opt, self._kind, self._trains = opt, kind, trains
@@ -44,7 +44,9 @@ class Keeper:
     def note_validation(self, report: dict[str, Any], updates: int) -> None:
         name = self._opt["validation_metric"]
         if name not in report:
-            raise InputError(f"--validation-metric {name} is not one of {', '.join(sorted(report))}.")
+            raise InputError(
+                f"--validation-metric {name} is not one of {', '.join(sorted(report))}."
+            )
         value = report[name].value() if isinstance(report[name], Metric) else report[name]
         self._validation = {"metric": name, "value": value, "updates": updates}
 
@@ -78,7 +80,9 @@ class Keeper:
 
     def _save_flags(self, path: Path) -> None:
         # Saved flags come back in every later command, where these would come as a surprise.
-        flags = Opt(self._opt | {"knowledge_path": None, "skip_generation": False, "dict_file": None})
+        flags = Opt(
+            self._opt | {"knowledge_path": None, "skip_generation": False, "dict_file": None}
+        )
         if flags.get("knowledge_mode") == "gold":
             flags["knowledge_mode"] = "selected"
         partial = f"{path}.partial"
@@ -88,7 +92,9 @@ class Keeper:
 
 def _make_room(model_file: Path) -> None:
     if model_file.is_dir():
-        raise InputError(f"-mf {model_file} is a folder. Name a file, such as {model_file / 'model'}.")
+        raise InputError(
+            f"-mf {model_file} is a folder. Name a file, such as {model_file / 'model'}."
+        )
     try:
         model_file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -27,7 +27,9 @@ class Memory:
     mask: Tensor
 
     def rows(self, index: Tensor) -> "Memory":
-        return Memory([(keys[index], values[index]) for keys, values in self.layers], self.mask[index])
+        return Memory(
+            [(keys[index], values[index]) for keys, values in self.layers], self.mask[index]
+        )
 
 
 class _Attention(nn.Module):
@@ -117,7 +119,9 @@ class Stack(nn.Module):
             packed = self._finish_layer(index, packed, mask, memory)
         return packed, present
 
-    def _finish_layer(self, index: int, packed: Tensor, mask: Tensor, memory: Memory | None) -> Tensor:
+    def _finish_layer(
+        self, index: int, packed: Tensor, mask: Tensor, memory: Memory | None
+    ) -> Tensor:
         layer = self.layers[index]
         if memory is not None:
             visible = memory.mask[:, None, None, :]

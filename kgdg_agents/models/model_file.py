@@ -23,7 +23,10 @@ def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
     header = {"format": FORMAT_VERSION, "kind": kind, "contents": _pack(contents, "", tensors)}
     partial = path.with_name(path.name + ".partial")
+    partial.touch()
+    usual_mode = partial.stat().st_mode  # safetensors makes a file that only its owner can read.
     save_file(tensors, partial, metadata={_HEADER_KEY: json.dumps(header)})
+    partial.chmod(usual_mode)
     os.replace(partial, path)
 
 

@@ -78,7 +78,9 @@ class Denoiser(nn.Module):
         inputs = inputs + task + self._embed(levels)[:, None]
         states = self.stack(inputs, inputs.new_ones(inputs.shape[:2], dtype=torch.bool), memory)
         states = states[:, 1:-1]  # As in BART, each position predicts the next.
-        bias = (self.source_bonus * vocabulary.in_source).masked_fill(~vocabulary.allowed, -math.inf)
+        bias = (self.source_bonus * vocabulary.in_source).masked_fill(
+            ~vocabulary.allowed, -math.inf
+        )
         logits = states @ vocabulary.embeddings.T + self.signal_gate * likelihood + bias[:, None]
         return Estimate(logits, states)
 

@@ -27,7 +27,7 @@ Denoiser = Callable[[Tensor, Tensor], Estimate]
 
 
 def token_codes(embeddings: Tensor) -> Tensor:
-    """g_φ: embeddings centred, whitened and scaled to length 1, so that all are equally distinct."""
+    """g_φ: embeddings centred, whitened and scaled to length 1, to tell them apart evenly."""
     centred = embeddings - embeddings.mean(0)
     variances, axes = torch.linalg.eigh((centred.T @ centred).double())
     # Rotating back makes the result independent of the signs that a machine gives the axes.
@@ -35,7 +35,9 @@ def token_codes(embeddings: Tensor) -> Tensor:
     return F.normalize(centred @ whitening.float(), dim=-1)
 
 
-def add_signal(z: Tensor, codes: Tensor, level: Tensor, next_level: Tensor, noise: Tensor) -> Tensor:
+def add_signal(
+    z: Tensor, codes: Tensor, level: Tensor, next_level: Tensor, noise: Tensor
+) -> Tensor:
     """Move z up to a higher level, given its clean codes. From z = 0 at level 0, this is Eq. 1."""
     growth = (next_level**2 - level**2)[:, None, None]
     return z + growth * codes + growth.sqrt() * noise

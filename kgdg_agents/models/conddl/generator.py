@@ -141,7 +141,11 @@ class Generator(nn.Module):
         return _mean(*self._read(encoded, None, [[*row, self.words.eos] for row in written]))
 
     def learn(
-        self, sources: Sequence[Source], targets: Targets, direction: Direction, rng: torch.Generator
+        self,
+        sources: Sequence[Source],
+        targets: Targets,
+        direction: Direction,
+        rng: torch.Generator,
     ) -> Lesson:
         encoded = self.encode(sources, direction)
         needs_free = direction == Direction.BACKWARD
@@ -211,14 +215,18 @@ class Generator(nn.Module):
         )
         return _as_plan(estimate, vocabulary)
 
-    def _read(self, encoded: Encoded, plan: Tensor | None, targets: Targets) -> tuple[Tensor, Tensor]:
+    def _read(
+        self, encoded: Encoded, plan: Tensor | None, targets: Targets
+    ) -> tuple[Tensor, Tensor]:
         assert self.rounder is not None
         memory = self.rounder.remember(encoded.states, encoded.mask, plan)
         return self.rounder.read(memory, targets, encoded.task)
 
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
-        memory = self.rounder.remember(encoded.states, encoded.mask, plan.embeddings if plan else None)
+        memory = self.rounder.remember(
+            encoded.states, encoded.mask, plan.embeddings if plan else None
+        )
         sources = [source.ids for source in encoded.sources]
         return RoundingInProgress(self.rounder, memory, encoded.task, sources)
 

@@ -1,7 +1,7 @@
 """ConDDL's parts put together, and how they reply (§3.4)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -21,13 +21,17 @@ from kgdg_agents.models.tensors import generator_for
 
 @dataclass(frozen=True)
 class Reply:
-    """`text` is None where generation was skipped. `loss` is that of the reference, if any."""
+    """`loss` is that of the example's reference, if it has one."""
 
-    text: str | None
+    text: str
     evidence: tuple[Evidence, ...]
     knowledge_cut: int
     loss: Loss | None
     reselected: bool = False
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [item.piece for item in self.evidence]
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class Conddl(nn.Module):
         self.tokenizer = Tokenizer(bart.serialized_tokenizer)
         words = self.generator.words
         self.layout = Layout(self.tokenizer, settings, words.bos, words.eos)
-        self.layout.check_fits(bart.network.config.max_position_embeddings, architecture.plan_length)
+        self.layout.check_fits(
+            bart.network.config.max_position_embeddings, architecture.plan_length
+        )
         if sentence_backbone is not None:
             encoder = SentenceEncoder(sentence_backbone, architecture.train_selector_backbone)
             if architecture.train_selector_backbone and architecture.lora_rank:
@@ -62,53 +68,36 @@ class Conddl(nn.Module):
 
     @torch.no_grad()
     def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
-        """Reply to each context. Only the gold mode lets an example's answers shape its reply."""
-        contexts = [example.context for example in examples]
-        evidence: list[tuple[Evidence, ...]] = [() for _ in examples]
-        iterations = 0
-        if self.settings.knowledge_mode == "gold":
-            evidence = [self._gold_evidence(example) for example in examples]
-        elif self.settings.knowledge_mode == "selected":
-            pools = [self.selector.read(context) for context in contexts]
-            evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
-            iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
+        """Reply to each context. Only the gold mode lets an example's answers shape its reply.
 
-        first_pieces = [_pieces(chosen) for chosen in evidence]
-        texts: dict[int, str] = {}
-        cuts: dict[int, int] = {}
-        losses: dict[int, Loss] = {}
-        rows = list(range(len(examples)))
-        for remaining in range(iterations, -1, -1):
-            sources = [self.layout.forward(contexts[row], _pieces(evidence[row])) for row in rows]
-            encoded, plan, generators = self._plan(sources, Direction.FORWARD)
-            cuts.update(zip(rows, (source.knowledge_cut for source in sources), strict=True))
-            if write or remaining:
-                written = self._write(encoded, plan, search, generators)
-                texts.update(zip(rows, written, strict=True))
-            losses.update(self._score_references(encoded, plan, examples, rows))
-            rows = [row for row in rows if remaining and contexts[row].pool]
-            if not rows:
-                break
-            drafts = [self.layout.backward(contexts[row], texts[row]) for row in rows]
-            summaries = self.generator.summarize(*self._plan(drafts, Direction.BACKWARD)[:2])
-            before = [_pieces(chosen) for chosen in evidence]
-            for row, summary in zip(rows, summaries, strict=True):
-                logits = self.selector.posterior(pools[row], Stage.DRAFT, texts[row], summary)
-                evidence[row] = self.choose(pools[row], logits)
+        Without `write`, text is generated only where the dual loop needs it.
+        """
+        mode = self.settings.knowledge_mode
+        if mode != "selected":
+            given = [self._gold_evidence(e) if mode == "gold" else () for e in examples]
+            return self._respond(examples, given, search if write else None)
+
+        pools = [self.selector.read(example.context) for example in examples]
+        evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
+        iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
+        replies = self._respond(examples, evidence, search if write or iterations else None)
+        first_pieces = [reply.pieces for reply in replies]
+        unsettled = [row for row, pool in enumerate(pools) if pool.pieces]
+        for _ in range(iterations):
+            before = [reply.pieces for reply in replies]
+            drafts = [(examples[row].context, pools[row], replies[row].text) for row in unsettled]
+            for row, chosen in zip(unsettled, self._reselect(drafts), strict=True):
+                replies[row] = replace(replies[row], evidence=chosen)
             # Noise is seeded by the source, so the same selection would give the same reply again.
-            rows = [row for row in rows if _pieces(evidence[row]) != before[row]]
-            if not rows:
-                break
-        return [
-            Reply(
-                texts[row] if write else None,
-                chosen,
-                cuts[row],
-                losses.get(row),
-                reselected=_pieces(chosen) != first_pieces[row],
+            unsettled = [row for row in unsettled if replies[row].pieces != before[row]]
+            refined = self._respond(
+                [examples[row] for row in unsettled],
+                [replies[row].evidence for row in unsettled],
+                search,
             )
-            for row, chosen in enumerate(evidence)
-        ]
+            for row, reply in zip(unsettled, refined, strict=True):
+                replies[row] = replace(reply, reselected=reply.pieces != first_pieces[row])
+        return replies
 
     @torch.no_grad()
     def recover(
@@ -120,7 +109,9 @@ class Conddl(nn.Module):
         written = self._write(encoded, plan, search, generators)
         summaries = self.generator.summarize(encoded, plan)
         recovered = []
-        for context, reply, text, summary in zip(contexts, replies, written, summaries, strict=True):
+        for context, reply, text, summary in zip(
+            contexts, replies, written, summaries, strict=True
+        ):
             pool = self.selector.read(context)
             logits = self.selector.posterior(pool, Stage.REPLY, reply, summary)
             recovered.append(Recovered(text, self.choose(pool, logits)))
@@ -128,6 +119,48 @@ class Conddl(nn.Module):
 
     def choose(self, pool: Candidates, logits: Tensor) -> tuple[Evidence, ...]:
         return pool.choose(logits, self.settings.num_evidence)
+
+    def _respond(
+        self,
+        examples: Sequence[Example],
+        evidence: Sequence[tuple[Evidence, ...]],
+        search: Search | None,
+    ) -> list[Reply]:
+        """The forward model, R' = f_FW(U, K). It scores the references once its plans are made."""
+        if not examples:
+            return []
+        sources = [
+            self.layout.forward(example.context, [item.piece for item in chosen])
+            for example, chosen in zip(examples, evidence, strict=True)
+        ]
+        encoded, plan, generators = self._plan(sources, Direction.FORWARD)
+        texts = self._write(encoded, plan, search, generators) if search else [""] * len(sources)
+        loss = None
+        if any(example.reference is not None for example in examples):
+            targets = [self.layout.reply_target(example.reference or "") for example in examples]
+            loss = self.generator.likelihood(encoded, plan, targets)
+        return [
+            Reply(
+                texts[row],
+                evidence[row],
+                sources[row].knowledge_cut,
+                loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
+            )
+            for row, example in enumerate(examples)
+        ]
+
+    def _reselect(
+        self, drafts: Sequence[tuple[Context, Candidates, str]]
+    ) -> list[tuple[Evidence, ...]]:
+        if not drafts:
+            return []
+        sources = [self.layout.backward(context, draft) for context, _, draft in drafts]
+        encoded, plan, _ = self._plan(sources, Direction.BACKWARD)
+        summaries = self.generator.summarize(encoded, plan)
+        return [
+            self.choose(pool, self.selector.posterior(pool, Stage.DRAFT, draft, summary))
+            for (_, pool, draft), summary in zip(drafts, summaries, strict=True)
+        ]
 
     def _gold_evidence(self, example: Example) -> tuple[Evidence, ...]:
         gold = example.gold
@@ -152,21 +185,3 @@ class Conddl(nn.Module):
     ) -> list[str]:
         written = self.generator.write(encoded, plan, search, generators)
         return [self.tokenizer.decode(ids) for ids in written]
-
-    def _score_references(
-        self, encoded: Encoded, plan: Plan | None, examples: Sequence[Example], rows: list[int]
-    ) -> dict[int, Loss]:
-        references = [examples[row].reference for row in rows]
-        if all(reference is None for reference in references):
-            return {}
-        targets = [self.layout.reply_target(reference or "") for reference in references]
-        loss = self.generator.likelihood(encoded, plan, targets)
-        return {
-            row: loss.rows(slice(place, place + 1))
-            for place, row in enumerate(rows)
-            if loss is not None and references[place] is not None
-        }
-
-
-def _pieces(evidence: Sequence[Evidence]) -> list[Piece]:
-    return [item.piece for item in evidence]

@@ -22,7 +22,9 @@ class Rounder(nn.Module):
 
     def remember(self, states: Tensor, mask: Tensor, plan: Tensor | None) -> Memory:
         if plan is not None:
-            placed = self.plan_norm(self.stack.place(plan * self.words.scale, len(self.words.start)))
+            placed = self.plan_norm(
+                self.stack.place(plan * self.words.scale, len(self.words.start))
+            )
             states = torch.cat([states, placed], dim=1)
             mask = torch.cat([mask, mask.new_ones(plan.shape[:2])], dim=1)
         return self.stack.remember(states, mask)

@@ -74,7 +74,9 @@ class Selector(nn.Module):
 
     def read(self, context: Context) -> Candidates:
         # Sorted, so that neither a tie nor a rounding error depends on the pool's order.
-        distinct = {(piece.text, piece.title): piece for piece in sorted(context.pool, reverse=True)}
+        distinct = {
+            (piece.text, piece.title): piece for piece in sorted(context.pool, reverse=True)
+        }
         pieces = tuple(reversed(distinct.values()))
         turns = context.turns[-_TURNS_READ:]
         texts = [piece.text for piece in pieces] + [piece.title for piece in pieces]
@@ -95,7 +97,9 @@ class Selector(nn.Module):
         nothing = torch.zeros_like(candidates.views[0])
         return self._logits(candidates, self.prior_weights, nothing, nothing)
 
-    def posterior(self, candidates: Candidates, stage: Stage, reply: str, summary: Tensor) -> Tensor:
+    def posterior(
+        self, candidates: Candidates, stage: Stage, reply: str, summary: Tensor
+    ) -> Tensor:
         """Logits [N + 1], given a reply and what the backward model generated from it."""
         weights = self.prior_weights.detach() + self.stage_weights[stage - 1]
         generated = F.linear(self.generated_knowledge(summary), self.generated_update)

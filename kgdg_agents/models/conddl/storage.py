@@ -48,7 +48,9 @@ def build(architecture: Architecture, settings: Settings, path: Path | None = No
         torch.default_generator.manual_seed(settings.seed)
         backbones = {"backbone": _backbone(architecture, "backbone", blueprints, "bart")}
         if architecture.selects_knowledge:
-            backbones["selector_backbone"] = _backbone(architecture, "selector_backbone", blueprints)
+            backbones["selector_backbone"] = _backbone(
+                architecture, "selector_backbone", blueprints
+            )
         model = Conddl(
             architecture, settings, backbones["backbone"], backbones.get("selector_backbone")
         )

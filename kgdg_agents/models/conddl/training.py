@@ -42,8 +42,10 @@ class _Selection:
         return None if self.label == self.pool.no_knowledge else self.pool.pieces[self.label]
 
 
-def contrastive_loss(anchors: Tensor, generated: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """Eq. 7 for each of N pairs of unit vectors. Pairs with one label are not each other's foils."""
+def contrastive_loss(
+    anchors: Tensor, generated: Tensor, labels: Tensor, temperature: float
+) -> Tensor:
+    """Eq. 7 for each of N pairs of unit vectors. Pairs with one label are not negatives."""
     twins = (labels[:, None] == labels).fill_diagonal_(False)
     logits = (anchors @ generated.T / temperature).masked_fill(twins, -math.inf)
     return -logits.log_softmax(1).diagonal()
@@ -110,7 +112,9 @@ def training_step(
             drafted = [row for row in rows if torch.rand((), generator=rng) < share]
             drafts = _draft(model, examples, selected, drafted, rng)
             if rows:
-                backward, recovered = _learn_backward(model, examples, selections, rows, drafts, rng)
+                backward, recovered = _learn_backward(
+                    model, examples, selections, rows, drafts, rng
+                )
                 losses |= backward
 
     # A pseudo pair is the context with the knowledge that the dual loop ended on.

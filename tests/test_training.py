@@ -1,0 +1,149 @@
+import math
+from dataclasses import fields, replace
+
+import pytest
+import torch
+import transformers
+from tiny import EXAMPLES, POOL
+from torch.nn import functional as F
+
+from kgdg_agents.dialogue import Context, Example, Turn
+from kgdg_agents.models.conddl import training
+from kgdg_agents.models.conddl.config import Settings
+from kgdg_agents.models.conddl.generator import Direction
+
+FORWARD = {"reply_loss", "plan_loss", "select_loss"}
+DUAL = {"backward_loss", "backward_plan_loss", "reselect_loss", "contrast_loss", "pseudo_loss"}
+PLANS = {"plan_loss", "backward_plan_loss"}
+ABLATIONS = {
+    "full": ({}, FORWARD | DUAL),
+    "no dual learning": ({"dual_learning": False}, FORWARD),
+    "no diffusion": ({"diffusion": False}, (FORWARD | DUAL) - PLANS),
+    "no contrastive": ({"contrastive": False}, (FORWARD | DUAL) - {"contrast_loss"}),
+    "plain BART": ({"diffusion": False, "dual_learning": False}, FORWARD - PLANS),
+    "parallel": ({"rounding": "parallel"}, (FORWARD | DUAL) - {"reply_loss", "backward_loss"}),
+    "adapters": ({"lora_rank": 2}, FORWARD | DUAL),
+    "tuned selector": ({"train_selector_backbone": True}, FORWARD | DUAL),
+    "adapted selector": ({"train_selector_backbone": True, "lora_rank": 2}, FORWARD | DUAL),
+    "no knowledge": (
+        {"selects_knowledge": False, "dual_learning": False, "knowledge_mode": "none"},
+        FORWARD - {"select_loss"},
+    ),
+}
+
+
+def step(model, examples=EXAMPLES, updates=0):
+    return training.training_step(model, examples, updates, torch.Generator().manual_seed(updates))
+
+
+@pytest.mark.parametrize(("changes", "losses"), ABLATIONS.values(), ids=ABLATIONS)
+def test_every_trainable_parameter_gets_a_gradient(build, changes, losses):
+    model = build(
+        backward_share=1.0, teacher_forcing_updates=1, label_truncate=12, **changes
+    ).train()
+    optimizer = torch.optim.Adam(training.parameter_groups(model, 1e-3, 1e-2))
+    for updates in range(2):  # A weight behind one that starts at zero has none in the first step.
+        optimizer.zero_grad()
+        result = step(model, updates=updates)
+        training.objective(result.losses, model.settings).backward()
+        optimizer.step()
+
+    assert set(result.losses) == losses
+    trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    assert [name for name, p in trainable.items() if p.grad is None or not p.grad.any()] == []
+    assert all(p.grad.isfinite().all() for p in trainable.values())
+    assert sum(len(group["params"]) for group in optimizer.param_groups) == len(trainable)
+
+
+def test_equation_5_is_barts_own_cross_entropy(build, backbones):
+    model = build(diffusion=False, dual_learning=False)
+    bart = transformers.BartModel.from_pretrained(backbones["backbone"]).eval()
+    loss = step(model).losses["reply_loss"]
+    for row, example in enumerate(EXAMPLES):
+        source = torch.tensor([model.layout.forward(example.context, example.gold).ids])
+        target = [*model.tokenizer.encode(example.reference), 2]
+        states = bart(source, decoder_input_ids=torch.tensor([[2, 0, *target[:-1]]]))[0][0, 1:]
+        expected = F.cross_entropy(states @ bart.shared.weight.T, torch.tensor(target))
+        assert (loss.total / loss.count)[row].item() == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_equation_6_is_the_likelihood_of_the_knowledge_given_the_reply(build):
+    model = build(diffusion=False, backward_share=1.0, sentence_truncate=40)
+    sources = [model.layout.backward(example.context, example.reference) for example in EXAMPLES]
+    targets = [[*model.tokenizer.encode(piece.text), 2] for piece in POOL]
+    encoded = model.generator.encode(sources, Direction.BACKWARD)
+    expected = model.generator.likelihood(encoded, None, targets)
+    torch.testing.assert_close(step(model).losses["backward_loss"].total, expected.total)
+
+
+def test_equation_7():
+    torch.manual_seed(0)
+    anchors, generated = F.normalize(torch.randn(2, 3, 5), dim=-1)
+
+    def by_hand(i, others):
+        terms = {
+            j: math.exp(F.cosine_similarity(anchors[i], generated[j], 0) / 0.2) for j in others
+        }
+        return -math.log(terms[i] / sum(terms.values()))
+
+    distinct = training.contrastive_loss(anchors, generated, torch.tensor([0, 1, 2]), 0.2)
+    assert distinct.tolist() == pytest.approx([by_hand(i, range(3)) for i in range(3)], abs=1e-5)
+    twins = training.contrastive_loss(anchors, generated, torch.tensor([0, 0, 2]), 0.2)
+    assert twins[0].item() == pytest.approx(by_hand(0, [0, 2]), abs=1e-5)
+
+
+def test_the_contrastive_loss_trains_the_backward_decoder(build):
+    model = build(backward_share=1.0)
+    step(model).losses["contrast_loss"].mean().backward()
+    assert model.generator.denoiser.stack.layers[0].expand.weight.grad.any()
+
+
+def test_reselection_learns_without_sight_of_the_gold_knowledge(build):
+    model = build()
+    sources = [model.layout.backward(example.context, example.reference) for example in EXAMPLES]
+    first, second = (
+        model.generator.learn(sources, [target] * 4, Direction.BACKWARD, torch.Generator())
+        for target in ([10, 11, 2], [20, 21, 22, 2])
+    )
+    assert torch.equal(first.free, second.free)
+    assert not torch.equal(first.taught, second.taught)
+
+
+def test_drafts_replace_gold_replies_as_training_goes_on(build):
+    settings = Settings(teacher_forcing_updates=100, pseudo_share=0.8)
+    shares = [training.draft_share(settings, updates) for updates in (0, 99, 149, 199, 9999)]
+    assert shares == pytest.approx([0, 0, 0.4, 0.8, 0.8])
+
+    model = build(teacher_forcing_updates=100, pseudo_share=1.0, backward_share=1.0)
+    early, late = step(model, updates=0), step(model, updates=200)
+    assert early.drafted == [False] * 4 and not early.losses["pseudo_loss"].count.any()
+    assert late.drafted == [True] * 4 and late.losses["pseudo_loss"].count.all()
+    late.losses["pseudo_loss"].mean().backward()
+    assert model.generator.rounder.stack.layers[0].expand.weight.grad.any()
+
+
+def test_each_weight_flag_moves_the_objective(build):
+    model = build(teacher_forcing_updates=0, pseudo_share=1.0, backward_share=1.0)
+    losses = step(model).losses
+    weights = [field.name for field in fields(Settings) if field.name.endswith("_weight")]
+    whole = training.objective(losses, model.settings)
+    assert len(weights) == 6
+    for weight in weights:
+        assert training.objective(losses, replace(model.settings, **{weight: 0.0})) < whole
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_odd_examples_train(build, size):
+    odd = [
+        Example(Context(), "Hello.", None),
+        Example(Context((Turn("Bye."),), POOL), "", ()),
+        Example(Context((Turn("word " * 2000),), POOL[:1]), "word " * 2000, None),
+    ]
+    model = build(teacher_forcing_updates=0, pseudo_share=1.0).train()
+    for start in range(0, 3, size):
+        objective = training.objective(
+            step(model, odd[start : start + size]).losses, model.settings
+        )
+        objective.backward()
+        assert objective.isfinite()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)

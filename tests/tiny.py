@@ -1,0 +1,121 @@
+"""Backbones with random weights, small enough to train in seconds, and ways to drive agents."""
+
+from pathlib import Path
+
+import kgdg_tasks
+import torch
+import transformers
+from parlai.core.agents import create_agent
+from parlai.core.message import Message
+from parlai.scripts.eval_model import EvalModel
+from parlai.scripts.train_model import TrainModel
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from kgdg_agents.dialogue import Context, Example, Piece, Turn
+
+SAMPLE = Path(kgdg_tasks.__file__).parent / "sample"
+FACTS = [
+    "A return ticket costs four pounds, and children travel free.",
+    "The kettle should be descaled once a month with white vinegar.",
+    "A clutch has five or six speckled eggs.",
+    "The dough must rest for thirty minutes before it is rolled.",
+]
+QUESTIONS = [
+    "What does a ticket cost?",
+    "How do I descale my kettle? It has been a long while since I last did it.",
+    "Eggs?",
+    "Does the dough have to rest?",
+]
+ANSWERS = ["It's four pounds.", "Use white vinegar, once a month.", "Five or six.", "Yes, it must."]
+POOL = tuple(Piece(fact, title=f"Title {index % 2}") for index, fact in enumerate(FACTS))
+EXAMPLES = [
+    Example(
+        Context(
+            (Turn("Hello."), Turn(ANSWERS[index - 1], by_bot=True), Turn(question)), POOL, "Us"
+        ),
+        ANSWERS[index],
+        (POOL[index],),
+    )
+    for index, question in enumerate(QUESTIONS)
+]
+
+
+def _save_tokenizer(folder):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=700,
+        special_tokens=["<s>", "<pad>", "</s>", "<unk>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train([str(SAMPLE / "train.jsonl")], trainer)
+    tokenizer.add_special_tokens(["<mask>"])
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    return tokenizer.get_vocab_size()
+
+
+def save_bart(folder, seed=0):
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 48}
+    config = transformers.BartConfig(
+        vocab_size=_save_tokenizer(folder),
+        d_model=32,
+        max_position_embeddings=256,
+        init_std=0.2,
+        **{f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sizes.items()},
+    )
+    torch.manual_seed(seed)
+    transformers.BartModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+def save_sentence_encoder(folder):
+    config = transformers.BertConfig(
+        vocab_size=_save_tokenizer(folder),
+        hidden_size=48,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        pad_token_id=1,
+    )
+    torch.manual_seed(0)
+    network = transformers.BertModel(config)
+    with torch.no_grad():  # Leaves a bag of words, so that similar sentences are close.
+        network.embeddings.position_embeddings.weight.zero_()
+        network.embeddings.token_type_embeddings.weight.zero_()
+    network.save_pretrained(folder)
+    return str(folder)
+
+
+def training_flags(backbones, model_file):
+    return [
+        *("-m", "kgdg_agents/conddl", "-t", "kgdg:sample"),
+        *(("-mf", str(model_file)) if model_file else ()),
+        *("--backbone", backbones["backbone"]),
+        *("--selector-backbone", backbones["selector_backbone"]),
+        *("--plan-length", "12", "--plan-vocabulary", "300", "--label-truncate", "16"),
+        *("--diffusion-steps", "3", "--teacher-forcing-updates", "1", "--warmup-updates", "1"),
+        *("-bs", "4", "-tstep", "3", "-vme", "4", "--seed", "1"),
+    ]
+
+
+def train(backbones, model_file, *flags):
+    return TrainModel.main(*training_flags(backbones, model_file), *flags)
+
+
+def evaluate(model_file, *flags):
+    return EvalModel.main("-mf", str(model_file), "-t", "kgdg:sample", *flags)
+
+
+def load(model_file, *flags):
+    opt = EvalModel.setup_args().parse_args(["-mf", str(model_file), *flags])
+    return create_agent(opt, requireModelExists=True)
+
+
+def replies(agent, messages):
+    """One batch of one-turn episodes."""
+    clones = [agent.clone() for _ in messages]
+    pairs = zip(clones, messages, strict=True)
+    return agent.batch_act([c.observe(Message(m, episode_done=True)) for c, m in pairs])
