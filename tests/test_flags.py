@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from tiny import evaluate, load, train
@@ -49,7 +50,7 @@ def test_an_incomplete_backbone_folder_is_refused(backbones, tmp_path, missing):
     shutil.copytree(
         backbones["backbone"], tmp_path / "bart", ignore=shutil.ignore_patterns(missing)
     )
-    with pytest.raises(InputError, match="--backbone .*bart"):
+    with pytest.raises(InputError, match=r"--backbone .*bart"):
         train(backbones, tmp_path / "model", "--backbone", str(tmp_path / "bart"))
 
 
@@ -89,6 +90,13 @@ def test_each_variant_trains_and_evaluates(backbones, tmp_path, flags, present, 
     train(backbones, tmp_path / "model", *flags.split())
     report = evaluate(tmp_path / "model", "-bs", "3")
     assert report["exs"] == 8 and present in report and absent not in report
+
+
+def test_the_plain_bart_preset(backbones, tmp_path):
+    preset = Path(__file__).parents[1] / "projects" / "conddl" / "plain_bart.opt"
+    train(backbones, tmp_path / "model", "-o", str(preset))
+    model = load(tmp_path / "model").model
+    assert model.generator.denoiser is None and not model.architecture.dual_learning
 
 
 def test_the_backward_agent_needs_a_backward_model(backbones, tmp_path):

@@ -78,7 +78,17 @@ def rebuild_backbone(name: str, blueprint: dict[str, Any]) -> Backbone:
     """A network of the right shape with random weights, for a model file to fill."""
     config = transformers.AutoConfig.for_model(**blueprint["config"])
     network = transformers.AutoModel.from_config(config, trust_remote_code=False)
-    return Backbone(name, _prepared(network), blueprint["tokenizer"])
+    return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
+
+
+def _readable_everywhere(serialized_tokenizer: str) -> str:
+    """tokenizers 0.20 began to write each merge as a pair, which older versions cannot read."""
+    tokenizer = json.loads(serialized_tokenizer)
+    merges = tokenizer["model"].get("merges")
+    if not merges or isinstance(merges[0], str) or any(" " in a + b for a, b in merges):
+        return serialized_tokenizer
+    tokenizer["model"]["merges"] = [" ".join(pair) for pair in merges]
+    return json.dumps(tokenizer)
 
 
 def _prepared(network: nn.Module) -> nn.Module:
