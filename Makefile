@@ -24,7 +24,7 @@ demo: install
 	$(BIN)/parlai train_model -m kgdg_agents/conddl -t kgdg:sample -mf $(DEMO)/model \
 		-dt train:ordered --max-train-steps 33 --warmup-updates 4 --lr-scheduler linear \
 		--learningrate 1e-4 --teacher-forcing-updates 24 --plan-length 24 --truncate 48 \
-		--validation-every-n-epochs -1 --validation-max-exs 8 --log-every-n-steps 3 --seed 1
+		--validation-max-exs 8 --log-every-n-steps 3 --seed 1
 	@echo "== 2/3 Evaluating it on documents that it has not seen"
 	$(BIN)/parlai eval_model -mf $(DEMO)/model -t kgdg:sample -dt test -bs 2 --loglevel report
 	@echo "== 3/3 Asking it about tasks/sample/lighthouse.txt"

@@ -39,7 +39,7 @@ def build(backbones):
 def trained(backbones, tmp_path_factory):
     """A model file, trained for just long enough that replies depend on their input."""
     model_file = tmp_path_factory.mktemp("trained") / "model"
-    tiny.train(backbones, model_file, "-tstep", "60", "-eps", "9", "-veps", "-1", "-lr", "2e-3")
+    tiny.train(backbones, model_file, "-tstep", "60", "-lr", "2e-3")
     return model_file
 
 

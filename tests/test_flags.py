@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from parlai.scripts.train_model import TrainModel
 from tiny import evaluate, load, train
 
 from kgdg_agents.errors import InputError
@@ -18,6 +19,9 @@ BAD_TRAINING_FLAGS = {
     "--dual-learning false --contrastive true": "needs a backward model",
     "--dual-learning false --dual-iterations 2": "needs a backward model",
     "--skip-generation true -vmt f1": "--validation-metric ppl",
+    "--skip-generation true -vmt copy_rate": "--validation-metric ppl",
+    "--knowledge-mode none --dual-learning true": "needs knowledge",
+    "--inference delayednucleusbeam": "delayedbeam or nucleus",
     "--beam-size 3": "--inference beam",
     "--lr-scheduler linear -tstep -1": "--max-train-steps",
     "--lr-scheduler cosine --warmup-updates 3": "--warmup-updates",
@@ -90,6 +94,29 @@ def test_each_variant_trains_and_evaluates(backbones, tmp_path, flags, present, 
     train(backbones, tmp_path / "model", *flags.split())
     report = evaluate(tmp_path / "model", "-bs", "3")
     assert report["exs"] == 8 and present in report and absent not in report
+
+
+def test_evaluation_ends_under_dynamic_batching(trained):
+    report = evaluate(trained, "--dynamic-batching", "full", "-bs", "4", "-ne", "400")
+    assert report["exs"] == 8 and report["f1"].value() == pytest.approx(
+        evaluate(trained)["f1"].value()
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", (3, 0.49, -1)),
+        ("-eps 0.6", (0.6, 0.294, -1)),
+        ("-tstep 1100", (-1, -1, 549)),
+        ("-tstep 100", (-1, -1, -1)),
+        ("-ttim 60 -vstep 7", (-1, -1, 7)),
+    ],
+)
+def test_a_run_ends_and_its_last_validation_is_near_that_end(flags, expected):
+    opt = TrainModel.setup_args().parse_args(["-m", "kgdg_agents/conddl", *flags.split()])
+    pacing = opt["num_epochs"], opt["validation_every_n_epochs"], opt["validation_every_n_steps"]
+    assert pacing == pytest.approx(expected)
 
 
 def test_the_plain_bart_preset(backbones, tmp_path):

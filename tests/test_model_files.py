@@ -112,7 +112,7 @@ def test_a_damaged_or_foreign_file_is_refused_and_runs_no_code(trained, tmp_path
 
 @pytest.mark.parametrize("scheduler", ["invsqrt", "none"])
 def test_training_resumes_with_its_optimiser_and_update_count(backbones, tmp_path, scheduler):
-    flags = ["-stim", "1e-9", "--lr-scheduler", scheduler, "-tstep", "-1"]
+    flags = ["-stim", "1e-9", "--lr-scheduler", scheduler, "-tstep", "-1", "-veps", "9"]
     train(backbones, tmp_path / "model", *flags, "-eps", "0.15")
     assert section(tmp_path / "model.checkpoint", "training")["number_training_updates"] == 3
     train(backbones, tmp_path / "model", *flags, "-eps", "0.25")
@@ -128,8 +128,24 @@ def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path)
     # No later validation can beat a perplexity of 1.
     stats = json.loads(Path(f"{path}.checkpoint.trainstats").read_text()) | {"best_valid": 1.0}
     Path(f"{path}.checkpoint.trainstats").write_text(json.dumps(stats))
-    train(backbones, path, *flags, "-tstep", "6")
+    valid, _ = train(backbones, path, *flags, "-tstep", "6")
     assert path.read_bytes() == best
+    assert valid["ppl"].value() == pytest.approx(section(path, "validation")["value"])
+
+
+def test_a_run_does_not_resume_as_another_ablation(backbones, tmp_path):
+    train(backbones, tmp_path / "model")
+    with pytest.raises(InputError, match="which used --contrastive true"):
+        train(backbones, tmp_path / "model", "--contrastive", "false")
+
+
+def test_a_fine_tuned_model_trains_on_without_its_starting_file(backbones, trained, tmp_path):
+    start = shutil.copy(trained, tmp_path / "start")
+    train(backbones, tmp_path / "model", "--init-model", str(start))
+    assert json.loads((tmp_path / "model.opt").read_text())["init_model"] is None
+    Path(start).unlink()
+    train(backbones, tmp_path / "model", "-tstep", "5")
+    assert section(tmp_path / "model", "training")["number_training_updates"] == 5
 
 
 def test_init_model_brings_its_architecture_and_starts_a_new_count(backbones, tmp_path):

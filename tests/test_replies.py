@@ -44,16 +44,19 @@ def agent(trained):
 @pytest.mark.parametrize("iterations", ["0", "1", "2"])
 def test_gold_fields_and_labels_change_no_reply(trained, iterations):
     agent = load(trained, "--dual-iterations", iterations)
-    expected = said(agent, MESSAGES)
-    removed = [{key: message[key] for key in ("text", "knowledge")} for message in MESSAGES]
-    assert len(set(map(str, expected))) > 1
-    assert said(agent, removed) == expected
-    assert (
-        said(agent, changed(checked_sentence=FACTS[1], title="Else", eval_labels=["No."]))
-        == expected
-    )
-    assert said(agent, changed(checked_sentence="no_passages_used")) == expected
-    assert said(agent, changed(gold=[FACTS[3]])) == expected
+
+    def with_scores(messages):  # A leak moves a score long before it flips a selection.
+        return [(reply["text"], reply["evidence"]) for reply in replies(agent, messages)]
+
+    expected = with_scores(MESSAGES)
+    assert len({text for text, _ in expected}) > 1
+    for messages in (
+        [{key: message[key] for key in ("text", "knowledge")} for message in MESSAGES],
+        changed(checked_sentence=FACTS[1], title="Else", eval_labels=["No."]),
+        changed(checked_sentence="no_passages_used"),
+        changed(gold=[FACTS[3]]),
+    ):
+        assert with_scores(messages) == expected
 
 
 def test_the_gold_sentence_does_not_change_perplexity(agent):

@@ -16,7 +16,7 @@ from parlai.core.torch_generator_agent import TorchGeneratorAgent, TreeSearch
 from parlai.utils import logging
 
 from kgdg_agents.agents.dictionary import BackboneDictionary
-from kgdg_agents.agents.flags import check_shared_flags
+from kgdg_agents.agents.flags import check_shared_flags, is_train_model, typed_flags
 from kgdg_agents.agents.history import Conversation
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.agents.saving import Keeper, starting_file
@@ -57,14 +57,17 @@ class GroundedAgent(TorchGeneratorAgent):
             super().__init__(opt, shared)
             return
         self.opt = copy.deepcopy(opt)
-        # Only `train_model` has this flag, and ParlAI leaves it out of a saved model's flags.
-        trains = "load_from_checkpoint" in opt
+        trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains)
             self.document = self._read_knowledge()
             self._keeper = Keeper(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
             super().__init__(self.opt)
+        if trains:
+            # `train_model` makes one more agent from these flags, for its closing report.
+            # That one must load the saved model, not the checkpoint that this run resumed.
+            typed_flags(opt)["load_from_checkpoint"] = False
 
     @abstractmethod
     def prepare(self, model_file: Path | None, trains: bool) -> None:
@@ -98,6 +101,8 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
         """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
+        if not self.is_valid(obs):  # Dynamic batching ends when no message has a vector.
+            return obs
         with_labels = self._set_label_vec(obs, False, True, self.label_truncate) is not None
         choice = obs.get("labels_choice", obs.get("eval_labels_choice")) if with_labels else None
         context = history.context()
@@ -175,6 +180,10 @@ class GroundedAgent(TorchGeneratorAgent):
         super().receive_metrics(metrics_dict)
         with as_command_error():
             self._keeper.note_validation(metrics_dict, self._number_training_updates)
+
+    def shutdown(self) -> None:
+        if hasattr(self, "_keeper"):  # Clones have none.
+            self._keeper.warn_of_dropped_updates(self._number_training_updates)
 
     def load(self, path: str) -> dict[str, Any]:
         """The training state. `prepare` has read the weights already."""

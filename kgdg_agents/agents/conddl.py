@@ -14,10 +14,11 @@ from parlai.core.torch_generator_agent import PPLMetric
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
-from kgdg_agents.agents.conddl_flags import add_conddl_flags, configure
+from kgdg_agents.agents.conddl_flags import TRAINING_FLAGS, add_conddl_flags, configure
 from kgdg_agents.agents.dictionary import BackboneDictionary
 from kgdg_agents.agents.flags import add_shared_flags, noting_typed_flags
 from kgdg_agents.agents.messages import EvidenceField
+from kgdg_agents.agents.saving import check_resumed_flags
 from kgdg_agents.dialogue import Context
 from kgdg_agents.models.conddl import storage, training
 from kgdg_agents.models.conddl.model import Conddl, Reply
@@ -42,11 +43,16 @@ class ConddlAgent(GroundedAgent):
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         saved = storage.saved_architecture(model_file) if model_file else None
         architecture, settings = configure(self.opt, saved, trains)
+        if trains:
+            check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         self._built = storage.build(architecture, settings, model_file)
         self.opt.update(asdict(architecture) | self._built.names)
         self.opt.pop("selects_knowledge")
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
+        contrasts = trains and architecture.dual_learning and settings.contrastive
+        if contrasts and self.opt["batchsize"] * settings.backward_share <= 1:
+            logging.warning("The contrastive loss needs two rows. Raise -bs or --backward-share.")
 
     def build_model(self) -> Conddl:
         return self._built.model

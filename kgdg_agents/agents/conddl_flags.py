@@ -68,6 +68,8 @@ _LEAST = {
     **{field.name: 0 for field in fields(Settings) if field.name.endswith("_weight")},
 }
 _BACKBONES = ("backbone", "selector_backbone")
+_START_ANEW = "Leave it out, or start a new model: another -mf, and no --init-model."
+TRAINING_FLAGS = (*_HELP["ConDDL training"], "learningrate", "selector_learningrate")
 
 
 def add_conddl_flags(parser: ParlaiParser) -> None:
@@ -141,7 +143,7 @@ def _reconcile(saved: Architecture, typed: dict[str, Any]) -> Architecture:
             )
             raise InputError(
                 f"{spelled(name, wanted)} conflicts with the saved model, which was trained with "
-                f"{spelled(name, value)}. Leave it out, or train under another -mf.{hint}"
+                f"{spelled(name, value)}. {_START_ANEW}{hint}"
             )
     return architecture
 
@@ -179,14 +181,18 @@ def _check_conflicts(
             f"--dual-iterations needs {no_backward}. Leave out --dual-iterations.",
         ),
         (
+            not architecture.selects_knowledge and typed.get("dual_learning"),
+            "--dual-learning true needs knowledge, and --knowledge-mode none has none. Drop one.",
+        ),
+        (
             mode != "none" and not architecture.selects_knowledge,
             f"--knowledge-mode {mode} conflicts with a model that was trained without knowledge. "
-            "Leave the flag out, or train anew under another -mf.",
+            + _START_ANEW,
         ),
         (
             mode == "none" and architecture.selects_knowledge and is_training,
             "--knowledge-mode none conflicts with the saved model, which has a selector to train. "
-            "Leave the flag out, or train anew under another -mf.",
+            + _START_ANEW,
         ),
         (
             mode == "none" and opt.get("knowledge_path"),

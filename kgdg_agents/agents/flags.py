@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +19,6 @@ from kgdg_agents.errors import InputError
 
 _TRAINING_DEFAULTS = {
     "batchsize": 8,
-    "num_epochs": 3.0,
-    # ParlAI drops what is learned after the last validation, so that one must fall near the end.
-    "validation_every_n_epochs": 0.49,
     "validation_metric": "f1",
     "validation_max_exs": 256,
     "short_final_eval": True,
@@ -28,6 +26,9 @@ _TRAINING_DEFAULTS = {
     "save_every_n_secs": 600.0,
     "log_every_n_secs": 60.0,
 }
+_EPOCHS = 3.0
+_STEPS_PER_VALIDATION = 500
+_TEXT_METRICS = re.compile(r"(.*_)?f1|accuracy|precision|recall|bleu.*|rouge.*|.*_rate")
 _AGENT_DEFAULTS = {
     "optimizer": "adamw",
     "learningrate": 8e-5,
@@ -70,6 +71,11 @@ def noting_typed_flags(parser: ParlaiParser) -> Iterator[None]:
         parser.register("action", None, argparse._StoreAction)
 
 
+def is_train_model(opt: Opt) -> bool:
+    # Only `train_model` has this flag, and ParlAI leaves it out of a saved model's flags.
+    return "load_from_checkpoint" in opt
+
+
 def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) -> None:
     group = parser.add_argument_group("Knowledge")
     group.add_argument(
@@ -78,13 +84,13 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         default=None,
         help="A text file whose sentences join the knowledge of every turn.",
     )
-    is_training = "validation_patience" in partial_opt
+    is_training = is_train_model(partial_opt)
     if not is_training and "seed" not in partial_opt:
         group.add_argument("--seed", type=int, default=None, help="Seeds the noise of each reply.")
     parser.set_defaults(**_AGENT_DEFAULTS)
     _adjust_stock_teachers(parser)
     if is_training:  # A batch size above 1 would crash `interactive` and `self_chat`.
-        parser.set_defaults(**_TRAINING_DEFAULTS)
+        parser.set_defaults(**_TRAINING_DEFAULTS, **_pacing(partial_opt))
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
         parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
         minimised = partial_opt.get("validation_metric") in ("loss", "ppl")
@@ -92,6 +98,25 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
             parser.set_defaults(validation_cutoff=0.0)  # At 1.0, a low loss means "task solved".
     elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
         parser.set_defaults(display_add_fields="evidence", loglevel="report")
+
+
+def _pacing(partial_opt: Opt) -> dict[str, float]:
+    """An end and a validation interval, where none was given.
+
+    ParlAI drops what is learned after the last validation, so that one must fall near the end.
+    """
+    pacing: dict[str, float] = {}
+    epochs, steps = partial_opt["num_epochs"], partial_opt["max_train_steps"]
+    if max(epochs, steps, partial_opt["max_train_time"]) <= 0:
+        pacing["num_epochs"] = epochs = _EPOCHS
+    if any(partial_opt[f"validation_every_n_{unit}"] > 0 for unit in ("epochs", "steps", "secs")):
+        return pacing
+    if steps >= _STEPS_PER_VALIDATION:
+        pacing["validation_every_n_steps"] = (steps - 1) // (steps // _STEPS_PER_VALIDATION)
+    elif steps <= 0:
+        half_epoch = epochs / math.ceil(2 * epochs) if epochs > 0 else 0.5
+        pacing["validation_every_n_epochs"] = 0.98 * half_epoch
+    return pacing
 
 
 def _adjust_stock_teachers(parser: ParlaiParser) -> None:
@@ -133,6 +158,8 @@ def check_shared_flags(opt: Opt, is_training: bool) -> None:
     require(opt, "beam_size", lambda value: value >= 1, "at least 1")
     if opt["inference"] == "greedy" and opt["beam_size"] > 1:
         raise InputError("--beam-size above 1 conflicts with greedy search. Add --inference beam.")
+    if opt["inference"] == "delayednucleusbeam":
+        raise InputError("ParlAI's delayednucleusbeam is broken. Use delayedbeam or nucleus.")
     block_list = opt.get("beam_block_list_filename")
     if block_list and not Path(block_list).is_file():
         raise InputError(f"--beam-block-list-filename {block_list} is not a file. Check the path.")
@@ -155,7 +182,7 @@ def _check_training_flags(opt: Opt) -> None:
             f"ParlAI's --lr-scheduler reduceonplateau fails on torch {torch.__version__}. "
             "Use invsqrt, linear, cosine or fixed."
         )
-    if opt["skip_generation"] and opt.get("validation_metric") in ("f1", "accuracy", "bleu-4"):
+    if opt["skip_generation"] and _TEXT_METRICS.fullmatch(opt["validation_metric"]):
         raise InputError(
             f"--validation-metric {opt['validation_metric']} needs the text that --skip-generation "
             "leaves out. Use --validation-metric ppl."

@@ -1,6 +1,7 @@
 """Which model file a run starts from, and what each save may replace."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,20 @@ from parlai.core.metrics import Metric
 from parlai.core.opt import Opt
 from parlai.utils import logging
 
+from kgdg_agents.agents.flags import spelled, typed_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.model_file import read_model_file, write_model_file
 
 _CHECKPOINT = ".checkpoint"
+_NEGLIGIBLE_SHARE = 0.05
+# Saved flags come back in every later command, where these would come as a surprise.
+_FOR_ONE_RUN = {
+    "beam_block_list_filename": None,
+    "dict_file": None,
+    "init_model": None,
+    "knowledge_path": None,
+    "skip_generation": False,
+}
 
 
 def starting_file(opt: Opt) -> Path | None:
@@ -23,6 +34,21 @@ def starting_file(opt: Opt) -> Path | None:
     if init_model and not Path(init_model).exists():
         raise InputError(f"--init-model {init_model} does not exist. Check the path.")
     return Path(init_model) if init_model else None
+
+
+def check_resumed_flags(opt: Opt, start: Path | None, fixed: Iterable[str]) -> None:
+    """Refuse to resume under other training flags, which would pass one run off as another."""
+    own_files = {Path(f"{opt['model_file']}{suffix}") for suffix in ("", _CHECKPOINT)}
+    if start not in own_files or not Path(f"{start}.opt").exists():
+        return
+    before, typed = Opt.load(f"{start}.opt"), typed_flags(opt)
+    for name in fixed:
+        if name in typed and name in before and typed[name] != before[name]:
+            raise InputError(
+                f"{spelled(name, typed[name])} conflicts with the run in {start}, which used "
+                f"{spelled(name, before[name])}. Give another -mf, and add --init-model {start} "
+                "if you want to start from its weights."
+            )
 
 
 class Keeper:
@@ -49,6 +75,14 @@ class Keeper:
             )
         value = report[name].value() if isinstance(report[name], Metric) else report[name]
         self._validation = {"metric": name, "value": value, "updates": updates}
+
+    def warn_of_dropped_updates(self, updates: int) -> None:
+        dropped = updates - self._validation["updates"] if self._validation else 0
+        if dropped > _NEGLIGIBLE_SHARE * updates:
+            logging.warning(
+                f"The last {dropped} of {updates} updates came after the last validation, so they "
+                "are not in the saved model. To keep more, validate more often (-veps, -vstep)."
+            )
 
     def save(self, path: Path, contents: dict[str, Any], training: dict[str, Any]) -> None:
         updates = training["number_training_updates"]
@@ -79,10 +113,7 @@ class Keeper:
         return best["value"] >= validation["value"]
 
     def _save_flags(self, path: Path) -> None:
-        # Saved flags come back in every later command, where these would come as a surprise.
-        flags = Opt(
-            self._opt | {"knowledge_path": None, "skip_generation": False, "dict_file": None}
-        )
+        flags = Opt(self._opt | _FOR_ONE_RUN)
         if flags.get("knowledge_mode") == "gold":
             flags["knowledge_mode"] = "selected"
         partial = f"{path}.partial"
