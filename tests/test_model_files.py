@@ -182,3 +182,14 @@ def test_flags_for_one_run_do_not_follow_the_model(backbones, tmp_path):
     notes.unlink()
     report = evaluate(tmp_path / "model")
     assert "f1" in report and "reselected" in report
+
+
+def test_a_file_of_format_1_still_behaves_as_when_it_was_written():
+    agent = load(
+        Path(__file__).parent / "fixtures" / "format-1" / "model", "--diffusion-steps", "1"
+    )
+    (reply,) = replies(agent, [{"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}])
+    (evidence,) = reply["evidence"]
+    assert evidence["text"] == FACTS[3]
+    figures = evidence["score"], reply["metrics"]["loss"].value()
+    assert figures == pytest.approx((0.9998, 5.1593), abs=1e-3)
