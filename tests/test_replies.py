@@ -7,6 +7,8 @@ import pytest
 import torch
 from tiny import ANSWERS, EXAMPLES, FACTS, QUESTIONS, load, replies
 
+from kgdg_agents.dialogue import Context, Example, Piece, Turn
+from kgdg_agents.models.conddl import training
 from kgdg_agents.models.decoding import greedy
 
 MESSAGES = [
@@ -100,12 +102,22 @@ def test_the_seed_changes_sampled_replies(trained):
     assert said(first, MESSAGES) != said(second, MESSAGES)
 
 
-def test_changing_the_knowledge_changes_the_reply(agent):
-    answers = said(
-        agent, [{"text": " ".join(FACTS[:2]), "knowledge": [fact]} for fact in FACTS[:2]]
-    )
-    assert [evidence for _, evidence in answers] == [[FACTS[0]], [FACTS[1]]]
-    assert answers[0][0] != answers[1][0]
+def test_changing_the_knowledge_changes_the_reply(build):
+    """The question is always the same, so only the knowledge can tell the answers apart."""
+    examples = [
+        Example(Context((Turn("Tell me."),), (Piece(fact),)), answer, (Piece(fact),))
+        for fact, answer in zip(FACTS, ANSWERS, strict=True)
+    ]
+    model, rng = build(dropout=0.0, label_truncate=24).train(), torch.Generator()
+    optimizer = torch.optim.Adam(training.parameter_groups(model, 5e-3, 5e-2))
+    for _ in range(120):
+        optimizer.zero_grad()
+        losses = training.training_step(model, examples, 0, rng).losses
+        training.objective(losses, model.settings).backward()
+        optimizer.step()
+    unlabelled = [Example(example.context) for example in examples]
+    written = model.eval().reply(unlabelled, lambda decoding, _: greedy(decoding, 24))
+    assert [reply.text for reply in written] == ANSWERS
 
 
 def test_a_reselection_gives_the_reply_for_the_new_evidence(trained):
