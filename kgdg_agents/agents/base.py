@@ -103,8 +103,8 @@ class GroundedAgent(TorchGeneratorAgent):
         """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
         if not self.is_valid(obs):  # Dynamic batching ends when no message has a vector.
             return obs
-        with_labels = self._set_label_vec(obs, False, True, self.label_truncate) is not None
-        choice = obs.get("labels_choice", obs.get("eval_labels_choice")) if with_labels else None
+        self._set_label_vec(obs, add_start=False, add_end=True, truncate=self.label_truncate)
+        choice = obs.get("labels_choice", obs.get("eval_labels_choice"))
         context = history.context()
         reference = None if choice is None else clean(choice)
         obs.force_set("example", Example(context, reference, read_gold(obs, context.pool)))

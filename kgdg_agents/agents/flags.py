@@ -76,6 +76,11 @@ def is_train_model(opt: Opt) -> bool:
     return "load_from_checkpoint" in opt
 
 
+def minimises_metric(opt: Opt) -> bool:
+    is_a_loss = opt.get("validation_metric") in ("loss", "ppl")
+    return is_a_loss or opt.get("validation_metric_mode") == "min"
+
+
 def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) -> None:
     group = parser.add_argument_group("Knowledge")
     group.add_argument(
@@ -93,8 +98,7 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         parser.set_defaults(**_TRAINING_DEFAULTS, **_pacing(partial_opt))
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
         parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
-        minimised = partial_opt.get("validation_metric") in ("loss", "ppl")
-        if minimised or partial_opt.get("validation_metric_mode") == "min":
+        if minimises_metric(partial_opt):
             parser.set_defaults(validation_cutoff=0.0)  # At 1.0, a low loss means "task solved".
     elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
         parser.set_defaults(display_add_fields="evidence", loglevel="report")

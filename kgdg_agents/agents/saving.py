@@ -9,7 +9,7 @@ from parlai.core.metrics import Metric
 from parlai.core.opt import Opt
 from parlai.utils import logging
 
-from kgdg_agents.agents.flags import spelled, typed_flags
+from kgdg_agents.agents.flags import minimises_metric, spelled, typed_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.model_file import read_model_file, write_model_file
 
@@ -108,7 +108,7 @@ class Keeper:
             return False
         if validation is None:
             return True
-        if best["metric"] in ("loss", "ppl") or self._opt.get("validation_metric_mode") == "min":
+        if minimises_metric(self._opt):
             return best["value"] <= validation["value"]
         return best["value"] >= validation["value"]
 
