@@ -1,6 +1,6 @@
 """The data model that teachers, agents and models share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, order=True)
@@ -16,6 +16,8 @@ class Piece:
 class Turn:
     text: str
     by_bot: bool = False
+    # The knowledge at hand when it was said.
+    pool: tuple[Piece, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A piece that a reply was given, with the selector's probability for it."""
+    """A piece that a reply was given, with the model's score for it."""
 
     piece: Piece
     score: float

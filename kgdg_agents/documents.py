@@ -38,7 +38,7 @@ def read_document(path: Path) -> tuple[Piece, ...]:
     """Read a text file: prose, a list, or a sentence a line. `#` headings become titles."""
     pieces = []
     title = ""
-    for passage in _passages(_read_text(path)):
+    for passage in _passages(read_text(path, "knowledge file")):
         text = " ".join(line for _, line in passage)
         if heading := _HEADING.fullmatch(text):
             title = heading[1]
@@ -53,23 +53,23 @@ def read_document(path: Path) -> tuple[Piece, ...]:
     return tuple(pieces)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path, role: str) -> str:
+    """`role` is what an error message calls the file."""
     if path.suffix.lower() in _STRUCTURED_SUFFIXES:
-        raise InputError(f"The knowledge file {path} is not prose. Save its sentences as .txt.")
+        raise InputError(f"The {role} {path} is not prose. Save its sentences as .txt.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(
-            f"Cannot read the knowledge file {path}: {error.strerror}. "
-            "Give the path of a text file."
+            f"Cannot read the {role} {path}: {error.strerror}. Give the path of a text file."
         ) from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path}, line {line}: the knowledge file is not UTF-8. Save it as UTF-8 text."
+            f"{path}, line {line}: the {role} is not UTF-8. Save it as UTF-8 text."
         ) from error
     if "\0" in text:
-        raise InputError(f"The knowledge file {path} holds NUL bytes. Save it as UTF-8 text.")
+        raise InputError(f"The {role} {path} holds NUL bytes. Save it as UTF-8 text.")
     return text
 
 

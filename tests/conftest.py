@@ -7,6 +7,7 @@ import torch
 
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
+from kgdg_agents.models.dcdial import storage as dcdial
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +41,41 @@ def trained(backbones, tmp_path_factory):
     """A model file, trained for just long enough that replies depend on their input."""
     model_file = tmp_path_factory.mktemp("trained") / "model"
     tiny.train(backbones, model_file, "-tstep", "60", "-lr", "2e-3")
+    return model_file
+
+
+@pytest.fixture(scope="session")
+def gpt2(backbones, tmp_path_factory):
+    return backbones | {"backbone": tiny.save_causal(tmp_path_factory.mktemp("gpt2"))}
+
+
+@pytest.fixture(scope="session")
+def llama(backbones, tmp_path_factory):
+    return backbones | {"backbone": tiny.save_causal(tmp_path_factory.mktemp("llama"), "llama")}
+
+
+@pytest.fixture(scope="session")
+def build_dcdial(gpt2):
+    """Makes a DcDial whose new weights are random, so that none of its parts is silent."""
+
+    def _build(**changes):
+        values = gpt2 | {"encoder_width": 16, "encoder_heads": 2, "encoder_layers": 2} | changes
+        shape = {k: values.pop(k) for k in list(values) if hasattr(dcdial.Architecture, k)}
+        model = dcdial.build(dcdial.Architecture(**shape), dcdial.Settings(**values)).model
+        generator = torch.Generator().manual_seed(0)
+        for name, parameter in model.named_parameters():
+            if ".network." not in name:
+                parameter.data += 0.2 * torch.randn(parameter.shape, generator=generator)
+        return model.eval()
+
+    return _build
+
+
+@pytest.fixture(scope="session")
+def trained_dcdial(gpt2, tmp_path_factory):
+    model_file = tmp_path_factory.mktemp("dcdial") / "model"
+    flags = ["-tstep", "30", "-lr", "2e-3", "--stage1-max-train-steps", "4"]
+    tiny.train_dcdial(gpt2, model_file, *flags)
     return model_file
 
 

@@ -80,6 +80,7 @@ def test_discovery_is_light_and_loads_each_module_once(tmp_path):
 import sys
 assert not {"torch", "parlai"} & set(sys.modules)
 import kgdg_agents.models.conddl.storage, kgdg_agents.models.conddl.training
+import kgdg_agents.models.dcdial.storage, kgdg_agents.models.dcdial.training
 import kgdg_agents.metrics.faults
 assert "parlai" not in sys.modules
 import parlai.agents.kgdg_agents.conddl as found, kgdg_agents.agents.conddl as ours

@@ -12,6 +12,7 @@ from parlai.scripts.train_model import TrainModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
+from kgdg_agents.models.model_file import read_model_file
 
 SAMPLE = Path(kgdg_tasks.__file__).parent / "sample"
 FACTS = [
@@ -31,7 +32,9 @@ POOL = tuple(Piece(fact, title=f"Title {index % 2}") for index, fact in enumerat
 EXAMPLES = [
     Example(
         Context(
-            (Turn("Hello."), Turn(ANSWERS[index - 1], by_bot=True), Turn(question)), POOL, "Us"
+            (Turn("Hello."), Turn(ANSWERS[index - 1], by_bot=True), Turn(question, pool=POOL)),
+            POOL,
+            "Us",
         ),
         ANSWERS[index],
         (POOL[index],),
@@ -71,6 +74,22 @@ def save_bart(folder, seed=0):
     return str(folder)
 
 
+def save_causal(folder, family="gpt2", **changes):
+    ends = {"bos_token_id": 2, "eos_token_id": 2, "initializer_range": 0.2}
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    if family != "gpt2":
+        sizes |= {"intermediate_size": 48, "num_key_value_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=_save_tokenizer(folder),
+        max_position_embeddings=1024,
+        **ends | sizes | changes,
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
 def save_sentence_encoder(folder):
     config = transformers.BertConfig(
         vocab_size=_save_tokenizer(folder),
@@ -103,6 +122,32 @@ def training_flags(backbones, model_file):
 
 def train(backbones, model_file, *flags):
     return TrainModel.main(*training_flags(backbones, model_file), *flags)
+
+
+def dcdial_flags(backbones, model_file):
+    return [
+        *("-m", "kgdg_agents/dcdial", "-t", "kgdg:sample"),
+        *(("-mf", str(model_file)) if model_file else ()),
+        *("--backbone", backbones["backbone"]),
+        *("--selector-backbone", backbones["selector_backbone"]),
+        *("--encoder-width", "16", "--encoder-heads", "2", "--encoder-layers", "1"),
+        *("--label-truncate", "16", "--warmup-updates", "1"),
+        *("-bs", "4", "-tstep", "3", "-vme", "4", "--seed", "1"),
+    ]
+
+
+def train_dcdial(backbones, model_file, *flags):
+    return TrainModel.main(*dcdial_flags(backbones, model_file), *flags)
+
+
+def weights(model_file, prefix=""):
+    stored = read_model_file(Path(model_file), "dcdial", "weights")["weights"]
+    return {name: tensor for name, tensor in stored.items() if name.startswith(prefix)}
+
+
+def same_weights(first, second):
+    assert first and first.keys() == second.keys()
+    return all(torch.equal(first[name], second[name]) for name in first)
 
 
 def evaluate(model_file, *flags):

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from parlai.core.message import Message
 from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.torch_agent import Batch
-from parlai.core.torch_generator_agent import TorchGeneratorAgent, TreeSearch
+from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent, TreeSearch
 from parlai.utils import logging
 
 from kgdg_agents.agents.dictionary import BackboneDictionary
@@ -26,6 +26,7 @@ from kgdg_agents.documents import read_document
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics import faults
 from kgdg_agents.models.decoding import Decoding
+from kgdg_agents.models.losses import Loss
 
 
 class CommandError(InputError, SystemExit):
@@ -80,6 +81,18 @@ class GroundedAgent(TorchGeneratorAgent):
     @abstractmethod
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         """The history that the model will read, and its length before any cut."""
+
+    @abstractmethod
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The weights to train, as an optimiser takes them."""
+
+    def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
+        groups = self.parameter_groups()
+        if self.opt["optimizer"] == "adamw":
+            # ParlAI passes these to Adam, but not to AdamW.
+            for group in groups:
+                group.update(betas=tuple(self.opt["betas"]), eps=self.opt["adam_eps"], fused=True)
+        return super().init_optim(groups, *args, **kwargs)
 
     def _read_knowledge(self) -> tuple[Piece, ...]:
         path = self.opt.get("knowledge_path")
@@ -150,6 +163,17 @@ class GroundedAgent(TorchGeneratorAgent):
             block_list._add_literal(" " + phrase)
         return block_list
 
+    def record_losses(self, losses: Mapping[str, Loss]) -> None:
+        for name, loss in losses.items():
+            values = AverageMetric.many(loss.total.tolist(), loss.count.tolist())
+            self.record_local_metric(name, values)
+
+    def record_perplexity(self, losses: Sequence[Loss | None]) -> None:
+        for name, metric in [("loss", AverageMetric), ("ppl", PPLMetric)]:
+            if any(losses):
+                values = [loss and metric(loss.total.item(), loss.count.item()) for loss in losses]
+                self.record_local_metric(name, values)
+
     def record_selection(
         self, examples: Sequence[Example], selected: Sequence[Sequence[Piece]]
     ) -> None:
@@ -193,7 +217,11 @@ class GroundedAgent(TorchGeneratorAgent):
         self, states: dict[str, Any] | None = None, hard_reset: bool = False
     ) -> None:
         states = {} if hard_reset else states or {}
+        rates = [group["lr"] for group in self.optimizer.param_groups]
         super().build_lr_scheduler(states, hard_reset)
+        if "optimizer" in states:  # A new scheduler would take one step at the starting rate.
+            for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
         # ParlAI forgets the count when there is no scheduler.
         self._number_training_updates = states.get("number_training_updates", 0)
 

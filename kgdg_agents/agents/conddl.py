@@ -1,7 +1,6 @@
 """`-m kgdg_agents/conddl`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
-from parlai.core.torch_generator_agent import PPLMetric
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
@@ -46,7 +44,7 @@ class ConddlAgent(GroundedAgent):
         if trains:
             check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         self._built = storage.build(architecture, settings, model_file)
-        self.opt.update(asdict(architecture) | self._built.names)
+        self.opt.update(self._built.architecture)
         self.opt.pop("selects_knowledge")
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
@@ -68,23 +66,15 @@ class ConddlAgent(GroundedAgent):
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         return self.model.layout.history_ids(context)
 
-    def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         rates = self.opt["learningrate"], self.opt["selector_learningrate"]
-        groups = training.parameter_groups(self.model, *rates)
-        if self.opt["optimizer"] == "adamw":
-            # ParlAI passes these to Adam, but not to AdamW.
-            for group in groups:
-                group.update(betas=tuple(self.opt["betas"]), eps=self.opt["adam_eps"], fused=True)
-        return super().init_optim(groups, *args, **kwargs)
+        return training.parameter_groups(self.model, *rates)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         settings, updates = self.model.settings, self._number_training_updates
         self._rng = self._rng or generator_for(settings.seed, "training", updates)
         step = training.training_step(self.model, batch.examples, updates, self._rng)
-        for name, loss in step.losses.items():
-            self.record_local_metric(
-                name, AverageMetric.many(loss.total.tolist(), loss.count.tolist())
-            )
+        self.record_losses(step.losses)
         if settings.knowledge_mode != "none":
             self.record_selection(batch.examples, step.selected)
             self.record_knowledge_cuts(step.knowledge_cut)
@@ -112,11 +102,7 @@ class ConddlAgent(GroundedAgent):
         return Output(texts, evidence=evidence)
 
     def _record_replies(self, replies: Sequence[Reply]) -> None:
-        losses = [reply.loss for reply in replies]
-        for name, metric in [("loss", AverageMetric), ("ppl", PPLMetric)]:
-            if any(losses):
-                values = [loss and metric(loss.total.item(), loss.count.item()) for loss in losses]
-                self.record_local_metric(name, values)
+        self.record_perplexity([reply.loss for reply in replies])
         settings = self.model.settings
         loops = self.model.architecture.dual_learning and settings.dual_iterations
         if loops and settings.knowledge_mode == "selected":

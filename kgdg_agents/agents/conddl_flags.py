@@ -1,14 +1,12 @@
 """ConDDL's flags, and the checked configuration that they make."""
 
-from dataclasses import asdict, fields, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, fields
 
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
-from kgdg_agents.agents.flags import flag, require, spelled, typed_flags
-from kgdg_agents.errors import InputError
+from kgdg_agents.agents import config_flags
+from kgdg_agents.agents.flags import require, typed_flags
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL
 
@@ -67,22 +65,14 @@ _LEAST = {
     "selector_learningrate": 0,
     **{field.name: 0 for field in fields(Settings) if field.name.endswith("_weight")},
 }
-_BACKBONES = ("backbone", "selector_backbone")
-_START_ANEW = "Leave it out, or start a new model: another -mf, and no --init-model."
+_HINTS = {"dual_learning": "To skip the dual loop, use --dual-iterations 0."}
 TRAINING_FLAGS = (*_HELP["ConDDL training"], "learningrate", "selector_learningrate")
 
 
 def add_conddl_flags(parser: ParlaiParser) -> None:
     defaults = asdict(Architecture()) | asdict(Settings())
-    for title, helps in _HELP.items():
-        group = parser.add_argument_group(title)
-        for name, text in helps.items():
-            value = defaults[name]
-            choices = _CHOICES.get(name)
-            group.add_argument(
-                flag(name), type=type(value), default=value, choices=choices, help=text
-            )
-    group.add_argument(
+    config_flags.add_flags(parser, _HELP, defaults, _CHOICES)
+    parser.add_argument_group("ConDDL selector").add_argument(
         "--selector-learningrate",
         type=float,
         default=0.01,
@@ -103,13 +93,8 @@ def configure(
         values |= {"selects_knowledge": selects, "dual_learning": selects and opt["dual_learning"]}
         architecture = Architecture(**values)
     else:
-        architecture = _reconcile(saved, typed)
-    history = opt.get("text_truncate") or opt["truncate"]
-    reply = opt.get("label_truncate") or opt["truncate"]
-    if min(history, reply) < 2:
-        raise InputError("--truncate, --text-truncate and --label-truncate must be at least 2.")
-    values = {field.name: opt.get(field.name) for field in fields(Settings)}
-    values |= {"text_truncate": history, "label_truncate": reply, "seed": opt.get("seed") or 0}
+        architecture = config_flags.reconcile(saved, opt, _HINTS)
+    values = config_flags.settings_values(opt, Settings)
     if not architecture.selects_knowledge and "knowledge_mode" not in typed:
         values["knowledge_mode"] = "none"
     settings = Settings(**values)
@@ -118,38 +103,12 @@ def configure(
 
 
 def _check_ranges(opt: Opt) -> None:
-    for name, least in _LEAST.items():
-        require(opt, name, float(least).__le__, f"at least {least}")
+    config_flags.require_at_least(opt, _LEAST)
     for name in ("plan_temperature", "contrastive_temperature"):
         require(opt, name, lambda value: value > 0, "a number above 0")
     require(opt, "plan_level", lambda value: 0 < value <= MAX_LEVEL, f"above 0, up to {MAX_LEVEL}")
     require(opt, "backward_share", lambda value: 0 < value <= 1, "above 0, up to 1")
     require(opt, "pseudo_share", lambda value: 0 <= value <= 1, "0 to 1")
-    require(opt, "dropout", lambda value: 0 <= value < 1, "at least 0 and below 1")
-
-
-def _reconcile(saved: Architecture, typed: dict[str, Any]) -> Architecture:
-    architecture = saved
-    for name, value in asdict(saved).items():
-        wanted = typed.get(name, value)
-        if name in _BACKBONES and saved.lora_rank:
-            # A backbone may have moved. Loading checks that its weights are the same.
-            architecture = replace(architecture, **{name: wanted})
-        elif wanted != value and not (name in _BACKBONES and _same_folder(wanted, value)):
-            hint = (
-                " To skip the dual loop, use --dual-iterations 0."
-                if name == "dual_learning"
-                else ""
-            )
-            raise InputError(
-                f"{spelled(name, wanted)} conflicts with the saved model, which was trained with "
-                f"{spelled(name, value)}. {_START_ANEW}{hint}"
-            )
-    return architecture
-
-
-def _same_folder(first: str, second: str) -> bool:
-    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
 def _check_conflicts(
@@ -187,12 +146,12 @@ def _check_conflicts(
         (
             mode != "none" and not architecture.selects_knowledge,
             f"--knowledge-mode {mode} conflicts with a model that was trained without knowledge. "
-            + _START_ANEW,
+            + config_flags.START_ANEW,
         ),
         (
             mode == "none" and architecture.selects_knowledge and is_training,
             "--knowledge-mode none conflicts with the saved model, which has a selector to train. "
-            + _START_ANEW,
+            + config_flags.START_ANEW,
         ),
         (
             mode == "none" and opt.get("knowledge_path"),
@@ -204,6 +163,4 @@ def _check_conflicts(
             "Use --knowledge-mode selected.",
         ),
     ]
-    for holds, message in conflicts:
-        if holds:
-            raise InputError(message)
+    config_flags.refuse_conflicts(conflicts)

@@ -21,7 +21,7 @@ class Conversation:
 
     def reset(self) -> None:
         self._turns.clear()
-        self._pool: tuple[Piece, ...] = ()
+        self._pool = self._document
         self._topic = ""
         self._is_new = True
 
@@ -29,18 +29,18 @@ class Conversation:
         reading = read_message(message, opens_episode=self._is_new)
         self._is_new = False
         if reading.pool is not None:
-            self._pool = reading.pool
+            self._pool = reading.pool + self._document
         if reading.topic is not None:
             self._topic = reading.topic
         if reading.utterance is not None:
-            self._turns.append(Turn(reading.utterance))
+            self._turns.append(Turn(reading.utterance, pool=self._pool))
 
     def add_reply(self, text: str) -> None:
         if text := clean(text):
-            self._turns.append(Turn(text, by_bot=True))
+            self._turns.append(Turn(text, by_bot=True, pool=self._pool))
 
     def context(self) -> Context:
-        return Context(tuple(self._turns), self._pool + self._document, self._topic)
+        return Context(tuple(self._turns), self._pool, self._topic)
 
     def get_history_str(self) -> str:
         return "\n".join(turn.text for turn in self._turns)

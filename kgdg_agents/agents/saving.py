@@ -21,6 +21,7 @@ _FOR_ONE_RUN = {
     "dict_file": None,
     "init_model": None,
     "knowledge_path": None,
+    "non_informative_path": None,
     "skip_generation": False,
 }
 
@@ -36,10 +37,13 @@ def starting_file(opt: Opt) -> Path | None:
     return Path(init_model) if init_model else None
 
 
+def is_resumed(opt: Opt, start: Path | None) -> bool:
+    return start in {Path(f"{opt['model_file']}{suffix}") for suffix in ("", _CHECKPOINT)}
+
+
 def check_resumed_flags(opt: Opt, start: Path | None, fixed: Iterable[str]) -> None:
     """Refuse to resume under other training flags, which would pass one run off as another."""
-    own_files = {Path(f"{opt['model_file']}{suffix}") for suffix in ("", _CHECKPOINT)}
-    if start not in own_files or not Path(f"{start}.opt").exists():
+    if not is_resumed(opt, start) or not Path(f"{start}.opt").exists():
         return
     before, typed = Opt.load(f"{start}.opt"), typed_flags(opt)
     for name in fixed:
@@ -113,7 +117,7 @@ class Keeper:
         return best["value"] >= validation["value"]
 
     def _save_flags(self, path: Path) -> None:
-        flags = Opt(self._opt | _FOR_ONE_RUN)
+        flags = Opt({name: _FOR_ONE_RUN.get(name, value) for name, value in self._opt.items()})
         if flags.get("knowledge_mode") == "gold":
             flags["knowledge_mode"] = "selected"
         partial = f"{path}.partial"

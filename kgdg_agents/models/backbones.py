@@ -1,18 +1,28 @@
-"""Pretrained networks and their tokenizers. All our use of transformers is in this file."""
+"""Pretrained networks and their tokenizers. What differs between transformers versions is here."""
 
+import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 import transformers
-from torch import nn
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
+
+
+class Role(Enum):
+    BART = auto()
+    LANGUAGE_MODEL = auto()
+    SENTENCE_ENCODER = auto()
 
 
 class Tokenizer:
@@ -51,22 +61,18 @@ class Backbone:
         return {"config": config, "tokenizer": self.serialized_tokenizer}
 
 
-def load_backbone(name: str, flag: str, model_type: str | None = None) -> Backbone:
+def load_backbone(name: str, flag: str, role: Role) -> Backbone:
     """Load by hub name or folder. `flag` is the one that the user would have to change."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
     with _explained(name, flag):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if model_type and config.model_type != model_type:
-        raise InputError(
-            f"{flag} {name} is a {config.model_type} model. Name a {model_type} model instead."
-        )
-    if not model_type and config.is_encoder_decoder:
-        raise InputError(f"{flag} {name} has a decoder. Name a sentence encoder instead.")
+    if problem := _unfit(config, role):
+        raise InputError(f"{flag} {name} {problem} instead.")
     with _explained(name, flag):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+        network = _auto_class(role).from_pretrained(name, trust_remote_code=False)
         serialized_tokenizer = tokenizer.backend_tokenizer.to_str()
     # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -74,11 +80,44 @@ def load_backbone(name: str, flag: str, model_type: str | None = None) -> Backbo
     return Backbone(name, _prepared(network), serialized_tokenizer)
 
 
-def rebuild_backbone(name: str, blueprint: dict[str, Any]) -> Backbone:
+def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbone:
     """A network of the right shape with random weights, for a model file to fill."""
     config = transformers.AutoConfig.for_model(**blueprint["config"])
-    network = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    network = _auto_class(role).from_config(config, trust_remote_code=False)
     return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
+
+
+def cache_name(network: nn.Module) -> str:
+    """What a network's arguments and outputs call the key-value cache."""
+    is_renamed = "cache" in inspect.signature(network.forward).parameters  # Late in transformers 5.
+    return "cache" if is_renamed else "past_key_values"
+
+
+def cache_rows(network: Any, cache: Any, index: Tensor) -> Any:
+    """Those rows of a language model's key-value cache. The cache given must not be used again."""
+    if isinstance(cache, tuple):  # transformers 4
+        return network._reorder_cache(cache, index)
+    cache.reorder_cache(index)
+    return cache
+
+
+def _unfit(config: Any, role: Role) -> str | None:
+    if role is Role.BART and config.model_type != "bart":
+        return f"is a {config.model_type} model. Name a bart model"
+    if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
+        return "has a decoder. Name a sentence encoder"
+    # transformers also lists BART, BERT and their like as causal, for use with other settings.
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not (
+        config.is_encoder_decoder or type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+    if role is Role.LANGUAGE_MODEL and not is_causal:
+        return f"is a {config.model_type} model. Name a causal language model, such as GPT-2,"
+    return None
+
+
+def _auto_class(role: Role) -> Any:
+    is_causal = role is Role.LANGUAGE_MODEL
+    return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
 
 
 def _readable_everywhere(serialized_tokenizer: str) -> str:
@@ -95,7 +134,19 @@ def _prepared(network: nn.Module) -> nn.Module:
     # We pool tokens ourselves. A pooler that a checkpoint lacks would be random at every load.
     if hasattr(network, "pooler"):
         network.pooler = None  # type: ignore[assignment]
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Conv1D):  # GPT-2's linear layer, which adapters would miss.
+                setattr(parent, name, _as_linear(child))
+            elif isinstance(child, NewGELUActivation):  # The same function in one kernel.
+                setattr(parent, name, nn.GELU(approximate="tanh"))
     return network.float()
+
+
+def _as_linear(layer: Any) -> nn.Linear:
+    linear = nn.Linear(len(layer.weight), len(layer.bias), device="meta")
+    linear.weight, linear.bias = nn.Parameter(layer.weight.detach().T.contiguous()), layer.bias
+    return linear
 
 
 @contextmanager

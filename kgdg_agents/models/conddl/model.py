@@ -48,7 +48,7 @@ class Conddl(nn.Module):
         architecture: Architecture,
         settings: Settings,
         bart: Backbone,
-        sentence_backbone: Backbone | None,
+        sentence_backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
         self.architecture, self.settings = architecture, settings

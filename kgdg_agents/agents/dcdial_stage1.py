@@ -1,0 +1,55 @@
+"""`-m kgdg_agents/dcdial_stage1`."""
+
+from pathlib import Path
+
+import torch
+from parlai.core.metrics import AverageMetric
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.torch_agent import Batch
+
+from kgdg_agents.agents.dcdial_base import DcdialStageAgent
+from kgdg_agents.agents.dcdial_stages import STAGE_1_DEFAULTS, encoder_learning_rate
+from kgdg_agents.agents.flags import is_train_model
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.dcdial import training
+
+
+class DcdialStage1Agent(DcdialStageAgent):
+    """Trains DcDial's encoder alone, or scores it: can it tell the true reply from false ones?"""
+
+    run_name = "dcdial_stage1"
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        super().add_cmdline_args(parser, partial_opt)
+        if is_train_model(partial_opt or Opt()):
+            parser.set_defaults(**STAGE_1_DEFAULTS)
+        return parser
+
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        if self.opt.get("interactive_mode"):
+            raise InputError(
+                "Stage 1 ranks replies, and writes none. To chat, first train stage 2: "
+                f"-m kgdg_agents/dcdial --init-model {model_file or 'FILE'}"
+            )
+        super().prepare(model_file, trains)
+        if not self.opt["semantic_encoder"]:
+            raise InputError(
+                "Stage 1 trains the encoder, and --semantic-encoder false builds none. "
+                "Use -m kgdg_agents/dcdial."
+            )
+        self._built.model.decoder.requires_grad_(False)
+        rate, width = self.opt["learningrate"], self.opt["encoder_width"]
+        self.opt["learningrate"] = encoder_learning_rate(rate, width)
+
+    def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
+        ranking = training.rank_replies(self.model, batch.examples, self.draw_false_replies(batch))
+        self.record_losses({"loss": ranking.loss})
+        self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
+        return ranking.loss.mean()
+
+    def eval_step(self, batch: Batch) -> None:
+        if batch.batchsize and batch.label_vec is not None:
+            self.model.eval()
+            self.compute_loss(batch)

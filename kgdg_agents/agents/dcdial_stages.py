@@ -1,0 +1,128 @@
+"""Runs stage 1 from inside a DcDial training run.
+
+Stage 1 is a ParlAI training loop of its own, with its own files. So the outer loop's epochs,
+schedule, patience and best model all belong to stage 2.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.worlds import World
+from parlai.scripts.train_model import TrainLoop
+from parlai.utils import logging
+from torch import Tensor
+
+from kgdg_agents.agents import config_flags
+from kgdg_agents.agents.flags import flag, typed_flags
+from kgdg_agents.errors import InputError
+
+STAGE_1_DEFAULTS: dict[str, Any] = {
+    "batchsize": 32,
+    "learningrate": 0.0,
+    "validation_every_n_steps": 100,
+    "validation_patience": 4,
+    "validation_max_exs": 1000,
+    "validation_metric": "next_acc",
+}
+_LIMITS = {"num_epochs": -1.0, "max_train_steps": -1, "max_train_time": -1.0}
+_SHARE_OF_TIME = 0.25
+_RATE_TIMES_WIDTH = 0.15
+_HELP = {
+    "stage1_batchsize": "Turns in a batch, each with six replies.",
+    "stage1_learningrate": "The encoder's learning rate; 0 picks one that suits its width.",
+    "stage1_validation_every_n_steps": "Updates between validations.",
+    "stage1_validation_patience": "Move on after this many validations without a new best.",
+    "stage1_num_epochs": "A budget. With none, stage 1 gets -eps, -tstep and a quarter of -ttime.",
+    "stage1_max_train_steps": "A budget in updates.",
+    "stage1_max_train_time": "A budget in seconds.",
+}
+# The outer run's flags that would mean something else in stage 1.
+_NOT_INHERITED = {
+    "model": "kgdg_agents/dcdial_stage1",
+    "dict_file": None,
+    "init_model": None,
+    "update_freq": 1,
+    "eval_batchsize": None,
+    "validation_every_n_epochs": -1,
+    "validation_every_n_secs": -1,
+    "validation_metric_mode": "max",
+    "validation_cutoff": 1.0,
+    "skip_generation": False,
+    "tensorboard_logdir": None,
+    "wandb_log": False,
+    "clearml_log": False,
+}
+
+
+def encoder_learning_rate(given: float, width: int) -> float:
+    """No one rate suits all: what a wide encoder needs leaves a narrow one at chance."""
+    return given or _RATE_TIMES_WIDTH / max(width, 64)
+
+
+def add_stage_1_flags(parser: ParlaiParser) -> None:
+    defaults = {f"stage1_{name}": value for name, value in (STAGE_1_DEFAULTS | _LIMITS).items()}
+    config_flags.add_flags(parser, {"DcDial stage 1": _HELP}, defaults, {})
+
+
+def check_stage_1_flags(opt: Opt, has_stage_1: bool) -> None:
+    least = {"stage1_batchsize": 1, "stage1_learningrate": 0, "stage1_validation_every_n_steps": 1}
+    config_flags.require_at_least(opt, least)
+    unused = [name for name in _HELP if name in typed_flags(opt) and not has_stage_1]
+    if unused:
+        logging.warning(f"This run has no stage 1, so {flag(unused[0])} does nothing.")
+
+
+def run_stage_1(opt: Opt) -> dict[str, Tensor]:
+    """Train the encoder, or go on training it, and return its best weights."""
+    loop = _StageLoop(_stage_1_opt(opt))
+    for _ in loop.train_steps():
+        pass
+    return loop.agent.model.encoder.state_dict()  # ParlAI has reloaded the best model.
+
+
+def remove_stage_1_checkpoint(opt: Opt) -> None:
+    for suffix in ("", ".dict", ".opt", ".trainstats"):
+        Path(f"{opt['model_file']}.stage1.checkpoint{suffix}").unlink(missing_ok=True)
+
+
+def _stage_1_opt(opt: Opt) -> Opt:
+    own: dict[str, Any] = {name.removeprefix("stage1_"): opt[name] for name in _HELP}
+    own = STAGE_1_DEFAULTS | own
+    own["learningrate"] = encoder_learning_rate(own["learningrate"], opt["encoder_width"])
+    if all(own[name] <= 0 for name in _LIMITS):
+        own |= {name: opt[name] for name in _LIMITS}
+        own["max_train_time"] = opt["max_train_time"] * _SHARE_OF_TIME
+    steps = own["max_train_steps"]
+    if opt["lr_scheduler"] in ("linear", "cosine") and steps <= opt["warmup_updates"]:
+        own["lr_scheduler"] = "invsqrt"  # Those two must know where the stage ends.
+    own |= _NOT_INHERITED | {"model_file": f"{opt['model_file']}.stage1"}
+    # A resumed stage takes its flags from its saved ones and `override`.
+    return Opt(opt | own | {"override": typed_flags(opt) | own})
+
+
+class _StageLoop(TrainLoop):
+    """Validates when the budget is spent, where ParlAI would drop the last updates."""
+
+    def __init__(self, opt: Opt) -> None:
+        steps = opt["max_train_steps"]
+        if steps > 0:  # One more, or the scheduler would end the loop before that validation.
+            opt["max_train_steps"] = opt["override"]["max_train_steps"] = steps + 1
+        try:
+            super().__init__(opt)
+        except InputError as error:
+            raise InputError(f"In stage 1, whose flags start with --stage1: {error}") from error
+        self.max_train_steps = steps if steps > 0 else float("inf")
+
+    def _get_time(self, world: World) -> tuple[float, ...]:
+        times = super()._get_time(world)
+        is_spent = (
+            self._total_epochs >= self.max_num_epochs
+            or times[0] > self.max_train_time
+            or self._train_steps >= self.max_train_steps
+        )
+        if is_spent:
+            self._total_exs = round(self._total_epochs * world.num_examples())
+            self.validate()
+        return times

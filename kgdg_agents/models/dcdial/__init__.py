@@ -1,0 +1,1 @@
+"""DcDial: a semantic encoder, and a causal language model that knows when to use knowledge."""

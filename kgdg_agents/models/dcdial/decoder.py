@@ -1,0 +1,139 @@
+"""The decoder of section 4.3: a language model with token types, a gate, and a tag."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
+from kgdg_agents.models.language_model import LanguageModel, Past
+from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.tensors import pad, unpack
+
+Target = Sequence[int]
+# Y_T starts fainter than words do, since the backbone has never seen anything like it.
+_SUMMARY_LOUDNESS = 0.3
+
+
+class Decoder(nn.Module):
+    """Reads `document, Y_T, history, CLS`, and then `tag, reply`.
+
+    CLS and the tag are line breaks with token types of their own, so the vocabulary is unchanged.
+    """
+
+    def __init__(
+        self, language: LanguageModel, line_break: int, summary_width: int | None, gated: bool
+    ) -> None:
+        super().__init__()
+        self.language, self._line_break = language, line_break
+        self.token_types = nn.Parameter(torch.zeros(len(Segment), language.width))
+        self.gate = nn.Linear(language.width, 2) if gated else None
+        if self.gate:
+            nn.init.zeros_(self.gate.weight)
+        if summary_width:
+            self.from_summary = nn.Linear(summary_width, language.width, bias=False)
+            words = language.embed(torch.arange(min(language.vocabulary_size, 1000)))
+            loudness = _SUMMARY_LOUDNESS * words.std().item()
+            nn.init.normal_(self.from_summary.weight, std=loudness * summary_width**-0.5)
+
+    def forward(
+        self,
+        prompts: Sequence[Prompt],
+        summaries: Sequence[Tensor] | None,
+        tags: Tensor,
+        targets: Sequence[Target],
+    ) -> tuple[Tensor | None, Loss]:
+        """The gate's logits [B, 2] and the replies' loss, in one pass."""
+        starts = self._embed_prompts(prompts, summaries)
+        replies, mask = self._embed_replies(tags, targets)
+        rows = [torch.cat([s, r[m]]) for s, r, m in zip(starts, replies, mask, strict=True)]
+        states = self.language(pad_sequence(rows, batch_first=True))
+        first = tags.new_tensor([len(start) for start in starts])
+        places = first[:, None] + torch.arange(mask.shape[1], device=mask.device)
+        reply_states = states[mask.nonzero()[:, 0], places[mask]]
+        gate_logits = self._gate_logits(states[torch.arange(len(rows)), first - 1])
+        return gate_logits, self._loss(reply_states, targets)
+
+    def read(
+        self, prompts: Sequence[Prompt], summaries: Sequence[Tensor] | None
+    ) -> tuple[Tensor | None, Past]:
+        """The gate's logits [B, 2], and the cache from which replies are scored and written."""
+        rows = self._embed_prompts(prompts, summaries)
+        embeddings = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
+        _, mask = pad([[0] * len(row) for row in rows], 0, embeddings.device)
+        states, past = self.language.extend(embeddings, mask.flip(1), None)
+        return self._gate_logits(states[:, -1]), past
+
+    def score(self, past: Past, tags: Tensor, targets: Sequence[Target]) -> Loss:
+        embeddings, mask = self._embed_replies(tags, targets)
+        states, _ = self.language.extend(embeddings, torch.ones_like(mask), past.copy())
+        return self._loss(states[mask], targets)
+
+    def embed_reply(self, ids: Tensor, tags: Tensor) -> Tensor:
+        """Embeddings [B, T, D]. Every token of a reply carries its tag."""
+        types = self.token_types[Segment.REPLY_WITHOUT_KNOWLEDGE + tags]
+        return self.language.embed(ids) + types[:, None]
+
+    def start(self, prompts: Sequence[Prompt], past: Past, tags: Tensor) -> "ReplyDecoding":
+        first = torch.full_like(tags, self._line_break)
+        return ReplyDecoding(self, [prompt.ids for prompt in prompts], past, tags, first)
+
+    def _embed_prompts(
+        self, prompts: Sequence[Prompt], summaries: Sequence[Tensor] | None
+    ) -> list[Tensor]:
+        cls = [Span(Segment.GATE, (self._line_break,))] if self.gate else []
+        rows = []
+        for index, prompt in enumerate(prompts):
+            parts = [self._embed_span(span) for span in (prompt.document, *prompt.history, *cls)]
+            if summaries is not None:
+                summary = self.from_summary(summaries[index]) + self.token_types[Segment.SUMMARY]
+                parts.insert(1, summary)
+            rows.append(torch.cat(parts))
+        return rows
+
+    def _embed_span(self, span: Span) -> Tensor:
+        ids = torch.tensor(span.ids, device=self.language.device)
+        return self.language.embed(ids) + self.token_types[span.segment]
+
+    def _embed_replies(self, tags: Tensor, targets: Sequence[Target]) -> tuple[Tensor, Tensor]:
+        ids, mask = pad([(self._line_break, *target[:-1]) for target in targets], 0, tags.device)
+        return self.embed_reply(ids, tags), mask
+
+    def _gate_logits(self, states: Tensor) -> Tensor | None:
+        # GPT-2's last states have a few huge coordinates, which would make training jumpy.
+        return self.gate(F.layer_norm(states, states.shape[-1:])) if self.gate else None
+
+    def _loss(self, packed: Tensor, targets: Sequence[Target]) -> Loss:
+        ids, mask = pad(targets, 0, packed.device)
+        losses = F.cross_entropy(self.language.logits(packed), ids[mask], reduction="none")
+        return Loss(unpack(losses, mask).sum(1), mask.sum(1))
+
+
+class ReplyDecoding:
+    """Replies in progress, for a search."""
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        sources: Sequence[Sequence[int]],
+        past: Past,
+        tags: Tensor,
+        first: Tensor,
+    ) -> None:
+        self.sources, self.end = sources, decoder.language.end
+        self._decoder, self._past, self._tags = decoder, past, tags
+        self.advance(torch.arange(len(tags), device=tags.device), first)
+
+    def logits(self) -> Tensor:
+        return self._decoder.language.logits(self._states[:, 0])
+
+    def advance(self, parents: Tensor, tokens: Tensor) -> None:
+        language, ids = self._decoder.language, tokens[:, None]
+        self._tags = self._tags[parents]
+        self._states, self._past = language.extend(
+            self._decoder.embed_reply(ids, self._tags),
+            torch.ones_like(ids, dtype=torch.bool),
+            language.rows(self._past, parents),
+        )

@@ -1,0 +1,101 @@
+"""The semantic-oriented encoder of section 4.1, and its next-utterance classifier of 4.2."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from kgdg_agents.models.dcdial.config import Architecture
+from kgdg_agents.models.dcdial.inputs import Background
+from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
+from kgdg_agents.models.language_model import LanguageModel
+from kgdg_agents.models.tensors import pad
+
+_WORDS_SAMPLED = 12_000
+_MARKER_SIZE = 0.3
+
+
+class WhitenedWords:
+    """The decoder's frozen word embeddings, with zero mean and unit covariance.
+
+    A language model's embeddings crowd into a narrow cone, where every word resembles every other.
+    """
+
+    def __init__(self, language: LanguageModel) -> None:
+        self._language = language
+
+    @cached_property
+    def _mean_and_whitening(self) -> tuple[Tensor, Tensor]:
+        """Computed at first use, by when a model file has filled the table."""
+        size, device = self._language.vocabulary_size, self._language.device
+        ids = torch.arange(0, size, max(1, size // _WORDS_SAMPLED), device=device)
+        words = self._language.embed(ids).cpu().double()
+        variances, axes = torch.linalg.eigh(words.T.cov())
+        variances = variances.clamp(min=1e-3 * variances.median().item())
+        return words.mean(0).float(), ((axes * variances.rsqrt()) @ axes.T).float()
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        mean, whitening = (tensor.to(ids.device) for tensor in self._mean_and_whitening)
+        return (self._language.embed(ids) - mean) @ whitening
+
+
+class SemanticEncoder(nn.Module):
+    """All that stage 1 trains. The layers start as the identity, so Y_T starts as U_T's words."""
+
+    def __init__(
+        self,
+        words: Callable[[Tensor], Tensor],
+        word_width: int,
+        architecture: Architecture,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        width = architecture.encoder_width
+        shape = (width, architecture.encoder_heads, architecture.encoder_ffn_ratio, dropout)
+
+        def stack(crosses: bool) -> Stack:
+            layers = [Layer(*shape, crosses) for _ in range(architecture.encoder_layers)]
+            for layer in layers:
+                layer.start_as_identity()
+            return Stack(layers, width)
+
+        self._words = words
+        self.resize: nn.Module = nn.Identity()
+        if width != word_width:
+            self.resize = nn.Linear(word_width, width, bias=False)
+            nn.init.orthogonal_(self.resize.weight, gain=max(1, width / word_width) ** 0.5)
+        self.dropout = nn.Dropout(dropout)
+        self.utterance_attention, self.document_attention = stack(False), stack(False)
+        self.context_attention, self.knowledge_attention = stack(True), stack(True)
+
+        matcher = Layer(*shape)
+        matcher.own.start_as_word_matcher()
+        self.classifier = Stack([matcher], width)
+        self.markers = nn.Parameter(torch.randn(3, width) * _MARKER_SIZE)
+        self.true_or_false = nn.Linear(width, 2)
+
+    def embed(self, rows: Sequence[Sequence[int]]) -> Tokens:
+        """Eq. 2."""
+        ids, mask = pad(rows, 0, self.markers.device)
+        return Tokens(self.dropout(self.resize(self._words(ids[mask].long()))), mask)
+
+    def forward(self, backgrounds: Sequence[Background]) -> tuple[Tensor, ...]:
+        """Each row's Y_T [len(U_T), width]."""
+        earlier = self.utterance_attention(self.embed([b.earlier for b in backgrounds]))
+        last = self.utterance_attention(self.embed([b.last for b in backgrounds]))
+        documents = self.document_attention(self.embed([b.documents for b in backgrounds]))
+        return self.knowledge_attention(self.context_attention(last, earlier), documents).rows()
+
+    def classify(self, summaries: Sequence[Tensor], replies: Sequence[Sequence[int]]) -> Tensor:
+        """Logits [B, 2], false then true, that each reply follows its Y_T."""
+        summary_type, reply_type, cls = self.markers
+        rows = [  # Eq. 4
+            torch.cat([summary + summary_type, reply + reply_type, cls[None]])
+            for summary, reply in zip(summaries, self.embed(replies).rows(), strict=True)
+        ]
+        _, mask = pad([[0] * len(row) for row in rows], 0, cls.device)
+        states = self.classifier(Tokens(torch.cat(rows), mask)).rows()
+        # In a single layer, only the reply's own positions can compare it with Y_T. CLS cannot.
+        pooled = [row[len(y) :].mean(0) for row, y in zip(states, summaries, strict=True)]
+        return self.true_or_false(torch.stack(pooled))  # Eq. 5

@@ -1,0 +1,135 @@
+"""Lays out a context for the encoder and the decoder, within the token budgets."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones import Tokenizer
+from kgdg_agents.models.dcdial.config import Settings
+from kgdg_agents.models.dcdial.document import DocumentCutter
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
+
+_TOPIC_TOKENS = 16
+
+
+class Segment(IntEnum):
+    """The decoder's token types. A reply has the type of its tag."""
+
+    KNOWLEDGE = 0
+    SUMMARY = 1
+    PARTNER = 2
+    BOT = 3
+    GATE = 4
+    REPLY_WITHOUT_KNOWLEDGE = 5
+    REPLY_WITH_KNOWLEDGE = 6
+
+
+@dataclass(frozen=True)
+class Span:
+    segment: Segment
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Background:
+    """What the semantic encoder reads. None of the three is ever empty."""
+
+    earlier: tuple[int, ...]  # U_<T
+    last: tuple[int, ...]  # U_T
+    documents: tuple[int, ...]  # D_<=T
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What the decoder reads. Y_T goes between the document and the history."""
+
+    document: Span  # D_T+1
+    history: tuple[Span, ...]
+    pieces: tuple[Piece, ...]
+    knowledge_cut: int
+
+    @property
+    def ids(self) -> list[int]:
+        return [token for span in (self.document, *self.history) for token in span.ids]
+
+
+class Layout:
+    """Every sentence and turn starts with a line break, which counts towards its budget."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        sentences: SentenceEncoder,
+        settings: Settings,
+        start: int,
+        end: int,
+    ) -> None:
+        self._encode, self._settings, self._start, self._end = (
+            tokenizer.encode,
+            settings,
+            start,
+            end,
+        )
+        self._cutter = DocumentCutter(tokenizer, sentences, settings.sentence_truncate)
+        self.line_break = tokenizer.encode("\n")[-1]
+
+    def check_fits(self, positions: int | None) -> None:
+        settings = self._settings
+        summary = min(settings.utterance_truncate, settings.text_truncate)
+        budgets = settings.knowledge_truncate + settings.text_truncate + settings.label_truncate
+        needed = 2 + summary + budgets
+        if positions is not None and needed > positions:
+            raise InputError(
+                f"The token budgets need {needed} positions, and the backbone has {positions}. "
+                "Lower --truncate, --knowledge-truncate, --utterance-truncate or --label-truncate."
+            )
+
+    def prompt(self, context: Context) -> Prompt:
+        excerpt = self._cutter.cut(context.pool, context, self._settings.knowledge_truncate)
+        document = Span(Segment.KNOWLEDGE, (self._start, *self._joined(excerpt.lines)))
+        history = (*self._topic(context), *self._turns(context))
+        return Prompt(document, history, excerpt.pieces, excerpt.tokens_cut)
+
+    def background(self, context: Context) -> Background:
+        blank = (self.line_break,)
+        *earlier, last = [span.ids for span in self._turns(context)] or [blank]
+        # Turns mostly share one pool, which is read once.
+        pools = {id(turn.pool): turn.pool for turn in context.turns}.values()
+        pieces = [piece for pool in pools for piece in pool]
+        excerpt = self._cutter.cut(pieces, context, self._settings.history_knowledge_truncate)
+        return Background(sum(earlier, ()) or blank, last, self._joined(excerpt.lines) or blank)
+
+    def history_ids(self, context: Context) -> tuple[list[int], int]:
+        """The history that the decoder reads, and its length before any cut."""
+        topic = self._topic(context)
+        kept = [token for span in (*topic, *self._turns(context)) for token in span.ids]
+        turns = sum(len(self._encode(turn.text)) + 1 for turn in context.turns)
+        return kept, turns + sum(len(span.ids) for span in topic)
+
+    def reply_target(self, reply: str) -> tuple[int, ...]:
+        """A reply that is cut loses its end token too, so as not to teach stopping mid-sentence."""
+        return (*self._encode(reply), self._end)[: self._settings.label_truncate]
+
+    def candidate(self, reply: str) -> tuple[int, ...]:
+        return self._encode(reply)[: self._settings.label_truncate]
+
+    def _topic(self, context: Context) -> list[Span]:
+        ids = self._encode(context.topic)[: min(_TOPIC_TOKENS, self._settings.text_truncate // 4)]
+        return [Span(Segment.KNOWLEDGE, self._joined([ids]))] if ids else []
+
+    def _turns(self, context: Context) -> list[Span]:
+        room = self._settings.text_truncate - sum(len(span.ids) for span in self._topic(context))
+        latest_first: list[Span] = []
+        for turn in reversed(context.turns):
+            limit = room if latest_first else min(room, self._settings.utterance_truncate)
+            if limit < 2:
+                break
+            ids = self._joined([self._encode(turn.text)[1 - limit :]])
+            latest_first.append(Span(Segment.BOT if turn.by_bot else Segment.PARTNER, ids))
+            room -= len(ids)
+        return latest_first[::-1]
+
+    def _joined(self, lines: Iterable[Sequence[int]]) -> tuple[int, ...]:
+        return tuple(token for line in lines for token in (self.line_break, *line))

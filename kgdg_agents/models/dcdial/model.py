@@ -1,0 +1,137 @@
+"""DcDial's parts, and how they make a reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from kgdg_agents.dialogue import Evidence, Example, Piece
+from kgdg_agents.models.backbones import Backbone, Tokenizer
+from kgdg_agents.models.dcdial.config import Architecture, Settings
+from kgdg_agents.models.dcdial.decoder import Decoder
+from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
+from kgdg_agents.models.dcdial.inputs import Layout, Prompt
+from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
+from kgdg_agents.models.decoding import Search
+from kgdg_agents.models.language_model import LanguageModel, Past
+from kgdg_agents.models.lora import add_adapters
+from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.tensors import generator_for
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    evidence: tuple[Evidence, ...]
+    # The gate's probability of using knowledge, whatever tag was then set. None without a gate.
+    gate: float | None
+    knowledge_cut: int
+    # The reference's loss, where there is a reference.
+    loss: Loss | None
+
+
+class Dcdial(nn.Module):
+    def __init__(
+        self,
+        architecture: Architecture,
+        settings: Settings,
+        non_informative: Sequence[str],
+        backbone: Backbone,
+        selector_backbone: Backbone,
+    ) -> None:
+        super().__init__()
+        self.architecture, self.settings = architecture, settings
+        self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        self.sentences = SentenceEncoder(selector_backbone, trainable=False)
+        self.labeller = KnowledgeLabeller(self.sentences, non_informative)
+        language = LanguageModel(backbone, settings.dropout)
+        if architecture.lora_rank:
+            add_adapters(language.body, architecture.lora_rank)
+        self.layout = Layout(self.tokenizer, self.sentences, settings, language.start, language.end)
+        self.layout.check_fits(language.positions)
+        self.encoder: SemanticEncoder | None = None
+        if architecture.semantic_encoder:
+            words = WhitenedWords(language)
+            self.encoder = SemanticEncoder(words, language.width, architecture, settings.dropout)
+        self.decoder = Decoder(
+            language,
+            self.layout.line_break,
+            architecture.encoder_width if self.encoder else None,
+            architecture.knowledge_classifier,
+        )
+
+    def train(self, mode: bool = True) -> "Dcdial":
+        super().train(mode)
+        if self.encoder and not self.encoder.markers.requires_grad:
+            # A frozen encoder gives the same Y_T in training as it will at inference.
+            self.encoder.eval()
+        return self
+
+    def summarise(self, examples: Sequence[Example]) -> tuple[Tensor, ...] | None:
+        """Each example's Y_T, or None without an encoder."""
+        if self.encoder is None:
+            return None
+        return self.encoder([self.layout.background(example.context) for example in examples])
+
+    def tag(self, example: Example) -> bool:
+        return self.labeller(example.reference or "", example.context.pool)
+
+    @torch.no_grad()
+    def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
+        prompts = [self.layout.prompt(example.context) for example in examples]
+        gate_logits, past = self.decoder.read(prompts, self.summarise(examples))
+        gates = None if gate_logits is None else self._gate_probabilities(gate_logits, prompts)
+        chances = self._chances_of_knowledge(gates, len(prompts))
+        losses = self._score(examples, past, chances)
+        tags = (chances >= 0.5).long()
+        texts = [""] * len(prompts)
+        if write:
+            generators = [generator_for(self.settings.seed, prompt.ids) for prompt in prompts]
+            written = search(self.decoder.start(prompts, past, tags), generators)
+            texts = [self.tokenizer.decode(ids) for ids in written]
+        return [
+            Reply(
+                text,
+                self._evidence(text, prompt.pieces) if tags[row] else (),
+                None if gates is None else gates[row].item(),
+                prompt.knowledge_cut,
+                losses[row],
+            )
+            for row, (prompt, text) in enumerate(zip(prompts, texts, strict=True))
+        ]
+
+    def _gate_probabilities(self, logits: Tensor, prompts: Sequence[Prompt]) -> Tensor:
+        has_document = logits.new_tensor([bool(prompt.pieces) for prompt in prompts])
+        return logits.softmax(-1)[:, 1] * has_document
+
+    def _chances_of_knowledge(self, gates: Tensor | None, rows: int) -> Tensor:
+        mode = self.settings.use_knowledge
+        if gates is not None and mode == "auto":
+            return gates
+        return torch.full((rows,), float(mode != "never"), device=self.decoder.language.device)
+
+    def _score(self, examples: Sequence[Example], past: Past, chances: Tensor) -> list[Loss | None]:
+        """Sums over the tag, since the reference's own tag would give part of the answer away."""
+        if all(example.reference is None for example in examples):
+            return [None] * len(examples)
+        targets = [self.layout.reply_target(example.reference or "") for example in examples]
+        joint = []
+        for tag, chance in enumerate([1 - chances, chances]):
+            if chance.any():
+                loss = self.decoder.score(past, torch.full_like(chance, tag).long(), targets)
+                joint.append(chance.log() - loss.total)
+        loss = Loss(-torch.stack(joint).logsumexp(0), loss.count)
+        return [
+            None if example.reference is None else loss.rows(slice(row, row + 1))
+            for row, example in enumerate(examples)
+        ]
+
+    def _evidence(self, text: str, pieces: Sequence[Piece]) -> tuple[Evidence, ...]:
+        """Of the sentences that the decoder read, those closest to what it wrote."""
+        if not (text and pieces):
+            return ()
+        scores = self.sentences([piece.text for piece in pieces]) @ self.sentences([text])[0]
+        best = torch.argsort(scores, descending=True, stable=True)[: self.settings.num_evidence]
+        return tuple(Evidence(pieces[index], scores[index].item()) for index in best.tolist())

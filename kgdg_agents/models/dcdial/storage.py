@@ -1,0 +1,37 @@
+"""Builds a DcDial from its backbones or from a model file."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kgdg_agents.models.backbones import Role
+from kgdg_agents.models.dcdial.config import Architecture, Settings
+from kgdg_agents.models.dcdial.labels import read_non_informative
+from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.storage import Built, build_model
+
+KIND = "dcdial"
+
+
+def saved_architecture(path: Path) -> Architecture:
+    return Architecture(**read_model_file(path, KIND, "architecture")["architecture"])
+
+
+def build(
+    architecture: Architecture,
+    settings: Settings,
+    path: Path | None = None,
+    non_informative: Sequence[str] = (),
+) -> Built[Dcdial]:
+    """Without a list of non-informative utterances, takes the file's, or else the built-in one."""
+    if path and not non_informative:
+        non_informative = read_model_file(path, KIND, "non_informative")["non_informative"]
+    roles = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}
+    make = partial(Dcdial, architecture, settings, non_informative or read_non_informative())
+    return build_model(make, roles, architecture, settings.seed, KIND, path)
+
+
+def contents(built: Built[Dcdial]) -> dict[str, Any]:
+    return built.contents() | {"non_informative": built.model.labeller.non_informative}
