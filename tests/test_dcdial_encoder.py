@@ -27,8 +27,7 @@ def test_attention_is_equation_3():
 
 
 def test_the_default_encoder_has_the_papers_size():
-    with torch.device("meta"):
-        encoder = SemanticEncoder(None, 768, Architecture(), 0.1)
+    encoder = SemanticEncoder(None, 768, Architecture(), 0.1)
     matrices = [p for p in encoder.parameters() if p.shape == (768, 768)]
     # Two self-attention modules, two that also cross-attend, and the classifier's one layer.
     assert len(matrices) == 2 * 3 * 6 + 2 * 3 * 10 + 6
@@ -81,7 +80,7 @@ def test_the_loss_is_equation_9_over_replies_judged_one_by_one(build_dcdial):
 
 def test_an_encoder_that_cannot_tell_replies_apart_scores_nothing(build_dcdial):
     model = build_dcdial()
-    model.encoder.true_or_false.weight.data.zero_()
+    model.encoder.classifier.true_or_false.weight.data.zero_()
     assert not any(training.rank_replies(model, EXAMPLES, FALSE).true_first)
 
 

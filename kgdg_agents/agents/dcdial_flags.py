@@ -38,7 +38,7 @@ _HELP = {
 }
 _LEAST = {
     "lora_rank": 0,
-    "encoder_width": 1,
+    "encoder_width": 4,
     "encoder_heads": 1,
     "encoder_layers": 1,
     "encoder_ffn_ratio": 1,

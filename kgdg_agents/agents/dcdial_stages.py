@@ -44,6 +44,9 @@ _NOT_INHERITED = {
     "dict_file": None,
     "init_model": None,
     "update_freq": 1,
+    # Batches of like turns against random false replies teach the wrong cue, such as length.
+    "dynamic_batching": None,
+    "eval_dynamic_batching": None,
     "eval_batchsize": None,
     "validation_every_n_epochs": -1,
     "validation_every_n_secs": -1,
@@ -98,6 +101,7 @@ def _stage_1_opt(opt: Opt) -> Opt:
     if opt["lr_scheduler"] in ("linear", "cosine") and steps <= opt["warmup_updates"]:
         own["lr_scheduler"] = "invsqrt"  # Those two must know where the stage ends.
     own |= _NOT_INHERITED | {"model_file": f"{opt['model_file']}.stage1"}
+    own["datatype"] = opt["datatype"].replace(":ordered", "")
     # A resumed stage takes its flags from its saved ones and `override`.
     return Opt(opt | own | {"override": typed_flags(opt) | own})
 

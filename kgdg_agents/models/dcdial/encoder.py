@@ -1,4 +1,4 @@
-"""The semantic-oriented encoder of section 4.1, and its next-utterance classifier of 4.2."""
+"""The semantic-oriented encoder of section 4.1."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.inputs import Background
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
@@ -13,7 +14,6 @@ from kgdg_agents.models.language_model import LanguageModel
 from kgdg_agents.models.tensors import pad
 
 _WORDS_SAMPLED = 12_000
-_MARKER_SIZE = 0.3
 
 
 class WhitenedWords:
@@ -69,15 +69,11 @@ class SemanticEncoder(nn.Module):
         self.utterance_attention, self.document_attention = stack(False), stack(False)
         self.context_attention, self.knowledge_attention = stack(True), stack(True)
 
-        matcher = Layer(*shape)
-        matcher.own.start_as_word_matcher()
-        self.classifier = Stack([matcher], width)
-        self.markers = nn.Parameter(torch.randn(3, width) * _MARKER_SIZE)
-        self.true_or_false = nn.Linear(width, 2)
+        self.classifier = NextUtteranceClassifier(Layer(*shape), width)
 
     def embed(self, rows: Sequence[Sequence[int]]) -> Tokens:
         """Eq. 2."""
-        ids, mask = pad(rows, 0, self.markers.device)
+        ids, mask = pad(rows, 0, next(self.parameters()).device)
         return Tokens(self.dropout(self.resize(self._words(ids[mask].long()))), mask)
 
     def forward(self, backgrounds: Sequence[Background]) -> tuple[Tensor, ...]:
@@ -89,13 +85,4 @@ class SemanticEncoder(nn.Module):
 
     def classify(self, summaries: Sequence[Tensor], replies: Sequence[Sequence[int]]) -> Tensor:
         """Logits [B, 2], false then true, that each reply follows its Y_T."""
-        summary_type, reply_type, cls = self.markers
-        rows = [  # Eq. 4
-            torch.cat([summary + summary_type, reply + reply_type, cls[None]])
-            for summary, reply in zip(summaries, self.embed(replies).rows(), strict=True)
-        ]
-        _, mask = pad([[0] * len(row) for row in rows], 0, cls.device)
-        states = self.classifier(Tokens(torch.cat(rows), mask)).rows()
-        # In a single layer, only the reply's own positions can compare it with Y_T. CLS cannot.
-        pooled = [row[len(y) :].mean(0) for row, y in zip(states, summaries, strict=True)]
-        return self.true_or_false(torch.stack(pooled))  # Eq. 5
+        return self.classifier(summaries, self.embed(replies).rows())

@@ -64,7 +64,7 @@ class Dcdial(nn.Module):
 
     def train(self, mode: bool = True) -> "Dcdial":
         super().train(mode)
-        if self.encoder and not self.encoder.markers.requires_grad:
+        if self.encoder and not next(self.encoder.parameters()).requires_grad:
             # A frozen encoder gives the same Y_T in training as it will at inference.
             self.encoder.eval()
         return self
