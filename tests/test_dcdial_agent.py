@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+import torch
 from sklearn.metrics import cohen_kappa_score
 from test_command_line import PARLAI, output
 from tiny import FACTS, QUESTIONS, dcdial_flags, evaluate, load, replies, train_dcdial, weights
@@ -13,6 +14,7 @@ from tiny import FACTS, QUESTIONS, dcdial_flags, evaluate, load, replies, train_
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.config import Architecture, Settings
+from kgdg_agents.models.dcdial.training import decoder_step
 from kgdg_agents.models.model_file import write_model_file
 
 MESSAGES = [{"text": text, "knowledge": FACTS[: 1 + n]} for n, text in enumerate(QUESTIONS)]
@@ -24,6 +26,8 @@ BAD_TRAINING_FLAGS = {
     "--encoder-heads 3": "does not divide",
     "--encoder-layers 0": "at least 1",
     "--stage1-batchsize 0": "at least 1",
+    "--stage1-max-train-steps 0": "To skip stage 1",
+    "-ttim 5 --stage1-max-train-time 5": "leaves stage 2 no time",
     "--gate-weight -1": "at least 0",
     "--next-weight 2": "--two-stage false",
     "--knowledge-classifier false --use-knowledge never": "needs the gate",
@@ -129,13 +133,14 @@ def test_a_model_keeps_the_list_that_labelled_its_replies(gpt2, trained_dcdial, 
 def test_a_whole_model_runs_without_its_backbones(request, tmp_path, family):
     sources = request.getfixturevalue(family)
     copies = {name: str(shutil.copytree(path, tmp_path / name)) for name, path in sources.items()}
-    train_dcdial(copies, tmp_path / "model", "-lr", "1e-30")
+    architecture = Architecture(**copies, encoder_width=16, encoder_heads=2)
+    built = storage.build(architecture, Settings(seed=1))
+    write_model_file(tmp_path / "model", storage.KIND, storage.contents(built))
     for folder in copies.values():
         shutil.rmtree(folder)
-    flags = ["--encoder-width", "16", "--encoder-heads", "2", "--encoder-layers", "1"]
-    train_dcdial(sources, tmp_path / "adapters", *flags, "-lr", "1e-30", "--lora-rank", "2")
-    whole, adapted = (evaluate(tmp_path / name)["loss"].value() for name in ("model", "adapters"))
-    assert whole == pytest.approx(adapted, rel=0.02)
+    loaded = storage.build(architecture, Settings(seed=2), tmp_path / "model")
+    before, after = (decoder_step(b.model.eval(), tiny.EXAMPLES).losses for b in (built, loaded))
+    torch.testing.assert_close(before["reply_loss"].total, after["reply_loss"].total)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])

@@ -5,13 +5,15 @@ import pytest
 import torch
 from tiny import ANSWERS, EXAMPLES, FACTS
 
-from kgdg_agents.dialogue import Context, Example, Piece, Turn
+from kgdg_agents.agents.history import Conversation
+from kgdg_agents.dialogue import Context, Example
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import training
+from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
 from kgdg_agents.models.dcdial.false_replies import FalseReplies
-from kgdg_agents.models.dcdial.layers import Attention, Tokens
+from kgdg_agents.models.dcdial.layers import Attention, Layer, Tokens
 
 FALSE = [[*FACTS, ANSWERS[index - 1]] for index in range(len(EXAMPLES))]
 
@@ -50,17 +52,27 @@ def test_y_t_follows_the_last_utterance_and_ignores_its_batch(build_dcdial):
         assert torch.allclose(summary, model.summarise([example])[0], atol=1e-5)
 
 
-def test_y_t_reads_earlier_turns_and_their_documents_but_not_the_replys(build_dcdial):
+def test_y_t_reads_the_turns_so_far_and_the_documents_that_came_with_them(build_dcdial):
     model = build_dcdial()
-    old, new = (Piece(FACTS[0]),), (Piece(FACTS[1]),)
 
-    def summary(first="Hello.", old_pool=old, pool=new):
-        turns = (Turn(first, pool=old_pool), Turn("Eggs?", pool=new))
-        return model.summarise([Example(Context(turns, pool))])[0]
+    def summary(first="Hello.", old=FACTS[0], new=FACTS[1]):
+        conversation = Conversation((), -1)
+        conversation.update_history({"text": first, "knowledge": [old]})
+        conversation.update_history({"text": "Eggs?", "knowledge": [new]})
+        return model.summarise([Example(conversation.context())])[0]
 
-    assert not torch.allclose(summary(), summary(first="Goodbye."), atol=1e-3)
-    assert not torch.allclose(summary(), summary(old_pool=(Piece(FACTS[2]),)), atol=1e-3)
-    assert torch.equal(summary(), summary(pool=(Piece(FACTS[2]),)))
+    for change in ({"first": "Goodbye."}, {"old": FACTS[2]}, {"new": FACTS[2]}):
+        assert not torch.allclose(summary(), summary(**change), atol=1e-3)
+
+
+def test_the_untrained_classifier_favours_a_reply_that_shares_words():
+    torch.manual_seed(0)
+    classifier = NextUtteranceClassifier(Layer(96, 3, 1, 0.0), 96)
+    summaries, unrelated = torch.randn(2, 64, 12, 96)
+    sharing = torch.cat([summaries[:, :6], unrelated[:, 6:]], dim=1)
+    apart, alike = (classifier(summaries, r).softmax(-1)[:, 1] for r in (unrelated, sharing))
+    assert apart.mean().item() == pytest.approx(1 / 6, abs=0.05)
+    assert (alike > apart).float().mean() > 0.9
 
 
 def test_the_loss_is_equation_9_over_replies_judged_one_by_one(build_dcdial):

@@ -107,7 +107,44 @@ def test_a_run_resumes_where_it_was_killed(gpt2, tmp_path, steps, kill_at):
     assert steps == uninterrupted
     encoders = (weights(tmp_path / name, "encoder.") for name in ("model", "model.stage1"))
     assert same_weights(*encoders)
-    assert not list(tmp_path.glob("*.stage1.checkpoint*"))
+    assert not list(tmp_path.glob("*unfinished*"))
+
+
+def test_a_run_that_resumes_in_stage_1_keeps_its_architecture(gpt2, tmp_path, steps):
+    steps.kill_at = (1, 2)
+    with pytest.raises(Killed):
+        train_dcdial(gpt2, tmp_path / "model", "-stim", "1e-9", "--encoder-ffn-ratio", "2")
+    steps.kill_at = None
+    with pytest.raises(InputError, match="--two-stage true"):
+        train_dcdial(gpt2, tmp_path / "model", "--two-stage", "false")
+    train_dcdial(gpt2, tmp_path / "model")
+    assert storage.saved_architecture(tmp_path / "model").encoder_ffn_ratio == 2
+    assert [step[:2] for step in steps] == [(s, n) for s in (1, 2) for n in range(3)]
+
+
+def test_a_finished_run_goes_on_from_its_model_and_not_under_other_flags(gpt2, tmp_path, steps):
+    model, other_list = tmp_path / "model", tmp_path / "list.txt"
+    train_dcdial(gpt2, model)
+    steps.clear()
+    train_dcdial(gpt2, model, "-tstep", "5")
+    assert [step[:2] for step in steps] == [(2, 3), (2, 4)]
+    other_list.write_text("Yes.")
+    for flags in (["--stage1-learningrate", "0.5"], ["--non-informative-path", str(other_list)]):
+        with pytest.raises(InputError, match="another -mf"):
+            train_dcdial(gpt2, model, *flags)
+
+
+def test_init_model_starts_a_new_schedule_from_a_checkpoint_too(gpt2, tmp_path, steps):
+    train_dcdial(gpt2, tmp_path / "old", "-stim", "1e-9", "-lr", "1e-3")
+    steps.clear()
+    start = ["--init-model", str(tmp_path / "old.checkpoint"), "--lr-scheduler", "none"]
+    train_dcdial(gpt2, tmp_path / "new", *start, "-lr", "1e-5")
+    assert steps == [(2, update, 4, 1e-5) for update in range(3)]
+
+
+def test_stage_1_keeps_to_its_share_of_the_time(gpt2, tmp_path):
+    train_dcdial(gpt2, tmp_path / "model", "-ttim", "4000", "--stage1-max-train-steps", "2")
+    assert json.loads((tmp_path / "model.stage1.opt").read_text())["max_train_time"] == 1000
 
 
 def test_either_stage_runs_alone_and_at_batch_size_1(gpt2, tmp_path, steps):
@@ -135,9 +172,10 @@ def test_stage_1_learns_and_is_scored_alike_at_any_batch_size(gpt2, tmp_path):
     task = ["-t", "fromfile", "--fromfile-datapath", str(tmp_path / "data")]
     task += ["--fromfile-datatype-extension", "true"]
     flags = ["-tstep", "150", "-bs", "16", "--encoder-width", "64", "--dropout", "0"]
-    train_dcdial(gpt2, tmp_path / "model", *STAGE_1, *task, *flags)
+    _, closing = train_dcdial(gpt2, tmp_path / "model", *STAGE_1, *task, *flags, "-vme", "50")
     one, many = (evaluate(tmp_path / "model", *task, "-dt", "test", "-bs", n) for n in "17")
     assert one["next_acc"] == many["next_acc"] and one["next_acc"] > 0.4
+    assert one["loss"].value() == pytest.approx(closing["loss"].value(), rel=0.03)
     assert one["loss"].value() == pytest.approx(many["loss"].value(), rel=1e-4)
 
 

@@ -15,18 +15,34 @@ from kgdg_agents.models.dcdial.false_replies import FalseReplies
 _MOST_REPLIES = 200_000
 
 
-def read_false_replies(opt: Opt, for_training: bool) -> FalseReplies:
-    """Held-out turns get held-out false replies, or having been seen would give those away."""
-    fold, tasks = DatatypeHelper.fold(opt["datatype"]), opt["task"]
-    if for_training or "evalmode" in opt["datatype"]:
-        fold = "train:ordered"
-    elif fold == "train":
-        fold, tasks = "valid", opt.get("evaltask") or tasks
-    datatype = fold + (":stream" if DatatypeHelper.is_streaming(opt["datatype"]) else "")
-    return FalseReplies(
-        islice(_replies(Opt(opt, task=task, datatype=datatype, batchsize=1)), _MOST_REPLIES)
-        for task in ids_to_tasks(tasks).split(",")
-    )
+class CorpusReplies:
+    """A turn gets false replies from its own split, or having been seen would give some away."""
+
+    def __init__(self, opt: Opt) -> None:
+        self._opt = opt
+        self._splits: dict[str, FalseReplies] = {}
+
+    def for_reply(self, reply: str, is_training: bool) -> FalseReplies:
+        datatype = self._opt["datatype"]
+        fold = DatatypeHelper.fold(datatype)
+        if is_training or fold != "train" or "evalmode" in datatype:
+            return self._split(fold)
+        # ParlAI does not tell an agent which split it is being scored on.
+        return self._split("valid" if reply in self._split("valid") else "test")
+
+    def _split(self, fold: str) -> FalseReplies:
+        if fold not in self._splits:
+            opt = self._opt
+            tasks = opt["task"]
+            if fold != DatatypeHelper.fold(opt["datatype"]) and opt.get("evaltask"):
+                tasks = opt["evaltask"]
+            datatype = "train:ordered" if fold == "train" else fold
+            datatype += ":stream" if DatatypeHelper.is_streaming(opt["datatype"]) else ""
+            self._splits[fold] = FalseReplies(
+                islice(_replies(Opt(opt, task=task, datatype=datatype, batchsize=1)), _MOST_REPLIES)
+                for task in ids_to_tasks(tasks).split(",")
+            )
+        return self._splits[fold]
 
 
 def _replies(opt: Opt) -> Iterator[str]:

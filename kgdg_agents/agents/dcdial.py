@@ -14,9 +14,10 @@ from parlai.utils import logging
 from kgdg_agents.agents import dcdial_stages
 from kgdg_agents.agents.base import as_command_error
 from kgdg_agents.agents.dcdial_base import DcdialStageAgent
+from kgdg_agents.agents.dcdial_flags import TRAINING_FLAGS
 from kgdg_agents.agents.flags import is_train_model, noting_typed_flags
 from kgdg_agents.agents.messages import EvidenceField
-from kgdg_agents.agents.saving import is_resumed
+from kgdg_agents.agents.saving import check_resumed_flags, is_resumed
 from kgdg_agents.dialogue import Example
 from kgdg_agents.models.dcdial import training
 
@@ -31,37 +32,39 @@ class DcdialAgent(DcdialStageAgent):
         super().add_cmdline_args(parser, partial_opt)
         if is_train_model(partial_opt or Opt()):
             with noting_typed_flags(parser):
-                dcdial_stages.add_stage_1_flags(parser)
+                dcdial_stages.add_flags(parser)
         elif parser.get_default("display_add_fields") == "evidence":
             parser.set_defaults(display_add_fields="evidence,gate")
         return parser
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:
-        super().prepare(model_file, trains)
+        stage_1_file = dcdial_stages.latest_file(self.opt) if trains and not model_file else None
+        self.build_from(model_file or stage_1_file, trains)
         model = self._built.model
         has_stages = model.encoder is not None and model.settings.two_stage
         if model.encoder is not None and has_stages:
             model.encoder.requires_grad_(False)
         if trains:
+            check_resumed_flags(self.opt, model_file, (*TRAINING_FLAGS, *dcdial_stages.FLAGS))
             # Every model file holds a trained encoder: this run saves none before stage 1 ends.
-            self._awaits_stage_1 = has_stages and model_file is None
-            had_stage_1 = has_stages and is_resumed(self.opt, model_file)
-            dcdial_stages.check_stage_1_flags(self.opt, self._awaits_stage_1 or had_stage_1)
+            starts_anew = has_stages and model_file is None
+            self._awaits_stage_1 = starts_anew and not dcdial_stages.is_finished(self.opt)
+            has_stage_1 = starts_anew or (has_stages and is_resumed(self.opt, model_file))
+            dcdial_stages.check_flags(self.opt, has_stage_1, stage_1_file)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        given, width = self.opt.get("stage1_learningrate", 0.0), self.opt["encoder_width"]
+        encoder_rate = training.encoder_learning_rate(given, width)
+        return training.parameter_groups(self.model, self.opt["learningrate"], encoder_rate)
 
     def train_step(self, batch: Batch) -> None:
-        if self._awaits_stage_1:
-            self._run_stage_1()
+        if self._awaits_stage_1 and self.model.encoder is not None:
+            logging.report("Stage 1 of 2: the encoder learns to tell true replies from false ones.")
+            with as_command_error():
+                self.model.encoder.load_state_dict(dcdial_stages.run_stage_1(self.opt))
+            self._awaits_stage_1 = False
+            logging.report("Stage 2 of 2: the decoder learns to reply.")
         super().train_step(batch)
-
-    def _run_stage_1(self) -> None:
-        assert self.model.encoder is not None
-        logging.report("Stage 1 of 2: the encoder learns to tell true replies from false ones.")
-        with as_command_error():
-            self.model.encoder.load_state_dict(dcdial_stages.run_stage_1(self.opt))
-        self._awaits_stage_1 = False
-        self.save(f"{self.opt['model_file']}.checkpoint")
-        dcdial_stages.remove_stage_1_checkpoint(self.opt)
-        logging.report("Stage 2 of 2: the decoder learns to reply.")
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         settings = self.model.settings

@@ -9,14 +9,14 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 
 from kgdg_agents.agents.base import GroundedAgent, as_command_error
-from kgdg_agents.agents.corpus_replies import read_false_replies
-from kgdg_agents.agents.dcdial_flags import TRAINING_FLAGS, add_dcdial_flags, configure
+from kgdg_agents.agents.corpus_replies import CorpusReplies
+from kgdg_agents.agents.dcdial_flags import add_dcdial_flags, configure
 from kgdg_agents.agents.dictionary import BackboneDictionary
 from kgdg_agents.agents.flags import add_shared_flags, noting_typed_flags
-from kgdg_agents.agents.saving import check_resumed_flags
+from kgdg_agents.agents.saving import is_resumed
 from kgdg_agents.dialogue import Context
-from kgdg_agents.models.dcdial import storage, training
-from kgdg_agents.models.dcdial.false_replies import FalseReplies
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
 from kgdg_agents.models.tensors import generator_for
@@ -39,20 +39,26 @@ class DcdialStageAgent(GroundedAgent):
         return parser
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
-        self._false_replies: dict[bool, FalseReplies] = shared["false_replies"] if shared else {}
+        self._corpus_replies: CorpusReplies = (
+            shared["corpus_replies"] if shared else CorpusReplies(opt)
+        )
         super().__init__(opt, shared)
 
     def share(self) -> dict[str, Any]:
-        return super().share() | {"false_replies": self._false_replies}
+        return super().share() | {"corpus_replies": self._corpus_replies}
 
-    def prepare(self, model_file: Path | None, trains: bool) -> None:
+    def build_from(self, model_file: Path | None, trains: bool) -> None:
         saved = storage.saved_architecture(model_file) if model_file else None
         architecture, settings = configure(self.opt, saved)
-        if trains:
-            check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         path = self.opt.get("non_informative_path")
-        non_informative = read_non_informative(Path(path).expanduser()) if path else ()
-        self._built = storage.build(architecture, settings, model_file, non_informative)
+        listed = read_non_informative(Path(path).expanduser()) if path else ()
+        resumes = trains and model_file is not None and is_resumed(self.opt, model_file)
+        if listed and model_file and resumes and listed != storage.saved_list(model_file):
+            raise InputError(
+                f"--non-informative-path {path} is not the list that labelled the run in "
+                f"{model_file}. Give another -mf."
+            )
+        self._built = storage.build(architecture, settings, model_file, listed)
         self.opt.update(self._built.architecture)
 
     def build_model(self) -> Dcdial:
@@ -69,19 +75,14 @@ class DcdialStageAgent(GroundedAgent):
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         return self.model.layout.history_ids(context)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return training.parameter_groups(self.model, self.opt["learningrate"])
-
     def draw_false_replies(self, batch: Batch) -> list[list[str]]:
         """New ones at every update. A held-out turn always gets the same, whatever its batch."""
-        if batch.is_training not in self._false_replies:
-            with as_command_error():
-                replies = read_false_replies(self.opt, batch.is_training)
-            self._false_replies[batch.is_training] = replies
         update = self._number_training_updates if batch.is_training else None
         drawn = []
         for example in batch.examples:
-            keys = (example.context.turns, example.reference, update)
-            generator = generator_for(self.model.settings.seed, *keys)
-            drawn.append(self._false_replies[batch.is_training].draw(example.reference, generator))
+            reply = example.reference or ""
+            with as_command_error():
+                replies = self._corpus_replies.for_reply(reply, batch.is_training)
+            keys = (self.model.settings.seed, example.context.turns, reply, update)
+            drawn.append(replies.draw(reply, generator_for(*keys)))
         return drawn

@@ -30,7 +30,7 @@ _HELP = {
         "utterance_truncate": "The last utterance's share of the history's budget.",
     },
     "DcDial training": {
-        "dropout": "Dropout in the encoder and the backbone.",
+        "dropout": "Dropout in the encoder, and in a backbone that has it (Llama has none).",
         "two_stage": "Train the encoder first, then freeze it. False trains both together.",
         "gate_weight": "Weight of gate_loss: the lambda of Eq. 10.",
         "next_weight": "Weight of next_loss (Eq. 9) under --two-stage false.",

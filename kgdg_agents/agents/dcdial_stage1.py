@@ -1,6 +1,7 @@
 """`-m kgdg_agents/dcdial_stage1`."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from parlai.core.metrics import AverageMetric
@@ -9,8 +10,9 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 
 from kgdg_agents.agents.dcdial_base import DcdialStageAgent
-from kgdg_agents.agents.dcdial_stages import STAGE_1_DEFAULTS, encoder_learning_rate
+from kgdg_agents.agents.dcdial_stages import STAGE_1_DEFAULTS
 from kgdg_agents.agents.flags import is_train_model
+from kgdg_agents.agents.saving import check_resumed_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import training
 
@@ -33,15 +35,19 @@ class DcdialStage1Agent(DcdialStageAgent):
                 "Stage 1 ranks replies, and writes none. To chat, first train stage 2: "
                 f"-m kgdg_agents/dcdial --init-model {model_file or 'FILE'}"
             )
-        super().prepare(model_file, trains)
+        self.build_from(model_file, trains)
         if not self.opt["semantic_encoder"]:
             raise InputError(
                 "Stage 1 trains the encoder, and --semantic-encoder false builds none. "
                 "Use -m kgdg_agents/dcdial."
             )
         self._built.model.decoder.requires_grad_(False)
-        rate, width = self.opt["learningrate"], self.opt["encoder_width"]
-        self.opt["learningrate"] = encoder_learning_rate(rate, width)
+        if trains:
+            check_resumed_flags(self.opt, model_file, ("model", "learningrate", "dropout"))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = training.encoder_learning_rate(self.opt["learningrate"], self.opt["encoder_width"])
+        return training.parameter_groups(self.model, 0.0, rate)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         ranking = training.rank_replies(self.model, batch.examples, self.draw_false_replies(batch))

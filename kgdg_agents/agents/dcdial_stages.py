@@ -4,6 +4,9 @@ Stage 1 is a ParlAI training loop of its own, with its own files. So the outer l
 schedule, patience and best model all belong to stage 2.
 """
 
+import os
+import shutil
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +18,32 @@ from parlai.utils import logging
 from torch import Tensor
 
 from kgdg_agents.agents import config_flags
-from kgdg_agents.agents.flags import flag, typed_flags
+from kgdg_agents.agents.flags import flag, require, typed_flags
+from kgdg_agents.agents.saving import refuse_other_flags
 from kgdg_agents.errors import InputError
 
 STAGE_1_DEFAULTS: dict[str, Any] = {
     "batchsize": 32,
     "learningrate": 0.0,
     "validation_every_n_steps": 100,
+    "validation_every_n_epochs": -1,
     "validation_patience": 4,
     "validation_max_exs": 1000,
     "validation_metric": "next_acc",
 }
 _LIMITS = {"num_epochs": -1.0, "max_train_steps": -1, "max_train_time": -1.0}
 _SHARE_OF_TIME = 0.25
-_RATE_TIMES_WIDTH = 0.15
+_FINISHED, _UNFINISHED = ".stage1", ".stage1-unfinished"
 _HELP = {
     "stage1_batchsize": "Turns in a batch, each with six replies.",
     "stage1_learningrate": "The encoder's learning rate; 0 picks one that suits its width.",
     "stage1_validation_every_n_steps": "Updates between validations.",
     "stage1_validation_patience": "Move on after this many validations without a new best.",
-    "stage1_num_epochs": "A budget. With none, stage 1 gets -eps, -tstep and a quarter of -ttime.",
+    "stage1_num_epochs": "A budget in epochs. With no --stage1 budget, -eps and -tstep apply.",
     "stage1_max_train_steps": "A budget in updates.",
-    "stage1_max_train_time": "A budget in seconds.",
+    "stage1_max_train_time": "A budget in seconds, in place of a quarter of --max-train-time.",
 }
+FLAGS = tuple(_HELP)
 # The outer run's flags that would mean something else in stage 1.
 _NOT_INHERITED = {
     "model": "kgdg_agents/dcdial_stage1",
@@ -48,7 +54,6 @@ _NOT_INHERITED = {
     "dynamic_batching": None,
     "eval_dynamic_batching": None,
     "eval_batchsize": None,
-    "validation_every_n_epochs": -1,
     "validation_every_n_secs": -1,
     "validation_metric_mode": "max",
     "validation_cutoff": 1.0,
@@ -59,22 +64,37 @@ _NOT_INHERITED = {
 }
 
 
-def encoder_learning_rate(given: float, width: int) -> float:
-    """No one rate suits all: what a wide encoder needs leaves a narrow one at chance."""
-    return given or _RATE_TIMES_WIDTH / max(width, 64)
-
-
-def add_stage_1_flags(parser: ParlaiParser) -> None:
+def add_flags(parser: ParlaiParser) -> None:
     defaults = {f"stage1_{name}": value for name, value in (STAGE_1_DEFAULTS | _LIMITS).items()}
     config_flags.add_flags(parser, {"DcDial stage 1": _HELP}, defaults, {})
 
 
-def check_stage_1_flags(opt: Opt, has_stage_1: bool) -> None:
+def check_flags(opt: Opt, has_stage_1: bool, stage_1_file: Path | None) -> None:
     least = {"stage1_batchsize": 1, "stage1_learningrate": 0, "stage1_validation_every_n_steps": 1}
     config_flags.require_at_least(opt, least)
-    unused = [name for name in _HELP if name in typed_flags(opt) and not has_stage_1]
-    if unused:
+    for name in _LIMITS:
+        require(opt, f"stage1_{name}", bool, "more than 0. To skip stage 1, give --init-model")
+    if 0 < opt["max_train_time"] <= opt["stage1_max_train_time"]:
+        raise InputError(
+            "--stage1-max-train-time leaves stage 2 no time: --max-train-time covers both stages."
+        )
+    if stage_1_file:
+        refuse_other_flags(opt, stage_1_file, ("two_stage", *(FLAGS if is_finished(opt) else ())))
+    # Under --two-stage false, the encoder still learns at stage 1's rate.
+    unused = [n for n in FLAGS if n in typed_flags(opt) and n != "stage1_learningrate"]
+    if unused and not has_stage_1:
         logging.warning(f"This run has no stage 1, so {flag(unused[0])} does nothing.")
+
+
+def is_finished(opt: Opt) -> bool:
+    return Path(opt["model_file"] + _FINISHED).exists()
+
+
+def latest_file(opt: Opt) -> Path | None:
+    """What stage 1 has saved, if this run has been there before."""
+    suffixes = (_FINISHED, f"{_UNFINISHED}.checkpoint", _UNFINISHED)
+    paths = (Path(opt["model_file"] + suffix) for suffix in suffixes)
+    return next((path for path in paths if path.exists()), None)
 
 
 def run_stage_1(opt: Opt) -> dict[str, Tensor]:
@@ -82,28 +102,29 @@ def run_stage_1(opt: Opt) -> dict[str, Tensor]:
     loop = _StageLoop(_stage_1_opt(opt))
     for _ in loop.train_steps():
         pass
+    unfinished, finished = opt["model_file"] + _UNFINISHED, opt["model_file"] + _FINISHED
+    for suffix in (".dict", ".opt", ".trainstats"):
+        shutil.copy(unfinished + suffix, finished + suffix)
+    os.replace(unfinished, finished)  # From here on, a resumed run goes straight to stage 2.
+    for stem, suffix in product(("", ".checkpoint"), ("", ".dict", ".opt", ".trainstats")):
+        Path(unfinished + stem + suffix).unlink(missing_ok=True)
     return loop.agent.model.encoder.state_dict()  # ParlAI has reloaded the best model.
 
 
-def remove_stage_1_checkpoint(opt: Opt) -> None:
-    for suffix in ("", ".dict", ".opt", ".trainstats"):
-        Path(f"{opt['model_file']}.stage1.checkpoint{suffix}").unlink(missing_ok=True)
-
-
 def _stage_1_opt(opt: Opt) -> Opt:
-    own: dict[str, Any] = {name.removeprefix("stage1_"): opt[name] for name in _HELP}
-    own = STAGE_1_DEFAULTS | own
-    own["learningrate"] = encoder_learning_rate(own["learningrate"], opt["encoder_width"])
-    if all(own[name] <= 0 for name in _LIMITS):
-        own |= {name: opt[name] for name in _LIMITS}
+    own = STAGE_1_DEFAULTS | {name.removeprefix("stage1_"): opt[name] for name in FLAGS}
+    if all(own[name] < 0 for name in _LIMITS):
+        own |= {name: opt[name] for name in ("num_epochs", "max_train_steps")}
+    if own["max_train_time"] < 0:
         own["max_train_time"] = opt["max_train_time"] * _SHARE_OF_TIME
-    steps = own["max_train_steps"]
-    if opt["lr_scheduler"] in ("linear", "cosine") and steps <= opt["warmup_updates"]:
+    is_short = own["max_train_steps"] <= opt["warmup_updates"]
+    if opt["lr_scheduler"] in ("linear", "cosine") and is_short:
         own["lr_scheduler"] = "invsqrt"  # Those two must know where the stage ends.
-    own |= _NOT_INHERITED | {"model_file": f"{opt['model_file']}.stage1"}
     own["datatype"] = opt["datatype"].replace(":ordered", "")
-    # A resumed stage takes its flags from its saved ones and `override`.
-    return Opt(opt | own | {"override": typed_flags(opt) | own})
+    flags = opt | own | _NOT_INHERITED | {"model_file": opt["model_file"] + _UNFINISHED}
+    del flags["override"]
+    # ParlAI would otherwise resume with saved flags, which stage 2 may no longer share.
+    return Opt(flags, override=dict(flags))
 
 
 class _StageLoop(TrainLoop):

@@ -58,7 +58,8 @@ class _Typed(argparse._StoreAction):
         super().__call__(parser, namespace, values, option_string)
         parser.overridable[self.dest] = values
         # Flags are parsed more than once, so a default that is set here still takes effect.
-        if self.dest == "skip_generation" and values and parser.get_default("validation_metric"):
+        needs_text = parser.get_default("validation_metric") == "f1"
+        if self.dest == "skip_generation" and values and needs_text:
             parser.set_defaults(validation_metric="ppl")
 
 

@@ -43,7 +43,12 @@ def is_resumed(opt: Opt, start: Path | None) -> bool:
 
 def check_resumed_flags(opt: Opt, start: Path | None, fixed: Iterable[str]) -> None:
     """Refuse to resume under other training flags, which would pass one run off as another."""
-    if not is_resumed(opt, start) or not Path(f"{start}.opt").exists():
+    if start and is_resumed(opt, start):
+        refuse_other_flags(opt, start, fixed)
+
+
+def refuse_other_flags(opt: Opt, start: Path, fixed: Iterable[str]) -> None:
+    if not Path(f"{start}.opt").exists():
         return
     before, typed = Opt.load(f"{start}.opt"), typed_flags(opt)
     for name in fixed:
@@ -67,7 +72,8 @@ class Keeper:
             logging.report(f"Model file: {model_file.resolve()}")
 
     def training_state(self, path: Path) -> dict[str, Any]:
-        if not self._trains:
+        # ParlAI takes any --init-model that ends in .checkpoint for a resumed run.
+        if not (self._trains and is_resumed(self._opt, path)):
             return {}
         return read_model_file(path, self._kind, "training").get("training", {})
 

@@ -21,6 +21,9 @@ class FalseReplies:
                 "task and split. Add dialogues, or train with --semantic-encoder false."
             )
 
+    def __contains__(self, reply: str) -> bool:
+        return reply in self._corpus_of
+
     def draw(self, true_reply: str, generator: torch.Generator) -> list[str]:
         """Common replies are as likely to be false as true, so that rarity is no cue either."""
         replies = self._corpus_of.get(true_reply, self._corpora[0])

@@ -19,6 +19,10 @@ def saved_architecture(path: Path) -> Architecture:
     return Architecture(**read_model_file(path, KIND, "architecture")["architecture"])
 
 
+def saved_list(path: Path) -> tuple[str, ...]:
+    return tuple(read_model_file(path, KIND, "non_informative")["non_informative"])
+
+
 def build(
     architecture: Architecture,
     settings: Settings,
@@ -27,7 +31,7 @@ def build(
 ) -> Built[Dcdial]:
     """Without a list of non-informative utterances, takes the file's, or else the built-in one."""
     if path and not non_informative:
-        non_informative = read_model_file(path, KIND, "non_informative")["non_informative"]
+        non_informative = saved_list(path)
     roles = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}
     make = partial(Dcdial, architecture, settings, non_informative or read_non_informative())
     return build_model(make, roles, architecture, settings.seed, KIND, path)

@@ -16,6 +16,7 @@ from kgdg_agents.models.losses import Loss
 # Token types and the gate start at zero, and have much further to go than pretrained weights.
 _NEW_WEIGHTS_SPEED_UP = 10.0
 _FASTEST_NEW_WEIGHTS = 2e-3
+_ENCODER_RATE_TIMES_WIDTH = 0.15
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,22 @@ def objective(losses: dict[str, Loss], settings: Settings) -> Tensor:
     return total
 
 
-def parameter_groups(model: Dcdial, learning_rate: float) -> list[dict[str, Any]]:
+def encoder_learning_rate(given: float, width: int) -> float:
+    """The rate given or, for 0, one that suits the width: a narrow encoder needs a higher one."""
+    return given or _ENCODER_RATE_TIMES_WIDTH / max(width, 64)
+
+
+def parameter_groups(model: Dcdial, rate: float, encoder_rate: float) -> list[dict[str, Any]]:
     """The weights that are being trained, by learning rate."""
-    faster = max(learning_rate, min(_NEW_WEIGHTS_SPEED_UP * learning_rate, _FASTEST_NEW_WEIGHTS))
-    groups: dict[bool, list[Tensor]] = {False: [], True: []}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            groups[name.startswith(("decoder.token_types", "decoder.gate"))].append(parameter)
-    return [
-        {"params": parameters, "lr": faster if is_new else learning_rate}
-        for is_new, parameters in groups.items()
-        if parameters
+    faster = max(rate, min(_NEW_WEIGHTS_SPEED_UP * rate, _FASTEST_NEW_WEIGHTS))
+    rates = {
+        ("decoder.language", "decoder.from_summary"): rate,
+        ("decoder.token_types", "decoder.gate"): faster,
+        ("encoder",): encoder_rate,
+    }
+    trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for name, p in trained if name.startswith(prefixes)], "lr": group_rate}
+        for prefixes, group_rate in rates.items()
     ]
+    return [group for group in groups if group["params"]]
