@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Wizard of Wikipedia's mark for a reply that used none.
+NO_KNOWLEDGE = "no_passages_used"
+
 
 @dataclass(frozen=True, order=True)
 class Piece:

@@ -1,47 +1,137 @@
 """The teachers behind `-t kgdg:NAME`."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
-from parlai.core.message import Message
-from parlai.core.metrics import F1Metric
-from parlai.core.opt import Opt
-from parlai.core.teachers import DialogTeacher
-from parlai.utils.data import DatatypeHelper
+from parlai.utils import logging
+from parlai.utils.misc import warn_once
+
+from kgdg_agents.agents.flags import is_train_model
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import Notes
+
+from .corpora import cmu_dog, personachat, wow
+from .episodes import Episode
+from .own_data.folds import FOLDS, read_folds
+from .teacher import Flags, GroundedTeacher
 
 _SAMPLE = Path(__file__).parent / "sample"
 
 
-class SampleTeacher(DialogTeacher):
+class WowTeacher(GroundedTeacher):
+    """Wizard of Wikipedia, scored on topics that training has seen."""
+
+    name = "kgdg:wow"
+    split = "random_split"
+    flags: ClassVar[Flags] = {
+        "wow_historical_count": {
+            "type": "bool",
+            "default": False,
+            "help": "Drop the last turn of a wizard who both opens and closes, as ParlAI does.",
+        }
+    }
+
+    def read(self, fold: str) -> list[Episode]:
+        return wow.read(self.opt["datapath"], fold, self.split, self.opt["wow_historical_count"])
+
+
+class WowUnseenTeacher(WowTeacher):
+    """The same training set, scored on new topics."""
+
+    name = "kgdg:wow_unseen"
+    split = "topic_split"
+
+
+class CmuDogTeacher(GroundedTeacher):
+    name = "kgdg:cmu_dog"
+    flags: ClassVar[Flags] = {
+        "cmu_dog_split": {
+            "choices": ["clean", "official", "papers"],
+            "default": "clean",
+            "help": "clean: ParlAI's, with no leak. official: 13%% of test is in train. "
+            "papers: those dropped from valid and test, and replies from the fourth turn.",
+        }
+    }
+
+    def read(self, fold: str) -> list[Episode]:
+        return cmu_dog.read(self.opt["datapath"], fold, self.opt["cmu_dog_split"])
+
+
+class PersonachatTeacher(GroundedTeacher):
+    name = "kgdg:personachat"
+    flags: ClassVar[Flags] = {
+        "personachat_edition": {
+            "choices": ["personachat", "convai2"],
+            "default": "personachat",
+            "help": "The first release, or the larger one of the ConvAI2 competition.",
+        },
+        "personachat_personas": {
+            "choices": ["original", "revised"],
+            "default": "original",
+            "help": "Revised personas say the same in other words.",
+        },
+        "personachat_file": {
+            "type": "nonestr",
+            "default": None,
+            "help": "A local personachat_self_original.json, in place of a download.",
+        },
+    }
+
+    def read(self, fold: str) -> list[Episode]:
+        edition, personas = self.opt["personachat_edition"], self.opt["personachat_personas"]
+        if not (path := self.opt["personachat_file"]):
+            return personachat.read(self.opt["datapath"], fold, edition, personas)
+        if (edition, personas) != ("personachat", "original"):
+            raise InputError(
+                "--personachat-file settles the edition and the personas. "
+                "Leave out --personachat-edition and --personachat-personas."
+            )
+        return personachat.read_json(Path(path).expanduser(), fold)
+
+
+class FileTeacher(GroundedTeacher):
+    """People's own dialogues."""
+
+    name = "kgdg:file"
+    flags: ClassVar[Flags] = {
+        "kgdg_data": {
+            "type": "nonestr",
+            "default": None,
+            "help": "A JSON Lines, JSON, CSV or TSV file, or a folder with train, valid and test.",
+        },
+        "kgdg_knowledge": {
+            "type": "nonestr",
+            "default": None,
+            "help": "A file of knowledge for all dialogues. In a folder, knowledge.* is one.",
+        },
+        "kgdg_bot": {
+            "type": "nonestr",
+            "default": None,
+            "help": "The speaker whose turns are learned. Commas separate several.",
+        },
+    }
+
+    def read(self, fold: str) -> list[Episode]:
+        opt = self.opt
+        if not opt["kgdg_data"]:
+            raise InputError("-t kgdg:file needs your dialogues. Add --kgdg-data PATH.")
+        knowledge = Path(opt["kgdg_knowledge"]).expanduser() if opt["kgdg_knowledge"] else None
+        bot = None if opt["kgdg_bot"] is None else str(opt["kgdg_bot"])
+        # `train_model` asks for the test set last, which is too late to learn that there is none.
+        needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
+        path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
+        folds = read_folds(path, knowledge, bot, FOLDS if needs_all else (fold,), notes)
+        for note in notes:
+            warn_once(note)
+        sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())
+        logging.info(f"Dialogues of {path}: {sizes}")
+        return folds[fold]
+
+
+class SampleTeacher(GroundedTeacher):
     """A small model-written corpus that comes with the package."""
 
-    def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
-        opt = opt.copy()
-        fold = DatatypeHelper.fold(opt["datatype"])
-        opt["datafile"] = str(_SAMPLE / f"{fold}.jsonl")
-        # Streaming would cache the file's length inside the installed package.
-        opt["datatype"] = opt["datatype"].replace(":stream", ":ordered" if fold == "train" else "")
-        self.id = "kgdg:sample"
-        super().__init__(opt, shared)
+    name = "kgdg:sample"
 
-    def setup_data(self, datafile: str) -> Iterator[tuple[Message, bool]]:
-        for line in Path(datafile).read_text(encoding="utf-8").splitlines():
-            dialogue = json.loads(line)
-            turns = dialogue["turns"]
-            for index, (said, reply) in enumerate(zip(turns[::2], turns[1::2], strict=True)):
-                message = Message(
-                    text=said["text"],
-                    labels=[reply["text"]],
-                    knowledge=dialogue["knowledge"],
-                    gold=reply["gold"],
-                )
-                yield message, index == 0
-
-    def custom_evaluation(
-        self, teacher_action: Message, labels: tuple[str, ...] | None, model_response: Message
-    ) -> None:
-        if model_response.get("text") is not None and teacher_action.get("gold"):
-            score = F1Metric.compute(model_response["text"], teacher_action["gold"])
-            self.metrics.add("knowledge_f1", score)
+    def read(self, fold: str) -> list[Episode]:
+        return read_folds(_SAMPLE, None, None, (fold,), Notes())[fold]

@@ -3,5 +3,10 @@
 from parlai.tasks.interactive.worlds import InteractiveWorld
 from parlai.tasks.self_chat.worlds import SelfChatWorld
 
-InteractiveSampleWorld = InteractiveWorld
-SelfChatSampleWorld = SelfChatWorld
+
+def __getattr__(name: str) -> type:
+    if name.startswith("Interactive"):
+        return InteractiveWorld
+    if name.startswith("SelfChat"):
+        return SelfChatWorld
+    raise AttributeError(name)

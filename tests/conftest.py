@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 
+from kgdg_agents.metrics.scorer import has_wordnet
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.dcdial import storage as dcdial
@@ -86,3 +87,14 @@ def corpora(monkeypatch):
     datapath = Path(os.environ["KGDG_CORPORA"], "parlai-data")
     monkeypatch.setenv("PARLAI_DATAPATH", str(datapath))
     return datapath
+
+
+@pytest.fixture
+def samples(corpora):
+    return corpora.parent / "samples"
+
+
+@pytest.fixture
+def wordnet():
+    if not has_wordnet():
+        pytest.skip("needs NLTK's WordNet")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from driving import texts
 from tiny import FACTS, evaluate, train, training_flags
 
 PARLAI = str(Path(sys.executable).with_name("parlai"))
@@ -41,7 +42,7 @@ def test_train_evaluate_and_chat(backbones, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())["report"]
     assert report.keys() >= {"f1", "ppl", "knowledge_acc", "knowledge_f1", "copy_rate"}
     question, reply = json.loads((tmp_path / "log.jsonl").read_text().split("\n")[0])["dialog"][0]
-    assert reply["evidence"][0]["text"] in question["knowledge"]
+    assert reply["evidence"][0]["text"] in texts(question["knowledge"])
 
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\n"
@@ -81,7 +82,7 @@ import sys
 assert not {"torch", "parlai"} & set(sys.modules)
 import kgdg_agents.models.conddl.storage, kgdg_agents.models.conddl.training
 import kgdg_agents.models.dcdial.storage, kgdg_agents.models.dcdial.training
-import kgdg_agents.metrics.faults
+import kgdg_agents.metrics.scorer, kgdg_agents.cli.reply_files
 assert "parlai" not in sys.modules
 import parlai.agents.kgdg_agents.conddl as found, kgdg_agents.agents.conddl as ours
 import parlai.tasks.kgdg.agents as found_tasks, kgdg_tasks.agents as our_tasks

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kgdg_agents.documents import read_document
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.documents import read_document
 
 SENTENCES = [
     "Dr. Ames moved to the U.S. in 1990 and opened a small café by the harbour.",
@@ -63,7 +63,7 @@ def test_lines_without_full_stops_are_separate_facts(tmp_path):
         ("Fine.\nCafé.".encode("cp1252"), "notes.txt", "line 2.*UTF-8"),
         ("Text.".encode("utf-16"), "notes.txt", "UTF-8"),
         ("Text.".encode("utf-16-le"), "notes.txt", "UTF-8"),
-        ('["Text."]', "notes.JSON", "not prose"),
+        ('["Text."]', "notes.JSON", "not plain text"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, name, cause):

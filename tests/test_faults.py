@@ -1,4 +1,4 @@
-from kgdg_agents.metrics.faults import is_empty, only_repeats, stutters
+from kgdg_agents.metrics.faults import is_empty, loops, only_repeats, stutters
 
 
 def test_a_reply_without_words_is_empty():
@@ -9,6 +9,12 @@ def test_a_reply_without_words_is_empty():
 def test_stutter_is_a_whole_word_twice_in_a_row():
     assert stutters("It is is so.") and stutters("No, no.")
     assert not stutters("It is, it is.") and not stutters("It's s-shaped, the theory says.")
+
+
+def test_a_loop_is_a_phrase_twice_in_a_row_or_three_words_three_times():
+    assert loops("Well, I like it. I like it!") and loops("so good so good")
+    assert loops("I like to ski, I like to run and I like to swim.")
+    assert not loops("No, no.") and not loops("I like to ski, and I like to run.")
 
 
 def test_repeating_any_unbroken_part_of_the_evidence_is_a_copy():

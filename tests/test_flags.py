@@ -84,7 +84,7 @@ def test_a_flag_with_an_equals_sign_beats_the_saved_value(trained):
         ("--contrastive false", "reselected", "contrast_loss"),
         ("--diffusion false --dual-learning false", "ppl", "reselected"),
         ("--rounding parallel", "reselected", "ppl"),
-        ("--knowledge-mode none", "ppl", "knowledge_acc"),
+        ("--knowledge-mode none", "ppl", "no_evidence"),
         ("--num-evidence 2 --update-freq 2 -bs 1", "ppl", "plan_loss"),
         ("--dynamic-batching batchsort --optimizer adam", "ppl", "plan_loss"),
         ("-dt train:stream", "ppl", "plan_loss"),

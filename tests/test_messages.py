@@ -57,7 +57,7 @@ def test_a_cmu_dog_section_becomes_sentences_and_is_no_gold():
     message = {"text": "s", "available_knowledge_text": "s", "available_knowledge_raw": raw}
     reading = read_message(message, opens_episode=True)
     texts = ["cast: Ann as Bo", "cast: Cy as Di", "Dr. No is a film.", "It is old."]
-    assert ([piece.text for piece in reading.pool], reading.utterance) == (texts, None)
+    assert ([piece.text for piece in reading.pool], reading.said) == (texts, ())
     assert read_gold({**message, "checked_sentence": "s"}, reading.pool) is None
 
 

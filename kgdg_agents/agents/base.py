@@ -2,8 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,42 +10,50 @@ import torch
 from parlai.core.message import Message
 from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent, TreeSearch
 from parlai.utils import logging
 
 from kgdg_agents.agents.dictionary import BackboneDictionary
-from kgdg_agents.agents.flags import check_shared_flags, is_train_model, typed_flags
+from kgdg_agents.agents.flags import (
+    add_shared_flags,
+    check_shared_flags,
+    is_train_model,
+    noting_typed_flags,
+    typed_flags,
+)
 from kgdg_agents.agents.history import Conversation
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.agents.saving import Keeper, starting_file
+from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
 from kgdg_agents.dialogue import Context, Example, Piece
-from kgdg_agents.documents import read_document
-from kgdg_agents.errors import InputError
-from kgdg_agents.metrics import faults
+from kgdg_agents.errors import as_command_error
+from kgdg_agents.files.documents import read_document
+from kgdg_agents.metrics.grounding import cites_gold
+from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.decoding import Decoding
 from kgdg_agents.models.losses import Loss
 
 
-class CommandError(InputError, SystemExit):
-    """An `InputError` that ends a `parlai` command with its message and no traceback."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.code = f"Error: {message}"
-
-
-@contextmanager
-def as_command_error() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise CommandError(str(error)) from error
-
-
 class GroundedAgent(TorchGeneratorAgent):
     kind: ClassVar[str]
+    # Names the default model folder.
+    run_name: ClassVar[str]
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        with noting_typed_flags(parser):
+            super().add_cmdline_args(parser, partial_opt)
+            add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
+            add_metric_flags(parser, partial_opt or Opt())
+            cls.add_model_flags(parser)
+        return parser
+
+    @staticmethod
+    @abstractmethod
+    def add_model_flags(parser: ParlaiParser) -> None: ...
 
     @staticmethod
     def dictionary_class() -> type[BackboneDictionary]:
@@ -55,12 +62,14 @@ class GroundedAgent(TorchGeneratorAgent):
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         if shared is not None:
             self.document: tuple[Piece, ...] = shared["document"]
+            self._scorer: Scorer = shared["scorer"]
             super().__init__(opt, shared)
             return
         self.opt = copy.deepcopy(opt)
         trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains)
+            self._scorer = scorer_for(self.opt)
             self.document = self._read_knowledge()
             self._keeper = Keeper(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
@@ -105,7 +114,7 @@ class GroundedAgent(TorchGeneratorAgent):
         return document
 
     def share(self) -> dict[str, Any]:
-        return super().share() | {"document": self.document}
+        return super().share() | {"document": self.document, "scorer": self._scorer}
 
     # Messages in.
 
@@ -146,6 +155,16 @@ class GroundedAgent(TorchGeneratorAgent):
 
     # Replies out.
 
+    def batch_act(self, observations: list[Message]) -> list[Message]:
+        replies = super().batch_act(observations)
+        if not self.is_training:
+            for message, reply in zip(observations, replies, strict=True):
+                if self.is_valid(message):
+                    pool = message["example"].context.pool
+                    scores = missing_metrics(self._scorer, message, pool, reply)
+                    reply.setdefault("metrics", {}).update(scores)
+        return replies
+
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
         return tree_search(
             decoding, generators, self._new_search, self.label_truncate, self.temperature
@@ -181,22 +200,17 @@ class GroundedAgent(TorchGeneratorAgent):
             "empty_pool", AverageMetric.many([not e.context.pool for e in examples])
         )
         self.record_local_metric("no_evidence", AverageMetric.many([not s for s in selected]))
-        if any(example.gold is not None for example in examples):
-            pairs = zip(examples, selected, strict=True)
-            self.record_local_metric("knowledge_acc", [_accuracy(e.gold, s) for e, s in pairs])
+        # Outside training, this comes with the scores of the reply.
+        if self.is_training and any(example.gold is not None for example in examples):
+            hits = [
+                None if example.gold is None else AverageMetric(cites_gold(pieces, example.gold))
+                for example, pieces in zip(examples, selected, strict=True)
+            ]
+            self.record_local_metric("knowledge_acc", hits)
 
     def record_knowledge_cuts(self, cuts: Sequence[int]) -> None:
         self.record_local_metric("ktrunc", AverageMetric.many([cut > 0 for cut in cuts]))
         self.record_local_metric("ktrunclen", AverageMetric.many(cuts))
-
-    def record_faults(self, texts: Sequence[str], selected: Sequence[Sequence[Piece]]) -> None:
-        copies = [
-            faults.only_repeats(text, (piece.text for piece in pieces))
-            for text, pieces in zip(texts, selected, strict=True)
-        ]
-        self.record_local_metric("copy_rate", AverageMetric.many(copies))
-        self.record_local_metric("empty_rate", AverageMetric.many([*map(faults.is_empty, texts)]))
-        self.record_local_metric("stutter_rate", AverageMetric.many([*map(faults.stutters, texts)]))
 
     # Model files.
 
@@ -231,12 +245,3 @@ class GroundedAgent(TorchGeneratorAgent):
             training = {key: value for key, value in self.state_dict().items() if key != "model"}
             self._keeper.save(Path(path), self.model_contents(), training)
             self.dict.save(path + ".dict")
-
-
-def _accuracy(gold: Sequence[Piece] | None, selected: Sequence[Piece]) -> AverageMetric | None:
-    """Whether the first piece is a gold one. Choosing none is right where the corpus did too."""
-    if gold is None:
-        return None
-    if not gold or not selected:
-        return AverageMetric(not gold and not selected)
-    return AverageMetric(any(selected[0].text == piece.text for piece in gold))

@@ -6,15 +6,12 @@ from typing import Any
 
 import torch
 from parlai.core.metrics import AverageMetric
-from parlai.core.opt import Opt
-from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl_flags import TRAINING_FLAGS, add_conddl_flags, configure
 from kgdg_agents.agents.dictionary import BackboneDictionary
-from kgdg_agents.agents.flags import add_shared_flags, noting_typed_flags
 from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.agents.saving import check_resumed_flags
 from kgdg_agents.dialogue import Context
@@ -26,17 +23,11 @@ from kgdg_agents.models.tensors import generator_for
 class ConddlAgent(GroundedAgent):
     """Selects a sentence, plans a reply by diffusion, and re-selects with a backward model."""
 
-    kind = storage.KIND
+    kind = run_name = storage.KIND
     model: Conddl
     _rng: torch.Generator | None = None
 
-    @classmethod
-    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
-        with noting_typed_flags(parser):
-            super().add_cmdline_args(parser, partial_opt)
-            add_shared_flags(parser, partial_opt or Opt(), cls.kind)
-            add_conddl_flags(parser)
-        return parser
+    add_model_flags = staticmethod(add_conddl_flags)
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         saved = storage.saved_architecture(model_file) if model_file else None
@@ -89,16 +80,12 @@ class ConddlAgent(GroundedAgent):
             return None
         self.model.eval()
         replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
-        selected = [reply.pieces for reply in replies]
         self._record_replies(replies)
         if self.model.settings.knowledge_mode != "none":
-            self.record_selection(batch.examples, selected)
+            self.record_selection(batch.examples, [reply.pieces for reply in replies])
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
-        if self.skip_generation:
-            return Output(evidence=evidence)
-        texts = [reply.text for reply in replies]
-        self.record_faults(texts, selected)
+        texts = None if self.skip_generation else [reply.text for reply in replies]
         return Output(texts, evidence=evidence)
 
     def _record_replies(self, replies: Sequence[Reply]) -> None:

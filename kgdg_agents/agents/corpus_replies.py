@@ -8,7 +8,7 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.tasks.tasks import ids_to_tasks
 from parlai.utils.data import DatatypeHelper
 
-from kgdg_agents.agents.messages import clean
+from kgdg_agents.agents.messages import clean, read_labels
 from kgdg_agents.models.dcdial.false_replies import FalseReplies
 
 # A stream may be too long to hold.
@@ -48,5 +48,4 @@ class CorpusReplies:
 def _replies(opt: Opt) -> Iterator[str]:
     teacher = create_task_agent_from_taskname(opt)[0]
     while not teacher.epoch_done():
-        message = teacher.act()
-        yield from map(clean, message.get("labels") or message.get("eval_labels") or ())
+        yield from map(clean, read_labels(teacher.act()))

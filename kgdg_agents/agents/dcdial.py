@@ -12,13 +12,13 @@ from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 
 from kgdg_agents.agents import dcdial_stages
-from kgdg_agents.agents.base import as_command_error
 from kgdg_agents.agents.dcdial_base import DcdialStageAgent
 from kgdg_agents.agents.dcdial_flags import TRAINING_FLAGS
 from kgdg_agents.agents.flags import is_train_model, noting_typed_flags
 from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.agents.saving import check_resumed_flags, is_resumed
 from kgdg_agents.dialogue import Example
+from kgdg_agents.errors import as_command_error
 from kgdg_agents.models.dcdial import training
 
 
@@ -95,7 +95,6 @@ class DcdialAgent(DcdialStageAgent):
         texts = [reply.text for reply in replies]
         cited = [[item.piece for item in reply.evidence] for reply in replies]
         self.record_selection(batch.examples, cited)
-        self.record_faults(texts, cited)
         evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
         return Output(texts, evidence=evidence, **fields)
 

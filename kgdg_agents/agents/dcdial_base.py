@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from parlai.core.opt import Opt
-from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 
-from kgdg_agents.agents.base import GroundedAgent, as_command_error
+from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.corpus_replies import CorpusReplies
 from kgdg_agents.agents.dcdial_flags import add_dcdial_flags, configure
 from kgdg_agents.agents.dictionary import BackboneDictionary
-from kgdg_agents.agents.flags import add_shared_flags, noting_typed_flags
 from kgdg_agents.agents.saving import is_resumed
 from kgdg_agents.dialogue import Context
-from kgdg_agents.errors import InputError
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
@@ -26,17 +24,10 @@ _NO_TOKEN, _START_OF_SEARCH = -1, -2
 
 
 class DcdialStageAgent(GroundedAgent):
-    kind = storage.KIND
-    run_name = storage.KIND
+    kind = run_name = storage.KIND
     model: Dcdial
 
-    @classmethod
-    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
-        with noting_typed_flags(parser):
-            super().add_cmdline_args(parser, partial_opt)
-            add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
-            add_dcdial_flags(parser)
-        return parser
+    add_model_flags = staticmethod(add_dcdial_flags)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         self._corpus_replies: CorpusReplies = (

@@ -28,7 +28,10 @@ _TRAINING_DEFAULTS = {
 }
 _EPOCHS = 3.0
 _STEPS_PER_VALIDATION = 500
-_TEXT_METRICS = re.compile(r"(.*_)?f1|accuracy|precision|recall|bleu.*|rouge.*|.*_rate")
+_TEXT_METRICS = re.compile(
+    r"(.*_)?f1|accuracy|precision|recall|.*bleu.*|rouge.*|.*_rate|dist_.|entropy_4|avg_len|meteor"
+    r"|emb_.*|grounding"
+)
 _AGENT_DEFAULTS = {
     "optimizer": "adamw",
     "learningrate": 8e-5,
@@ -94,13 +97,11 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
     if not is_training and "seed" not in partial_opt:
         group.add_argument("--seed", type=int, default=None, help="Seeds the noise of each reply.")
     parser.set_defaults(**_AGENT_DEFAULTS)
-    _adjust_stock_teachers(parser)
+    adjust_stock_teachers(parser)
     if is_training:  # A batch size above 1 would crash `interactive` and `self_chat`.
         parser.set_defaults(**_TRAINING_DEFAULTS, **_pacing(partial_opt))
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
         parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
-        if minimises_metric(partial_opt):
-            parser.set_defaults(validation_cutoff=0.0)  # At 1.0, a low loss means "task solved".
     elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
         parser.set_defaults(display_add_fields="evidence", loglevel="report")
 
@@ -124,7 +125,7 @@ def _pacing(partial_opt: Opt) -> dict[str, float]:
     return pacing
 
 
-def _adjust_stock_teachers(parser: ParlaiParser) -> None:
+def adjust_stock_teachers(parser: ParlaiParser) -> None:
     for action in parser._actions:
         if action.dest == "include_knowledge_separator":
             # Without it, Wizard of Wikipedia's titles cannot be told from its sentences.

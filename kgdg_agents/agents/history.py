@@ -32,8 +32,9 @@ class Conversation:
             self._pool = reading.pool + self._document
         if reading.topic is not None:
             self._topic = reading.topic
-        if reading.utterance is not None:
-            self._turns.append(Turn(reading.utterance, pool=self._pool))
+        for said in reading.said:
+            pool = self._pool if said.pool is None else said.pool + self._document
+            self._turns.append(Turn(said.text, said.by_bot, pool))
 
     def add_reply(self, text: str) -> None:
         if text := clean(text):

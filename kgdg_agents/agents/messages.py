@@ -1,27 +1,35 @@
 """The one place that reads ParlAI messages, whichever teacher wrote them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from kgdg_agents.dialogue import Evidence, Piece
-from kgdg_agents.documents import split_sentences
+from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.documents import split_sentences
+from kgdg_agents.metrics.scorer import Answer
 
-_PERSONA = "your persona:"
+PERSONA = "your persona:"
 _PARTNER_PERSONA = "partner's persona:"
-_SILENCE = "__SILENCE__"
+SILENCE = "__SILENCE__"
 _TITLE_SEPARATOR = " __knowledge__ "
-_NO_KNOWLEDGE = "no_passages_used"
 _FACT_NAMES = {"movieName": "title", "critical_response": "critical response"}
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+    by_bot: bool = False
+    # None: the knowledge that the reply has.
+    pool: tuple[Piece, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Reading:
     """What one message adds to a conversation. None leaves that part as it was."""
 
-    utterance: str | None
+    said: tuple[Said, ...]
     pool: tuple[Piece, ...] | None
     topic: str | None
 
@@ -32,39 +40,74 @@ def read_message(message: Mapping[str, Any], opens_episode: bool) -> Reading:
     pool = None
     if "available_knowledge_text" in message:  # CMU_DoG
         section = message["available_knowledge_text"] or ""
-        pool = _section_pieces(message.get("available_knowledge_raw") or section) if section else ()
+        pool = section_pieces(message.get("available_knowledge_raw") or section) if section else ()
         if text == section:
             text = ""
     elif message.get("knowledge") is not None:
-        pool = _listed_pieces(message["knowledge"], topic or "")
+        pool = _listed_pieces(message["knowledge"], "knowledge", topic or "")
 
     lines = [line.strip() for line in text.split("\n")]
+    described = message.get("text_lines")
+    # A mutator may have rewritten the text, which is then read as any teacher's.
+    if described and len(described) == len(lines):
+        return Reading(tuple(_described_lines(lines, described)), pool, topic)
     if opens_episode and lines[0] == topic:
         lines = lines[1:]
-    persona = [line[len(_PERSONA) :].strip() for line in lines if line.startswith(_PERSONA)]
+    persona = [line[len(PERSONA) :].strip() for line in lines if line.startswith(PERSONA)]
     if persona:
         pool = (*(pool or ()), *(Piece(line) for line in persona if line))
-    spoken = [s for s in lines if s != _SILENCE and not s.startswith((_PERSONA, _PARTNER_PERSONA))]
-    return Reading(clean(" ".join(spoken)) or None, pool, topic)
+    spoken = [s for s in lines if s != SILENCE and not s.startswith((PERSONA, _PARTNER_PERSONA))]
+    utterance = clean(" ".join(spoken))
+    return Reading((Said(utterance),) if utterance else (), pool, topic)
+
+
+def _described_lines(lines: list[str], described: Sequence[Mapping[str, Any]]) -> Iterator[Said]:
+    for line, about in zip(lines, described, strict=True):
+        speaker = about.get("speaker") if isinstance(about, Mapping) else about
+        if not isinstance(about, Mapping) or speaker not in ("partner", "bot", None):
+            raise InputError(
+                f"A message's `text_lines` holds {about!r:.80}. "
+                'Each entry must be an object whose `speaker` is "partner", "bot" or None.'
+            )
+        if line and speaker:
+            given = about.get("knowledge")
+            pool = None if given is None else _listed_pieces(given, "text_lines")
+            yield Said(clean(line), speaker == "bot", pool)
 
 
 def read_gold(message: Mapping[str, Any], pool: Sequence[Piece]) -> tuple[Piece, ...] | None:
     """The pieces that the corpus marks as used: None where it does not say."""
     if message.get("gold") is not None:
-        texts = [message["gold"]] if isinstance(message["gold"], str) else message["gold"]
+        marked = _listed_pieces(message["gold"], "gold")
     elif "available_knowledge_text" in message or not message.get("checked_sentence"):
         return None  # CMU_DoG's checked_sentence is the whole section.
     else:
-        texts = [message["checked_sentence"]]
-    title = clean(message.get("title") or "")
+        sentence = {"text": message["checked_sentence"], "title": message.get("title")}
+        marked = _listed_pieces([sentence], "checked_sentence")
     gold: list[Piece] = []
-    for text in map(clean, texts):
-        if text != _NO_KNOWLEDGE:
-            # Without the teacher's separator, a title may still be joined to its sentence.
-            joined = f"{title} {text}"
-            found = [p for p in pool if p.text == text or joined in (p.text, f"{p.title} {p.text}")]
-            gold += sorted(found, key=lambda p: (p.title != title, p)) or [Piece(text, title)]
+    for piece in marked:
+        # Without the teacher's separator, a title may still be joined to its sentence.
+        joined = f"{piece.title} {piece.text}"
+        found = [
+            p for p in pool if p.text == piece.text or joined in (p.text, f"{p.title} {p.text}")
+        ]
+        gold += sorted(found, key=lambda p: (p.title != piece.title, p)) or [piece]
     return tuple(gold)
+
+
+def read_labels(message: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(message.get("labels") or message.get("eval_labels") or ())
+
+
+def read_answer(
+    message: Mapping[str, Any], pool: Sequence[Piece], reply: Mapping[str, Any]
+) -> Answer:
+    gold, cited = read_gold(message, pool), reply.get("evidence")
+    gold_text = message.get("gold_passage") or message.get("checked_sentence")
+    if gold is not None:
+        gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
+    evidence = None if cited is None else _listed_pieces(cited, "evidence")
+    return Answer(reply.get("text"), read_labels(message), pool, evidence, gold, gold_text)
 
 
 def clean(text: str) -> str:
@@ -84,23 +127,23 @@ class EvidenceField(dict[str, Any]):
         return f"{self['text']} ({', '.join(filter(None, notes))})"
 
 
-def _listed_pieces(knowledge: object, topic: str) -> tuple[Piece, ...]:
+def _listed_pieces(knowledge: object, field: str, topic: str = "") -> tuple[Piece, ...]:
     entries = knowledge.split("\n") if isinstance(knowledge, str) else knowledge
     if not isinstance(entries, list | tuple):
         raise InputError(
-            f"A message's `knowledge` is a {type(knowledge).__name__}. "
+            f"A message's `{field}` is a {type(knowledge).__name__}. "
             "Give a list of sentences, or a string with one sentence a line."
         )
-    pieces = (_piece(entry, topic) for entry in entries)
-    return tuple(piece for piece in pieces if piece.text and _NO_KNOWLEDGE not in piece.text)
+    pieces = (_piece(entry, field, topic) for entry in entries)
+    return tuple(piece for piece in pieces if piece.text and NO_KNOWLEDGE not in piece.text)
 
 
-def _piece(entry: object, topic: str) -> Piece:
+def _piece(entry: object, field: str, topic: str) -> Piece:
     if isinstance(entry, Mapping) and isinstance(entry.get("text"), str):
         return Piece(clean(entry["text"]), clean(entry.get("title") or ""), entry.get("source", ""))
     if not isinstance(entry, str):
         raise InputError(
-            f"A message's `knowledge` holds {entry!r:.80}. "
+            f"A message's `{field}` holds {entry!r:.80}. "
             "Each entry must be a sentence, or an object with the sentence under `text`."
         )
     title, separator, sentence = entry.partition(_TITLE_SEPARATOR)
@@ -111,7 +154,8 @@ def _piece(entry: object, topic: str) -> Piece:
     return Piece(clean(entry))
 
 
-def _section_pieces(section: str | Mapping[str, str | list[str]]) -> tuple[Piece, ...]:
+def section_pieces(section: str | Mapping[str, str | list[str]]) -> tuple[Piece, ...]:
+    """A section of a CMU_DoG document: prose, or the film's listed facts."""
     if isinstance(section, str):
         return _sentence_pieces(section)
     pieces: list[Piece] = []

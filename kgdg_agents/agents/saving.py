@@ -21,8 +21,10 @@ _FOR_ONE_RUN = {
     "dict_file": None,
     "init_model": None,
     "knowledge_path": None,
+    "meteor": True,
     "non_informative_path": None,
     "skip_generation": False,
+    "word_vectors": None,
 }
 
 

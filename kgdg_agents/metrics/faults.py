@@ -1,27 +1,38 @@
 """Faults of a single reply that word overlap does not punish."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 
-_WORD = re.compile(r"\w+(?:['\u2019]\w+)*")
+from nltk import ngrams
 
+from kgdg_agents.metrics.words import plain_words
 
-def _words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
+_LONGEST_LOOP = 50
 
 
 def is_empty(reply: str) -> bool:
     """The reply has no word."""
-    return not _words(reply)
+    return not plain_words(reply)
 
 
 def stutters(reply: str) -> bool:
     """The reply says a word twice in a row, whatever case or punctuation lies between."""
-    return any(first == second for first, second in pairwise(_words(reply)))
+    return any(first == second for first, second in pairwise(plain_words(reply)))
+
+
+def loops(reply: str) -> bool:
+    """The reply says a phrase twice in a row, or the same three words three times."""
+    words = plain_words(reply)
+    repeats_at_once = any(
+        words[start : start + size] == words[start + size : start + 2 * size]
+        for size in range(2, min(_LONGEST_LOOP, len(words) // 2) + 1)
+        for start in range(len(words) - 2 * size + 1)
+    )
+    return repeats_at_once or any(count >= 3 for count in Counter(ngrams(words, 3)).values())
 
 
 def only_repeats(reply: str, evidence: Iterable[str]) -> bool:
     """The reply is one unbroken run of words from its evidence, whole or in part."""
-    phrase = " ".join(_words(reply))
-    return bool(phrase) and any(f" {phrase} " in f" {' '.join(_words(e))} " for e in evidence)
+    phrase = " ".join(plain_words(reply))
+    return bool(phrase) and any(f" {phrase} " in f" {' '.join(plain_words(e))} " for e in evidence)

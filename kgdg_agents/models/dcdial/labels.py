@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.documents import read_text
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import read_plain_text
 from kgdg_agents.models.sentence_encoder import SentenceEncoder
 
 _BUILT_IN_LIST = Path(__file__).with_name("non_informative.txt")
@@ -14,7 +14,7 @@ _BUILT_IN_LIST = Path(__file__).with_name("non_informative.txt")
 
 def read_non_informative(path: Path = _BUILT_IN_LIST) -> tuple[str, ...]:
     """One utterance a line. The built-in list is model-written."""
-    lines = read_text(path, "list of non-informative utterances").split("\n")
+    lines = read_plain_text(path, "list of non-informative utterances").split("\n")
     utterances = {" ".join(line.split()) for line in lines} - {""}
     if not utterances:
         raise InputError(f"{path} lists no non-informative utterance. Write one on each line.")

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, groupby
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import read_plain_text, tidy
 
 _SHORTENED_WORDS = (
     "mr mrs ms dr prof st mt jr sr lt col gen capt sgt rev inc ltd co corp bros vs approx fig "
@@ -19,7 +21,6 @@ _ABBREVIATIONS = set(_SHORTENED_WORDS.split())
 _HEADING = re.compile(r"#{1,6}\s+(.*)")
 _LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
-_STRUCTURED_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv"}
 _INITIAL = re.compile(r"[A-Z]\.")
 _NARROWEST_COLUMN = 30
 
@@ -35,10 +36,17 @@ def split_sentences(text: str) -> list[str]:
 
 
 def read_document(path: Path) -> tuple[Piece, ...]:
-    """Read a text file: prose, a list, or a sentence a line. `#` headings become titles."""
-    pieces = []
+    sentences = split_document(read_plain_text(path, "knowledge file"))
+    pieces = tuple(replace(piece, source=f"{path}:{number}") for number, piece in sentences)
+    if not pieces:
+        raise InputError(f"The knowledge file {path} has no sentences. Add some text to it.")
+    return pieces
+
+
+def split_document(document: str) -> Iterator[tuple[int, Piece]]:
+    """Prose, a list, or a sentence a line, as pieces and their lines. `#` headings are titles."""
     title = ""
-    for passage in _passages(read_text(path, "knowledge file")):
+    for passage in _passages(document):
         text = " ".join(line for _, line in passage)
         if heading := _HEADING.fullmatch(text):
             title = heading[1]
@@ -47,35 +55,12 @@ def read_document(path: Path) -> tuple[Piece, ...]:
         for start, end in _splitter.span_tokenize(text):
             if any(character.isalnum() for character in text[start:end]):
                 number, _ = passage[bisect_right(line_ends, start)]
-                pieces.append(Piece(text[start:end], title, f"{path}:{number}"))
-    if not pieces:
-        raise InputError(f"The knowledge file {path} has no sentences. Add some text to it.")
-    return tuple(pieces)
-
-
-def read_text(path: Path, role: str) -> str:
-    """`role` is what an error message calls the file."""
-    if path.suffix.lower() in _STRUCTURED_SUFFIXES:
-        raise InputError(f"The {role} {path} is not prose. Save its sentences as .txt.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the {role} {path}: {error.strerror}. Give the path of a text file."
-        ) from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: the {role} is not UTF-8. Save it as UTF-8 text."
-        ) from error
-    if "\0" in text:
-        raise InputError(f"The {role} {path} holds NUL bytes. Save it as UTF-8 text.")
-    return text
+                yield number, Piece(text[start:end], title)
 
 
 def _passages(text: str) -> Iterator[list[_NumberedLine]]:
     """Group the lines that a sentence may run across."""
-    lines = [(number, " ".join(line.split())) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, tidy(line)) for number, line in enumerate(text.split("\n"), 1)]
     for has_text, group in groupby(lines, key=lambda numbered: bool(numbered[1])):
         if not has_text:
             continue

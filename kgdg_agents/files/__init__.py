@@ -1,0 +1,1 @@
+"""Readers of people's own files. Each error names the file, the line and a remedy."""

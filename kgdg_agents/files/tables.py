@@ -1,0 +1,83 @@
+"""CSV and TSV files, with the line on which each row starts."""
+
+import ast
+import csv
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.fields import Schema
+from kgdg_agents.files.text import Notes, Place, read_text
+
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_A_HEADER = 30
+_LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
+_QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
+
+
+def table_rows(
+    path: Path, role: str, schema: Schema, notes: Notes
+) -> Iterator[tuple[Place, dict[str, str]]]:
+    """Each row's cells that are not blank, by field. The header must name a `text` column."""
+    lines = [line.rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
+    start, separator = _find_header(path, lines, schema)
+    for number, line in enumerate(lines[:start], 1):
+        if line.strip(_SEPARATORS + ' "\n') and not line.lower().startswith("sep="):
+            notes.add(Place(path, number), "a line above the header is not read.")
+    rows = _rows(path, lines, start, separator)
+    place, header = next(rows)
+    layout = schema.layout(header, place, notes)
+    named = {index for index, name in enumerate(header) if name}
+    for place, cells in rows:
+        if cells == header:  # Several exports, joined.
+            continue
+        # pandas writes its index as a first column with no name.
+        if any(cell and index not in named for index, cell in enumerate(cells) if index):
+            raise place.error(f"the row has a cell under no heading. {_QUOTING}")
+        yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
+
+
+def cell_value(cell: str, place: Place) -> Any:
+    """A cell's text, or the list that JSON or Python wrote into it."""
+    if not _LIST.fullmatch(cell):
+        return cell
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    raise place.error('the cell starts as a list, but is none. Write ["One.", "Two."].')
+
+
+def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str]:
+    """The earliest line and separator that name the most fields."""
+    counts = {}
+    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
+        for separator in ("\t" if path.suffix.lower() == ".tsv" else "") + _SEPARATORS:
+            fields = {schema.field_of(name) for name in line.split(separator)} - {None}
+            if "text" in fields:
+                counts[index, separator] = len(fields)
+    if not counts:
+        raise InputError(
+            f"{path} has no header with a `text` column. Add a first row that names the columns, "
+            f"out of {', '.join(schema.names)}."
+        )
+    return max(counts, key=counts.__getitem__)
+
+
+def _rows(
+    path: Path, lines: list[str], start: int, separator: str
+) -> Iterator[tuple[Place, list[str]]]:
+    # Without `strict`, one stray quote mark would swallow the rows after it.
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    place = Place(path, start + 1)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield place, cells
+            place = Place(path, start + reader.line_num + 1)
+    except csv.Error as error:
+        remedy = "Keep a long document in a file of its own." if "limit" in str(error) else _QUOTING
+        raise place.error(f"the row cannot be read ({error}). {remedy}") from error

@@ -1,0 +1,141 @@
+"""Every metric of one reply. Teachers, agents and `kgdg score` all score through this."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import nltk
+from nltk.corpus import wordnet
+from nltk.translate.meteor_score import meteor_score
+
+from kgdg_agents.dialogue import Piece
+from kgdg_agents.metrics import faults, grounding, overlap
+from kgdg_agents.metrics.embeddings import read_word_vectors
+from kgdg_agents.metrics.statistics import (
+    BLEU_EPSILON,
+    Bleu,
+    Mean,
+    PooledNgrams,
+    Statistic,
+    distinct_share,
+    entropy,
+)
+from kgdg_agents.metrics.words import nltk_tokens
+
+# Goes up whenever a definition changes, so that signatures tell such scores apart.
+_VERSION = 1
+GET_WORDNET = "python -m nltk.downloader wordnet omw-1.4"
+GET_VECTORS = "glove.6B.300d.txt, from https://nlp.stanford.edu/data/glove.6B.zip"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A system's reply, with all that is known of its turn."""
+
+    text: str | None
+    references: Sequence[str] = ()
+    pool: Sequence[Piece] = ()
+    # None: the system does not cite. Empty: it says that it used no knowledge.
+    evidence: Sequence[Piece] | None = None
+    gold: Sequence[Piece] | None = None
+    # What `knowledge_f1` compares with. A corpus may mark a passage, and no piece within it.
+    gold_text: str | None = None
+
+
+@cache
+def has_wordnet() -> bool:
+    try:
+        wordnet.ensure_loaded()
+    except LookupError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Resources load at the first reply that needs them, so that a chat never pays for them."""
+
+    meteor: bool = True
+    word_vectors: Path | None = None
+
+    def score(self, answer: Answer) -> dict[str, Statistic]:
+        statistics: dict[str, Statistic] = {}
+        values = _of_knowledge(answer)
+        if answer.text is not None:
+            tokens = nltk_tokens(answer.text)
+            values |= _of_reply(answer.text, tokens)
+            statistics |= _pooled(tokens)
+            if answer.references:
+                references = [nltk_tokens(reference) for reference in answer.references]
+                values["f1"] = overlap.f1(answer.text, answer.references)
+                values |= self._against(tokens, references)
+                orders = enumerate(Bleu.of_each_order(tokens, references), 1)
+                statistics |= {f"corpus_bleu_{order}": bleu for order, bleu in orders}
+        return statistics | {key: Mean(float(v)) for key, v in values.items() if v is not None}
+
+    def _against(self, tokens: list[str], references: list[list[str]]) -> dict[str, float]:
+        rouge_1, rouge_l = overlap.rouge(tokens, references)
+        values = {"rouge_1_f": rouge_1, "rouge_l_f": rouge_l}
+        if self.meteor and has_wordnet():
+            values["meteor"] = meteor_score(references, tokens)
+        if self.word_vectors:
+            values |= read_word_vectors(self.word_vectors).scores(tokens, references)
+        return values
+
+    def tell_what_is_missing(self, say: Callable[[str], object]) -> None:
+        if self.meteor and not has_wordnet():
+            say(f"meteor is left out, as it needs WordNet. To get it: {GET_WORDNET}")
+        if not self.word_vectors:
+            say(f"The emb_ metrics are left out. Give --word-vectors FILE, such as {GET_VECTORS}")
+
+    def signature(self) -> str:
+        settings = {
+            "kgdg": _VERSION,
+            "tok": "nltk-lower",
+            "bleu-smooth": f"method1-{BLEU_EPSILON}",
+            "rouge-l-beta": overlap.ROUGE_L_BETA,
+            "meteor": "none",
+            "vectors": "none",
+            "nltk": nltk.__version__,
+        }
+        if self.meteor and has_wordnet():
+            settings["meteor"] = f"nltk-wordnet-{wordnet.get_version()}"
+        if self.word_vectors:
+            vectors = read_word_vectors(self.word_vectors)
+            size = f"{len(vectors.rows)}x{len(vectors.unknown)}"
+            settings["vectors"] = f"{self.word_vectors.name}-{size}"
+        return "|".join(f"{name}:{value}" for name, value in settings.items())
+
+
+def _of_reply(text: str, tokens: Sequence[str]) -> dict[str, float]:
+    return {
+        "avg_len": len(tokens),
+        "empty_rate": faults.is_empty(text),
+        "stutter_rate": faults.stutters(text),
+        "loop_rate": faults.loops(text),
+    }
+
+
+def _pooled(tokens: Sequence[str]) -> dict[str, Statistic]:
+    return {
+        "dist_1": PooledNgrams(distinct_share, Counter(nltk.ngrams(tokens, 1))),
+        "dist_2": PooledNgrams(distinct_share, Counter(nltk.ngrams(tokens, 2))),
+        "entropy_4": PooledNgrams(entropy, Counter(nltk.ngrams(tokens, 4))),
+    }
+
+
+def _of_knowledge(answer: Answer) -> dict[str, float | None]:
+    text, evidence = answer.text, answer.evidence
+    values: dict[str, float | None] = {}
+    if evidence is not None and answer.gold is not None:
+        values["knowledge_acc"] = grounding.cites_gold(evidence, answer.gold)
+    if text is not None and answer.gold_text is not None:
+        values["knowledge_f1"] = overlap.f1(text, [answer.gold_text])
+    if text is not None and (answer.pool or evidence):
+        if evidence is None:
+            evidence = grounding.best_support(text, answer.pool)
+        values["copy_rate"] = faults.only_repeats(text, (piece.text for piece in evidence))
+        values["grounding"] = grounding.grounding(text, evidence)
+    return values

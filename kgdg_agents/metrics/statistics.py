@@ -1,0 +1,112 @@
+"""Statistics that add up over replies, so that no score depends on batches or workers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from operator import add
+
+from nltk.translate.bleu_score import brevity_penalty, closest_ref_length, modified_precision
+
+BLEU_ORDER = 4
+BLEU_EPSILON = 1e-12
+
+Ngram = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Mean:
+    total: float
+    count: int = 1
+
+    def __add__(self, other: Mean) -> Mean:
+        return Mean(self.total + other.total, self.count + other.count)
+
+    def value(self) -> float:
+        return self.total / self.count
+
+
+@dataclass(frozen=True)
+class Bleu:
+    """NLTK's `corpus_bleu` with smoothing method 1. It has one count for each order."""
+
+    matched: tuple[int, ...]
+    possible: tuple[int, ...]
+    length: int
+    reference_length: int
+
+    @classmethod
+    def of_each_order(cls, reply: Sequence[str], references: Sequence[Sequence[str]]) -> list[Bleu]:
+        orders = range(1, BLEU_ORDER + 1)
+        shares = [modified_precision(references, reply, order) for order in orders]
+        matched, possible = zip(*((s.numerator, s.denominator) for s in shares), strict=True)
+        lengths = len(reply), closest_ref_length(references, len(reply))
+        return [cls(matched[:order], possible[:order], *lengths) for order in orders]
+
+    def __add__(self, other: Bleu) -> Bleu:
+        return Bleu(
+            tuple(map(add, self.matched, other.matched)),
+            tuple(map(add, self.possible, other.possible)),
+            self.length + other.length,
+            self.reference_length + other.reference_length,
+        )
+
+    def value(self) -> float:
+        if not self.matched[0]:
+            return 0.0
+        counts = zip(self.matched, self.possible, strict=True)
+        logs = [math.log((matched or BLEU_EPSILON) / possible) for matched, possible in counts]
+        return brevity_penalty(self.reference_length, self.length) * math.exp(sum(logs) / len(logs))
+
+
+class PooledNgrams:
+    """A measure of all replies' n-grams together.
+
+    Adding counters would copy the whole pool for every reply. So a sum only points to its two
+    terms, and they are counted when the value is asked for.
+    """
+
+    __slots__ = ("_counts", "_measure", "_terms")
+
+    def __init__(
+        self, measure: Callable[[Counter[Ngram]], float], counts: Counter[Ngram] | None = None
+    ) -> None:
+        self._measure, self._counts = measure, counts
+        self._terms: Iterable[PooledNgrams] = ()
+
+    def __add__(self, other: PooledNgrams) -> PooledNgrams:
+        total = PooledNgrams(self._measure)
+        total._terms = (other, self)
+        return total
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Workers exchange pickles, and a long chain of terms would overflow the stack.
+        return PooledNgrams, (self._measure, self._counted())
+
+    def value(self) -> float:
+        return self._measure(self._counted())
+
+    def _counted(self) -> Counter[Ngram]:
+        if self._counts is None:
+            counts: Counter[Ngram] = Counter()
+            waiting = [self]
+            while waiting:
+                term = waiting.pop()
+                counts.update(term._counts)
+                waiting.extend(term._terms)
+            self._counts, self._terms = counts, ()
+        return self._counts
+
+
+def distinct_share(counts: Counter[Ngram]) -> float:
+    return len(counts) / counts.total() if counts else 0.0
+
+
+def entropy(counts: Counter[Ngram]) -> float:
+    total = counts.total()
+    return math.fsum(count / total * math.log(total / count) for count in counts.values())
+
+
+Statistic = Mean | Bleu | PooledNgrams

@@ -1,0 +1,46 @@
+"""What every reader of dialogues returns, and the choice of a share of them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kgdg_agents.dialogue import Piece
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    text: str
+    by_bot: bool
+    pool: tuple[Piece, ...]
+    # None: the corpus does not say. Empty: it says that the reply used no knowledge.
+    gold: tuple[Piece, ...] | None = None
+    gold_passage: str = ""
+    candidates: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """A dialogue, seen from the side of the speaker who is the bot."""
+
+    dialogue_id: str
+    turns: Sequence[Utterance]
+    topic: str = ""
+    # The bot's turns before this one are history, and are not asked for.
+    first_reply: int = 0
+    # Joins every turn's pool. It may be large, so it is held once.
+    common_pool: tuple[Piece, ...] = ()
+
+    def replies(self) -> list[int]:
+        return [i for i in range(self.first_reply, len(self.turns)) if self.turns[i].by_bot]
+
+
+def digest(text: str) -> str:
+    """Unlike `hash` and `random`, the same in every process and every version of Python."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def share_of(episodes: Sequence[Episode], fraction: float, seed: int) -> list[Episode]:
+    """Whole dialogues, in their order. With one seed, a smaller share lies within a larger one."""
+    ids = sorted({e.dialogue_id for e in episodes}, key=lambda name: digest(f"{seed} {name}"))
+    kept = set(ids[: max(1, round(fraction * len(ids)))])
+    return [episode for episode in episodes if episode.dialogue_id in kept]

@@ -1,0 +1,1 @@
+"""Reads the dialogues behind `-t kgdg:file`."""

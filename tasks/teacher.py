@@ -1,0 +1,155 @@
+"""What all our teachers do alike: flags, subsets, shards and scores."""
+
+from abc import abstractmethod
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, ClassVar
+
+from parlai.core.message import Message
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.teachers import FixedDialogTeacher
+from parlai.utils import distributed
+from parlai.utils.data import DatatypeHelper
+
+from kgdg_agents.agents.flags import (
+    flag,
+    is_train_model,
+    noting_typed_flags,
+    require,
+    spelled,
+    typed_flags,
+)
+from kgdg_agents.agents.messages import read_message
+from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.errors import InputError, as_command_error
+
+from .episodes import Episode, share_of
+from .messages import message_for
+
+Flags = dict[str, dict[str, Any]]
+
+
+def fraction(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except ZeroDivisionError as error:
+        raise ValueError(text) from error
+
+
+_SHARED_FLAGS: Flags = {
+    "train_fraction": {
+        "type": fraction,
+        "default": 1.0,
+        "help": "Train on this share of the dialogues, such as 0.25 or 1/8.",
+    },
+    "train_fraction_seed": {
+        "type": int,
+        "default": 0,
+        "help": "Chooses that share. With one seed, a smaller share lies within a larger one.",
+    },
+    "knowledge_in_text": {
+        "choices": ["none", "pool", "gold"],
+        "default": "none",
+        "help": "Also put knowledge before the utterance, for agents that read `text` alone.",
+    },
+}
+
+
+class GroundedTeacher(FixedDialogTeacher):
+    """A corpus gives its name, its own flags as `add_argument` takes them, and `read`."""
+
+    name: ClassVar[str]
+    flags: ClassVar[Flags] = {}
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        super().add_cmdline_args(parser, partial_opt)
+        with noting_typed_flags(parser):
+            group = parser.add_argument_group(cls.name)
+            for name, details in (cls.flags | _SHARED_FLAGS).items():
+                group.add_argument(flag(name), **details)
+            add_metric_flags(parser, partial_opt or Opt())
+        return parser
+
+    @abstractmethod
+    def read(self, fold: str) -> list[Episode]:
+        """The episodes of train, valid or test."""
+
+    def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
+        defaults = {name: spec["default"] for name, spec in (self.flags | _SHARED_FLAGS).items()}
+        opt = Opt(defaults | opt)
+        # In `-t kgdg:file:kgdg_data=a,kgdg:file:kgdg_data=b`, ParlAI tells reports apart by id.
+        usual = defaults | typed_flags(opt)
+        inline = [name for name in defaults if opt[name] != usual[name]]
+        self.id = self.name + "".join(f":{name}={opt[name]}" for name in inline)
+        super().__init__(opt, shared)
+        if shared:
+            self._scorer, self._episodes, self._size = shared["corpus"]
+        else:
+            with as_command_error():
+                self._check_flags()
+                self._refuse_to_resume_on_other_data([n for n in defaults if n not in inline])
+                self._scorer = scorer_for(opt)
+                self._load()
+        self.reset()
+
+    def share(self) -> dict[str, Any]:
+        return super().share() | {"corpus": (self._scorer, self._episodes, self._size)}
+
+    def _check_flags(self) -> None:
+        """The parser never sees flags that are written inside `-t`."""
+        for name, spec in (self.flags | _SHARED_FLAGS).items():
+            if choices := spec.get("choices"):
+                require(self.opt, name, choices.__contains__, " or ".join(choices))
+        is_a_share = lambda value: isinstance(value, int | float) and 0 < value <= 1  # noqa: E731
+        require(self.opt, "train_fraction", is_a_share, "a number above 0, and at most 1")
+
+    def _refuse_to_resume_on_other_data(self, names: list[str]) -> None:
+        """Our agents choose a default model file, and resume whatever run is in it."""
+        opt = self.opt
+        if not (self.training and is_train_model(opt) and "kgdg_agents" in (opt["model"] or "")):
+            return
+        for suffix in (".checkpoint.opt", ".opt"):
+            saved = Path(f"{opt['model_file']}{suffix}")
+            before = Opt.load(str(saved)) if saved.exists() else {}
+            for name in names:
+                if before.get(name, opt[name]) != opt[name]:
+                    raise InputError(
+                        f"{spelled(name, opt[name])} conflicts with the run in "
+                        f"{opt['model_file']}, which used {spelled(name, before[name])}. "
+                        "Give another -mf."
+                    )
+
+    def _load(self) -> None:
+        fold = DatatypeHelper.fold(self.datatype)
+        episodes = [episode for episode in self.read(fold) if episode.replies()]
+        if fold == "train":
+            episodes = share_of(
+                episodes, self.opt["train_fraction"], self.opt["train_fraction_seed"]
+            )
+        # Workers that draw at random need no shards. The others would all read the same turns.
+        shard = episodes[distributed.get_rank() :: distributed.num_workers()]
+        self._episodes = episodes if self.random or (self.training and not shard) else shard
+        # ParlAI adds up the workers' epochs, so each must count against the whole.
+        self._size = sum(len(e.replies()) for e in (episodes if self.training else shard))
+
+    def num_episodes(self) -> int:
+        return len(self._episodes)
+
+    def num_examples(self) -> int:
+        return self._size
+
+    def get(self, episode_idx: int, entry_idx: int = 0) -> Message:
+        return message_for(self._episodes[episode_idx], entry_idx, self.opt["knowledge_in_text"])
+
+    def custom_evaluation(
+        self, teacher_action: Message, labels: tuple[str, ...] | None, model_response: Message
+    ) -> None:
+        if self.training:
+            return
+        with as_command_error():
+            pool = read_message(teacher_action, opens_episode=False).pool or ()
+            scores = missing_metrics(self._scorer, teacher_action, pool, model_response)
+        for key, metric in scores.items():
+            self.metrics.add(key, metric)
