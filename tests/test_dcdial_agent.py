@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
-from driving import texts
 from sklearn.metrics import cohen_kappa_score
 from test_command_line import PARLAI, output
 from tiny import FACTS, QUESTIONS, dcdial_flags, evaluate, load, replies, train_dcdial, weights
@@ -54,7 +53,10 @@ def test_train_evaluate_and_chat(gpt2, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())["report"]
     assert report.keys() >= {"f1", "ppl", "knowledge_f1", "gate_acc", "gate_open", "tag_share"}
     question, reply = json.loads((tmp_path / "log.jsonl").read_text().split("\n")[0])["dialog"][0]
-    assert reply["evidence"][0]["text"] in texts(question["knowledge"]) and 0 < reply["gate"] < 1
+    assert (
+        reply["evidence"][0]["text"] in [piece["text"] for piece in question["knowledge"]]
+        and 0 < reply["gate"] < 1
+    )
 
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = "Eggs?\n\n[DONE]\n</s> <|endoftext|> \U0001f600\n"

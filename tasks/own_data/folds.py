@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.knowledge import Knowledge, read_knowledge_file
@@ -25,6 +26,12 @@ _DATA_SUFFIXES = JSON_SUFFIXES + TABLE_SUFFIXES
 _BY_LAST_DIGIT = (*["train"] * 8, "valid", "test")
 
 
+class _Dialogue(NamedTuple):
+    place: Place
+    fingerprint: str
+    episode: Episode
+
+
 def read_folds(
     path: Path, knowledge: Path | None, bot: str | None, needed: Sequence[str], notes: Notes
 ) -> dict[str, list[Episode]]:
@@ -37,21 +44,19 @@ def read_folds(
     common = read_knowledge_file(knowledge, notes) if knowledge else Knowledge()
     drafts = {fold: read_drafts(file, notes) for fold, file in files.items()}
     bots = find_bots([draft for listed in drafts.values() for draft in listed], bot)
-    folds: dict[str, list[Episode]] = {}
-    first_seen: dict[str, Place] = {}
-    for fold, listed in drafts.items():
-        found = list(_episodes(listed, bots, common, notes))
-        folds[fold] = [episode for _, episode in found]
-        if not found:
-            raise listed[0].place.error(
+    found = {fold: list(_settled(listed, bots, common, notes)) for fold, listed in drafts.items()}
+    first_seen: dict[str, Path] = {}
+    for fold, dialogues in found.items():
+        if not dialogues:
+            raise drafts[fold][0].place.error(
                 "no dialogue in the file has a turn by the bot. Turns alternate from the partner, "
                 "unless they name a `speaker`. In a table, they share a `dialogue_id`."
             )
-        for place, episode in found:
-            other = first_seen.setdefault(_fingerprint(episode), place).path
-            if other != place.path:
+        for place, fingerprint, _ in dialogues:
+            if (other := first_seen.setdefault(fingerprint, place.path)) != place.path:
                 notes.add(place, f"the dialogue is also in {other.name}, which flatters scores.")
-    folds = _split(folds["all"]) if "all" in folds else folds
+    found = _split(found["all"]) if "all" in found else found
+    folds = {fold: [each.episode for each in dialogues] for fold, dialogues in found.items()}
     for fold in needed:
         if not folds[fold]:
             raise InputError(
@@ -78,35 +83,30 @@ def _files_of(folder: Path, needed: Sequence[str]) -> dict[str, Path]:
     return {part: files[part] for part in _STEMS if part in files}
 
 
-def _episodes(
+def _settled(
     drafts: Sequence[Draft], bots: set[str], common: Knowledge, notes: Notes
-) -> Iterator[tuple[Place, Episode]]:
+) -> Iterator[_Dialogue]:
     uses: Counter[str] = Counter()
     for draft in drafts:
-        episode = Episode("", settle(draft, bots, common, notes))
-        if episode.replies():
-            name = draft.id or _fingerprint(episode)[:12]
+        turns = settle(draft, bots, common, notes)
+        if any(turn.by_bot for turn in turns):
+            fingerprint = digest("\n".join(wording(turn.text) for turn in turns))
+            name = draft.id or fingerprint[:12]
             uses[name] += 1
             name += f"#{uses[name]}" if uses[name] > 1 else ""
-            yield draft.place, Episode(name, episode.turns, draft.topic, common_pool=common.pieces)
+            episode = Episode(name, turns, draft.topic, common_pool=common.pieces)
+            yield _Dialogue(draft.place, fingerprint, episode)
 
 
-def _fingerprint(episode: Episode) -> str:
-    return digest("\n".join(wording(turn.text) for turn in episode.turns))
-
-
-def _split(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
+def _split(dialogues: Sequence[_Dialogue]) -> dict[str, list[_Dialogue]]:
     """A dialogue's words decide its fold, so adding or moving others never changes it."""
-    prints = [_fingerprint(episode) for episode in episodes]
-    fold_of = {p: _BY_LAST_DIGIT[int(p, 16) % 10] for p in sorted(prints)}
-    # A small file may leave a fold empty, which then takes a dialogue from another.
-    for fold in FOLDS:
-        sizes = Counter(fold_of.values())
-        if not sizes[fold]:
-            spare = (
-                p for p, f in fold_of.items() if sizes[f] > 1 or f in FOLDS[FOLDS.index(fold) :]
-            )
-            if taken := max(spare, key=lambda p: sizes[fold_of[p]], default=None):
-                fold_of[taken] = fold
-    pairs = list(zip(episodes, prints, strict=True))
-    return {fold: [episode for episode, p in pairs if fold_of[p] == fold] for fold in FOLDS}
+    members: dict[str, list[str]] = {fold: [] for fold in FOLDS}
+    for fingerprint in sorted({each.fingerprint for each in dialogues}):
+        members[_BY_LAST_DIGIT[int(fingerprint, 16) % 10]].append(fingerprint)
+    # A small file may leave a fold empty. It takes from the largest, or else from a later one.
+    for index, fold in enumerate(FOLDS):
+        donors = [m for i, m in enumerate(members.values()) if len(m) > 1 or (m and i > index)]
+        if donors and not members[fold]:
+            members[fold].append(max(donors, key=len).pop())
+    fold_of = {fingerprint: fold for fold in FOLDS for fingerprint in members[fold]}
+    return {fold: [d for d in dialogues if fold_of[d.fingerprint] == fold] for fold in FOLDS}
