@@ -7,7 +7,7 @@ from parlai.utils import logging
 from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.flags import is_train_model
-from kgdg_agents.errors import InputError
+from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.text import Notes
 
 from .corpora import cmu_dog, personachat, wow
@@ -116,11 +116,10 @@ class FileTeacher(GroundedTeacher):
         if not opt["kgdg_data"]:
             raise InputError("-t kgdg:file needs your dialogues. Add --kgdg-data PATH.")
         knowledge = Path(opt["kgdg_knowledge"]).expanduser() if opt["kgdg_knowledge"] else None
-        bot = None if opt["kgdg_bot"] is None else str(opt["kgdg_bot"])
         # `train_model` asks for the test set last, which is too late to learn that there is none.
         needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
         path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
-        folds = read_folds(path, knowledge, bot, FOLDS if needs_all else (fold,), notes)
+        folds = read_folds(path, knowledge, opt["kgdg_bot"], FOLDS if needs_all else (fold,), notes)
         for note in notes:
             warn_once(note)
         sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())
@@ -135,3 +134,10 @@ class SampleTeacher(GroundedTeacher):
 
     def read(self, fold: str) -> list[Episode]:
         return read_folds(_SAMPLE, None, None, (fold,), Notes())[fold]
+
+
+def __getattr__(name: str) -> type:
+    if name != "DefaultTeacher":  # What ParlAI asks for under a bare `-t kgdg`.
+        raise AttributeError(name)
+    names = "wow, wow_unseen, cmu_dog, personachat, file or sample"
+    raise CommandError(f"-t kgdg names no teacher. Give -t kgdg:NAME, with NAME one of {names}.")

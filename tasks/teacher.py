@@ -1,13 +1,14 @@
 """What all our teachers do alike: flags, subsets, shards and scores."""
 
 from abc import abstractmethod
+from argparse import ArgumentTypeError
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, ClassVar
 
 from parlai.core.message import Message
 from parlai.core.opt import Opt
-from parlai.core.params import ParlaiParser
+from parlai.core.params import ParlaiParser, str2bool
 from parlai.core.teachers import FixedDialogTeacher
 from parlai.utils import distributed
 from parlai.utils.data import DatatypeHelper
@@ -88,7 +89,7 @@ class GroundedTeacher(FixedDialogTeacher):
             self._scorer, self._episodes, self._size = shared["corpus"]
         else:
             with as_command_error():
-                self._check_flags()
+                self._parse_flags(inline)
                 self._refuse_to_resume_on_other_data([n for n in defaults if n not in inline])
                 self._scorer = scorer_for(opt)
                 self._load()
@@ -97,13 +98,19 @@ class GroundedTeacher(FixedDialogTeacher):
     def share(self) -> dict[str, Any]:
         return super().share() | {"corpus": (self._scorer, self._episodes, self._size)}
 
-    def _check_flags(self) -> None:
+    def _parse_flags(self, inline: list[str]) -> None:
         """The parser never sees flags that are written inside `-t`."""
-        for name, spec in (self.flags | _SHARED_FLAGS).items():
+        for name in inline:
+            spec, typed = (self.flags | _SHARED_FLAGS)[name], str(self.opt[name])
+            kind = spec.get("type", str)
+            parse: Any = {"bool": str2bool, "nonestr": str}.get(kind, kind)
+            try:
+                self.opt[name] = parse(typed)
+            except (ValueError, ArgumentTypeError) as error:
+                raise InputError(f"{flag(name)} {typed} is amiss. {spec['help']}") from error
             if choices := spec.get("choices"):
                 require(self.opt, name, choices.__contains__, " or ".join(choices))
-        is_a_share = lambda value: isinstance(value, int | float) and 0 < value <= 1  # noqa: E731
-        require(self.opt, "train_fraction", is_a_share, "a number above 0, and at most 1")
+        require(self.opt, "train_fraction", lambda share: 0 < share <= 1, "above 0, up to 1")
 
     def _refuse_to_resume_on_other_data(self, names: list[str]) -> None:
         """Our agents choose a default model file, and resume whatever run is in it."""

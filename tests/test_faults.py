@@ -9,6 +9,7 @@ def test_a_reply_without_words_is_empty():
 def test_stutter_is_a_whole_word_twice_in_a_row():
     assert stutters("It is is so.") and stutters("No, no.")
     assert not stutters("It is, it is.") and not stutters("It's s-shaped, the theory says.")
+    assert not stutters("I love it. It costs 1,000,000, or 5.5.")
 
 
 def test_a_loop_is_a_phrase_twice_in_a_row_or_three_words_three_times():

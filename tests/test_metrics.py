@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nltk.translate.bleu_score import SmoothingFunction, corpus_bleu
 from parlai.core.metrics import F1Metric
+from rouge_score.rouge_scorer import RougeScorer
 
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
@@ -71,6 +72,12 @@ def test_rouge_is_an_f_score_and_rouge_l_favours_recall():
     assert found["rouge_1_f"] == pytest.approx(2 * 4 / (4 + 6))
     expected = 2.44 * precision * recall / (recall + 1.44 * precision)
     assert found["rouge_l_f"] == pytest.approx(expected)
+
+
+def test_rouge_1_is_rouge_scores_own_on_english():
+    reply, reference = "No, it's 4.50.", "Yes: it is 4."
+    expected = RougeScorer(["rouge1"]).score(reference, reply)["rouge1"].fmeasure
+    assert scores(Answer(reply, [reference]))["rouge_1_f"] == expected > 0
 
 
 def test_meteor_knows_synonyms(wordnet):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from driving import messages, teacher, texts, write
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from kgdg_tasks.own_data.folds import FOLDS, read_folds
 from tiny import train
@@ -82,6 +82,7 @@ SAME = {
     f'1;"It\'s hot; très.";;{HOT}',
     "tabs.tsv": f"text\tgold\tid\tknowledge\nHi, you\t\t1\t{[HOT, COLD]}\n"
     f"It's hot; très.\t{json.dumps([HOT])}\t1",
+    "numpy.csv": f'{HEADER}1,user,"Hi, you","[{HOT!r}\n {COLD!r}]",\n\ufeff{HEADER}{SECOND_ROW}',
     "sorted.csv": f",turn,{HEADER}0,10,{SECOND_ROW}1,9,{FIRST_ROW}",
 }
 
@@ -126,6 +127,10 @@ REFUSED = [
     ("a.jsonl", "[" * 100_000, "nested too deeply"),
     ("a.json", f"[\n{LINE},\n\n{{}}\n]", "line 4, turns"),
     ("a.json", "[ ]", "is empty"),
+    ("a.jsonl", [{"turns": [["Hi", "Yo"], ["A", "B"]]}], "turn 1: the turn is a list"),
+    ("a.jsonl", [DIALOGUE | {"knowledge": "# Tea It is hot."}], "only a `#` heading"),
+    ("a.csv", 'id,text\n1,"Jaws\n1,Yes\n1,It is 5"\n', "line 2: a quote mark takes in the rows"),
+    ("a.csv", "id,role,text\n1,user,Hi\n2,bot,Yo\n", "dialogue_id: no two rows share one"),
     ("a.xlsx", "", "not a .jsonl"),
     ("a.csv", TABLE.encode("cp1252"), "line 3: .* not UTF-8"),
     ("a.csv", TABLE.encode("utf-16"), "line 1: .* not UTF-8"),
@@ -157,6 +162,8 @@ def test_what_is_wrong_is_refused_with_its_place(tmp_path, name, content, messag
         ("a.csv", "id,text\n1,A\n2,B\n1,C\n", "line 4: rows with one dialogue_id lie apart"),
         ("a.jsonl", [DIALOGUE | {"rating": 5}], "line 1: `rating` is not read"),
         ("a.jsonl", [chat("user", "bot"), chat("user")], "line 2: the dialogue has no turn by"),
+        ("a.csv", HEADER + FIRST_ROW + "1,bot,Yes, it is", "line 3: the row has fewer cells"),
+        ("a.jsonl", [chat("ann", "agent bob", "agent")], "several speakers are read as one"),
         ("a.jsonl", [chat("bot", "user")], "line 1, turn 2: the last turn has no reply"),
         ("a.jsonl", [{"turns": ["A", "B"]}], "line 1: the dialogue has no `knowledge`"),
         ("a.jsonl", [{"knowledge": ["a " * 200], "turns": ["A", "B"]}], "item 1: a piece has over"),
@@ -173,6 +180,7 @@ def test_what_is_passed_over_is_reported(tmp_path, name, content, note):
     [
         (["Customer", "Acme"], None, [("Customer", False), ("Acme", True)]),
         (["agent", "Ann", "Bo", "AI"], None, [("agent", True), ("Ann Bo", False), ("AI", True)]),
+        (["developer", "user", "tool", "ai"], None, [("user", False), ("ai", True)]),
         (["user", "system"], "System", [("user", False), ("system", True)]),
         (["user", "bot"], "user", [("user", True), ("bot", False)]),
         (["Ann", "Bo", "Cy"], "bo, cy", [("Ann", False), ("Bo Cy", True)]),
@@ -181,6 +189,12 @@ def test_what_is_passed_over_is_reported(tmp_path, name, content, note):
 def test_who_the_bot_is(tmp_path, speakers, flag, expected):
     (turns,) = read(write(tmp_path / "a.jsonl", [chat(*speakers)]), bot=flag)
     assert [turn[:2] for turn in turns] == expected
+
+
+def test_a_quote_mark_in_a_plain_tsv_is_text(tmp_path):
+    said = ['"Jaws" is good', '"It is', 'It is 5"', '"A ""quoted"" cell"']
+    path = write(tmp_path / "a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in said))
+    assert [turn[0] for turn in read(path)[0]] == [*said[:3], 'A "quoted" cell']
 
 
 def test_a_bot_that_never_speaks_is_refused(tmp_path):
@@ -198,12 +212,13 @@ def test_a_bot_that_never_speaks_is_refused(tmp_path):
         (["k2", HOT], [COLD, HOT]),
         ("k1; k2", [HOT, COLD]),
         ({"id": "k2"}, [COLD]),
+        (3.0, ["Three."]),
         (f"{HOT} {COLD}", [HOT, COLD]),
         ("they say, is cold", [COLD]),
     ],
 )
 def test_ways_to_name_gold(tmp_path, gold, expected):
-    pieces = [{"id": "k1", "text": HOT}, {"id": "k2", "text": COLD}]
+    pieces = [{"id": "k1", "text": HOT}, {"id": "k2", "text": COLD}, {"id": 3, "text": "Three."}]
     dialogue = {"knowledge": pieces, "turns": ["Hi", {"text": "Yo", "gold": gold}]}
     assert read(write(tmp_path / "a.jsonl", [dialogue]))[0][1][3] == expected
 
@@ -269,9 +284,12 @@ def test_a_small_file_fills_train_first_then_valid_then_test(tmp_path):
 def test_a_folders_faults(tmp_path):
     write(tmp_path / "train.jsonl", [DIALOGUE])
     write(tmp_path / "dev.csv", TABLE)
+    write(tmp_path / "train_2.jsonl", [DIALOGUE])
     notes = Notes()
     read(tmp_path, notes=notes)
-    assert "dev.csv, line 2: the dialogue is also in train.jsonl" in next(iter(notes))
+    unread, leaked = notes
+    assert "train_2.jsonl: the file is not read" in unread
+    assert "dev.csv, line 2: the dialogue is also in train.jsonl" in leaked
     with pytest.raises(InputError, match="has no test file"):
         teacher("kgdg:file", "--kgdg-data", tmp_path, datatype="test")
     write(tmp_path / "valid.jsonl", [DIALOGUE])
@@ -308,6 +326,8 @@ sentence = st.text("ab é猫,;|\t\n\"'[]#=\u2028", min_size=1, max_size=12).filt
 def test_any_text_survives_both_formats(tmp_path_factory, dialogues, separator, quoting):
     folder = tmp_path_factory.getbasetemp()
     turns = [[text for pair in pairs for text in pair] for pairs in dialogues]
+    # Such a cell of a TSV looks just like whole rows with stray quote marks.
+    assume(separator != "\t" or not any({"\t", "\n"} <= set(t) for said in turns for t in said))
     table = io.StringIO()
     rows = [("id", "text"), *((n, text) for n, said in enumerate(turns) for text in said)]
     csv.writer(table, delimiter=separator, quoting=quoting).writerows(rows)

@@ -97,7 +97,8 @@ def test_our_models_are_scored_once(request, model, tmp_path, score):
 def test_our_agents_bring_their_metrics_to_stock_tasks(corpora, trained, task, tmp_path, score):
     log = tmp_path / "log.jsonl"
     report = evaluate("-mf", trained, "-t", task, "-ne", 6, "-bs", 2, "--world-logs", log)
-    marked = {"wizard_of_wikipedia": {"knowledge_acc"}}.get(task, set())
+    marked = report.keys() & {"knowledge_acc", "knowledge_f1"}
+    assert len(marked) == {"wizard_of_wikipedia": 2, "cmu_dog": 1, "personachat": 0}[task]
     assert_agree(report, score(log), KEYS | {"copy_rate", "grounding"} | marked)
 
 

@@ -167,6 +167,9 @@ def test_fractions_are_nested_whole_dialogues_of_train_alone():
     assert shares[1] == [m for m in whole if dialogues([m]) <= dialogues(shares[1])]
     other = messages("kgdg:sample", "--train-fraction", "1/8", "--train-fraction-seed", "1")
     assert dialogues(other) != dialogues(shares[1])
+    assert messages("kgdg:sample:train_fraction=1/8") == [
+        m | {"id": "kgdg:sample:train_fraction=1/8"} for m in shares[1]
+    ]
     assert teacher("kgdg:sample", "--train-fraction", "1/8", datatype="test").num_examples() == 8
 
 
@@ -174,6 +177,11 @@ def test_fractions_are_nested_whole_dialogues_of_train_alone():
 def test_flags_out_of_range_are_refused(inline):
     with pytest.raises(InputError, match="out of range"):
         teacher(f"kgdg:sample:{inline}")
+
+
+def test_the_task_alone_lists_its_teachers():
+    with pytest.raises(InputError, match="wow, wow_unseen"):
+        teacher("kgdg")
 
 
 def test_a_run_does_not_resume_on_other_data(backbones, tmp_path):

@@ -104,7 +104,7 @@ def read_answer(
 ) -> Answer:
     gold, cited = read_gold(message, pool), reply.get("evidence")
     gold_text = message.get("gold_passage") or message.get("checked_sentence")
-    if gold is not None:
+    if gold_text is None and gold is not None:
         gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
     evidence = None if cited is None else _listed_pieces(cited, "evidence")
     return Answer(reply.get("text"), read_labels(message), pool, evidence, gold, gold_text)

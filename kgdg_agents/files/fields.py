@@ -68,8 +68,6 @@ def as_text(value: object, place: Place) -> str:
     """Text on one line. A number is text too: ids and short answers are often saved as one."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise place.error(f"{value!r:.60} is not text. Put text here, in quotes.")
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)  # pandas writes the id 3 as 3.0 in a column that has gaps.
     text = str(value)
     if _SURROGATE.search(text):
         raise place.error("the text holds half a character, such as a cut emoji. Remove it.")

@@ -39,7 +39,10 @@ def read_knowledge(value: Any, place: Place, notes: Notes) -> Knowledge:
     """A string is a document, and is split. The items of a list are pieces as they stand."""
     if isinstance(value, str):
         as_text(value, place)
-        return _document(value)
+        document = _document(value)
+        if not document.pieces and any(map(str.isalnum, value)):
+            raise place.error("the document is only a `#` heading. Put its text on the next line.")
+        return document
     if not isinstance(value, list | dict):
         raise place.error(f"{value!r:.60} is no knowledge. Give a text, or a list of sentences.")
     items = value if isinstance(value, list) else [value]
@@ -105,7 +108,9 @@ def find_gold(value: Any, scopes: Sequence[Knowledge], place: Place) -> tuple[Pi
             item = fields.get("id", fields.get("text", item))
         name = as_text(item, place)
         if name != NO_KNOWLEDGE:
-            found = _by_ids([name], scopes) or _by_ids(re.split("[,;|]", name), scopes)
+            # pandas writes the id 3 as 3.0 in a column that has gaps.
+            readings = ([name], [name.removesuffix(".0")], re.split("[,;|]", name))
+            found = next(filter(None, (_by_ids(names, scopes) for names in readings)), [])
             if not (found := found or _by_text(name, scopes)):
                 raise place.error(
                     f"{name!r:.80} is neither the text nor the id of a piece of this turn's "

@@ -16,6 +16,8 @@ from kgdg_agents.files.text import Notes, Place, read_text
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_A_HEADER = 30
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_ONLY_STRINGS = re.compile(rf"\[\s*(?:{_STRING}\s*)+\]")
 _QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
 
 
@@ -23,7 +25,8 @@ def table_rows(
     path: Path, role: str, schema: Schema, notes: Notes
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
-    lines = [line.rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
+    # Joining exports with `cat` leaves their byte-order marks at the start of a line.
+    lines = [line.lstrip("\ufeff").rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
     start, separator = _find_header(path, lines, schema)
     for number, line in enumerate(lines[:start], 1):
         if line.strip(_SEPARATORS + ' "\n') and not line.lower().startswith("sep="):
@@ -38,6 +41,8 @@ def table_rows(
         # pandas writes its index as a first column with no name.
         if any(cell and index not in named for index, cell in enumerate(cells) if index):
             raise place.error(f"the row has a cell under no heading. {_QUOTING}")
+        if separator == "," and len(cells) <= max(named):
+            notes.add(place, f"the row has fewer cells than the header. {_QUOTING}")
         yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
 
 
@@ -45,6 +50,8 @@ def cell_value(cell: str, place: Place) -> Any:
     """A cell's text, or the list that JSON or Python wrote into it."""
     if not _LIST.fullmatch(cell):
         return cell
+    if _ONLY_STRINGS.fullmatch(cell):  # NumPy writes no commas, and Python would join the strings.
+        cell = f"[{','.join(re.findall(_STRING, cell))}]"
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(cell)
@@ -70,14 +77,24 @@ def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str
 def _rows(
     path: Path, lines: list[str], start: int, separator: str
 ) -> Iterator[tuple[Place, list[str]]]:
-    # Without `strict`, one stray quote mark would swallow the rows after it.
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    body = lines[start:]
+    if separator == "\t" and len({line.count("\t") for line in body if line.strip()}) == 1:
+        # Each line is a whole row, so a quote mark in it can be just a quote mark.
+        body = ["\t".join(map(_quoted, line[:-1].split("\t"))) for line in body]
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     place = Place(path, start + 1)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
+                if cells[0] and any(f"\n{cells[0]}{separator}" in cell for cell in cells):
+                    raise place.error(f"a quote mark takes in the rows that follow. {_QUOTING}")
                 yield place, cells
             place = Place(path, start + reader.line_num + 1)
     except csv.Error as error:
         remedy = "Keep a long document in a file of its own." if "limit" in str(error) else _QUOTING
         raise place.error(f"the row cannot be read ({error}). {remedy}") from error
+
+
+def _quoted(cell: str) -> str:
+    is_quoted = re.fullmatch(r'"(?:[^"]|"")*"', cell.strip())
+    return cell.strip() if is_quoted else '"' + cell.replace('"', '""') + '"'

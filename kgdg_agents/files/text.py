@@ -14,7 +14,7 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 
 class Place(NamedTuple):
     path: Path
-    line: int
+    line: int = 0
     field: str = ""
 
     def at(self, field: str) -> "Place":
@@ -24,7 +24,8 @@ class Place(NamedTuple):
         return InputError(f"{self}: {problem}")
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, (str(self.path), f"line {self.line}", self.field)))
+        line = f"line {self.line}" if self.line else ""
+        return ", ".join(filter(None, (str(self.path), line, self.field)))
 
 
 class Notes:

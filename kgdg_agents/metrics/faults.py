@@ -1,5 +1,6 @@
 """Faults of a single reply that word overlap does not punish."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -9,6 +10,7 @@ from nltk import ngrams
 from kgdg_agents.metrics.words import plain_words
 
 _LONGEST_LOOP = 50
+_SENTENCE_END = re.compile(r"[.!?]\s")
 
 
 def is_empty(reply: str) -> bool:
@@ -17,8 +19,9 @@ def is_empty(reply: str) -> bool:
 
 
 def stutters(reply: str) -> bool:
-    """The reply says a word twice in a row, whatever case or punctuation lies between."""
-    return any(first == second for first, second in pairwise(plain_words(reply)))
+    """A sentence of the reply says a word twice in a row, whatever its case or a comma between."""
+    pairs = (pair for part in _SENTENCE_END.split(reply) for pair in pairwise(plain_words(part)))
+    return any(first == second for first, second in pairs)
 
 
 def loops(reply: str) -> bool:

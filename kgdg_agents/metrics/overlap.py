@@ -1,5 +1,6 @@
 """Word overlap of one reply with its references."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,8 +11,11 @@ from kgdg_agents.metrics.words import parlai_words
 
 ROUGE_L_BETA = 1.2
 
-# The scorer is handed tokens, since its own tokenizer drops all but ASCII letters and digits.
-_rouge = RougeScorer(["rouge1", "rougeL"], tokenizer=SimpleNamespace(tokenize=list))
+# rouge-score's own tokens are these, but it would drop every letter outside ASCII.
+_rouge_1 = RougeScorer(
+    ["rouge1"], tokenizer=SimpleNamespace(tokenize=re.compile(r"[^\W_]+").findall)
+)
+_rouge_l = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=list))
 
 
 def f1(reply: str, references: Sequence[str]) -> float:
@@ -21,11 +25,13 @@ def f1(reply: str, references: Sequence[str]) -> float:
     return max(2 * (said & w).total() / (said.total() + w.total() or 1) for w in wanted)
 
 
-def rouge(reply: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, float]:
-    """ROUGE-1 F, and ROUGE-L F as nlg-eval has it: of the best precision and the best recall."""
-    scores = [_rouge.score(reference, reply) for reference in references]
-    precision = max(score["rougeL"].precision for score in scores)
-    recall = max(score["rougeL"].recall for score in scores)
+def rouge_1(reply: str, references: Sequence[str]) -> float:
+    return max(_rouge_1.score(r.lower(), reply.lower())["rouge1"].fmeasure for r in references)
+
+
+def rouge_l(reply: Sequence[str], references: Sequence[Sequence[str]]) -> float:
+    """As nlg-eval has it: over all tokens, from the best precision and the best recall."""
+    scores = [_rouge_l.score(reference, reply)["rougeL"] for reference in references]
+    precision, recall = max(s.precision for s in scores), max(s.recall for s in scores)
     weight = ROUGE_L_BETA**2
-    longest = (1 + weight) * precision * recall / (recall + weight * precision) if recall else 0.0
-    return max(score["rouge1"].fmeasure for score in scores), longest
+    return (1 + weight) * precision * recall / (recall + weight * precision) if recall else 0.0

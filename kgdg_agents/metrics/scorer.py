@@ -70,14 +70,14 @@ class Scorer:
             if answer.references:
                 references = [nltk_tokens(reference) for reference in answer.references]
                 values["f1"] = overlap.f1(answer.text, answer.references)
+                values["rouge_1_f"] = overlap.rouge_1(answer.text, answer.references)
                 values |= self._against(tokens, references)
                 orders = enumerate(Bleu.of_each_order(tokens, references), 1)
                 statistics |= {f"corpus_bleu_{order}": bleu for order, bleu in orders}
         return statistics | {key: Mean(float(v)) for key, v in values.items() if v is not None}
 
     def _against(self, tokens: list[str], references: list[list[str]]) -> dict[str, float]:
-        rouge_1, rouge_l = overlap.rouge(tokens, references)
-        values = {"rouge_1_f": rouge_1, "rouge_l_f": rouge_l}
+        values = {"rouge_l_f": overlap.rouge_l(tokens, references)}
         if self.meteor and has_wordnet():
             values["meteor"] = meteor_score(references, tokens)
         if self.word_vectors:

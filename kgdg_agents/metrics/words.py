@@ -1,4 +1,4 @@
-"""The three ways in which metrics cut text into words. Changing one changes published scores."""
+"""The ways in which metrics cut text into words. Changing one changes published scores."""
 
 import re
 import string
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
 
-_WORD = re.compile(r"\w+(?:'\w+)*")
+_WORD = re.compile(r"\w+(?:(?:'|(?<=\d)[-.,:/](?=\d))\w+)*")
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
 # Untrained, so that it needs no download.
@@ -27,5 +27,5 @@ def parlai_words(text: str) -> list[str]:
 
 
 def plain_words(text: str) -> list[str]:
-    """Lower case, with contractions whole."""
+    """Lower case, with contractions and numbers whole."""
     return _WORD.findall(text.lower().replace("\u2019", "'"))

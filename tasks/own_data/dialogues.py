@@ -8,7 +8,7 @@ from kgdg_agents.files.text import Notes, tidy
 
 from ..episodes import Utterance
 from .drafts import Draft, DraftTurn
-from .speakers import SYSTEM
+from .speakers import DOCUMENT_ROLES
 
 _NONE = Knowledge()
 
@@ -21,6 +21,8 @@ def settle(draft: Draft, bots: set[str], common: Knowledge, notes: Notes) -> lis
         notes.add(draft.place, "the dialogue has no turn by the bot, and is left out.")
     elif not turns[-1].by_bot:
         notes.add(draft.turns[-1].place, "the last turn has no reply, so no model reads it.")
+    if len({turn.speaker for turn in draft.turns} - bots - DOCUMENT_ROLES) > 1:
+        notes.add(draft.place, "several speakers are read as one partner. See --kgdg-bot.")
     names_knowledge = draft.knowledge or any(turn.knowledge for turn in draft.turns)
     if not (names_knowledge or common.pieces or any(turn.pool for turn in turns)):
         notes.add(draft.place, "the dialogue has no `knowledge`. If that is meant, give it as [].")
@@ -35,7 +37,7 @@ def _utterances(
     pool = lasting[0].pieces
     is_named = any(turn.speaker for turn in draft.turns)
     for index, turn in enumerate(draft.turns):
-        is_document = turn.speaker == SYSTEM and SYSTEM not in bots
+        is_document = turn.speaker in DOCUMENT_ROLES and turn.speaker not in bots
         if is_document:
             lasting.append(read_knowledge(turn.text, turn.place, notes))
         if is_document or turn.knowledge:

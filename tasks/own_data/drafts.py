@@ -15,10 +15,10 @@ from kgdg_agents.files.knowledge import Knowledge, read_knowledge
 from kgdg_agents.files.tables import cell_value, table_rows
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place
 
-_NAMES_OF_ID = "conversation_id dialog_id chat_id conv_id session_id episode_id thread_id"
+_NAMES_OF_ID = "conversation_id dialog_id chat_id conv_id session_id episode_id thread_id ticket_id"
 _ABOUT = {"knowledge": "document documents persona", "topic": "chosen_topic"}
 _SAID = {
-    "speaker": "role from author sender",
+    "speaker": "role from author sender who name type",
     "text": "content utterance message value",
     "gold": "gold_knowledge gold_id gold_ids gold_sentence checked_sentence",
 }
@@ -73,6 +73,8 @@ def _from_json(value: Any, place: Place, notes: Notes) -> Draft:
     draft.knowledge = _knowledge(fields, place, notes)
     for number, turn in enumerate(fields["turns"], 1):
         at_turn = place.at(f"turn {number}")
+        if isinstance(turn, list):
+            raise at_turn.error("the turn is a list. Give each turn as a text or an object.")
         said = _TURN.read(turn, at_turn, notes) if isinstance(turn, dict) else {"text": turn}
         draft.turns.append(_turn(said, at_turn, notes))
     return draft
@@ -137,6 +139,15 @@ def _by_dialogue(rows: list[_Row], notes: Notes) -> dict[str, list[_Row]]:
             notes.add(place, "rows with one dialogue_id lie apart. They are read as one dialogue.")
         dialogues.setdefault(name, []).append((place, cells))
         previous = name
+    if len(dialogues) == len(rows):
+        raise (
+            rows[0][0]
+            .at("dialogue_id")
+            .error(
+                "no two rows share one, so it must name a message. Give a `dialogue_id` column, "
+                "with the same value on all rows of one dialogue."
+            )
+        )
     return dialogues
 
 

@@ -38,7 +38,7 @@ def read_folds(
     """Reads all folds, so that a fault in any shows at once. Those in `needed` are not empty."""
     if not path.exists():
         raise InputError(f"--kgdg-data {path} does not exist. Check the path.")
-    files = _files_of(path, needed) if path.is_dir() else {"all": path}
+    files = _files_of(path, needed, notes) if path.is_dir() else {"all": path}
     beside = files.pop("knowledge", None)
     knowledge = knowledge or beside
     common = read_knowledge_file(knowledge, notes) if knowledge else Knowledge()
@@ -66,7 +66,7 @@ def read_folds(
     return folds
 
 
-def _files_of(folder: Path, needed: Sequence[str]) -> dict[str, Path]:
+def _files_of(folder: Path, needed: Sequence[str], notes: Notes) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for file in sorted(folder.iterdir()):
         for part, stems in _STEMS.items():
@@ -74,6 +74,11 @@ def _files_of(folder: Path, needed: Sequence[str]) -> dict[str, Path]:
             matches = file.stem.lower() in stems and file.suffix.lower() in suffixes
             if matches and files.setdefault(part, file) != file:
                 raise InputError(f"{folder} has both {files[part].name} and {file.name}. Keep one.")
+        looks_meant = file.suffix.lower() in _DATA_SUFFIXES or file.stem.lower() == "knowledge"
+        if looks_meant and file not in files.values():
+            notes.add(
+                Place(file), "the file is not read: it is no train, valid, test or knowledge."
+            )
     for fold in needed:
         if fold not in files:
             raise InputError(

@@ -7,7 +7,8 @@ from kgdg_agents.files.text import Place, tidy
 
 from .drafts import Draft
 
-SYSTEM = "system"
+# In chat logs, these bring instructions and documents, and say nothing.
+DOCUMENT_ROLES = {"system", "developer", "tool", "function"}
 _BOTS = {"assistant", "bot", "chatbot", "agent", "wizard", "model", "gpt", "ai"}
 _PARTNERS = {"user", "human", "partner", "customer", "client", "apprentice"}
 _MOST_LISTED = 8
@@ -29,14 +30,14 @@ def find_bots(drafts: Sequence[Draft], given: str | None) -> set[str]:
             raise InputError(f"--kgdg-bot {name} is no speaker in {drafts[0].place.path}. {remedy}")
         return bots
 
-    speakers = set(places) - {SYSTEM}
+    speakers = set(places) - DOCUMENT_ROLES
     bots, partners, others = speakers & _BOTS, speakers & _PARTNERS, speakers - _BOTS - _PARTNERS
     # A third name beside `user` and `assistant` may be a slip for either.
     if not places or (bots and not (partners and others)):
         return bots
     if partners and not bots and len(others) == 1:
         return others
-    unclear = next((name for name in places if name in others), next(iter(places)))
+    unclear = next((name for name in places if name in others), list(places)[-1])
     raise (places[unclear].at("speaker")).error(
         f"it is not clear whether `{unclear}` is the bot. The speakers are: {listed}. "
         "Name the bot with --kgdg-bot."
