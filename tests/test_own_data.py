@@ -7,7 +7,7 @@ from driving import messages, teacher, texts, write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from kgdg_tasks.own_data.folds import FOLDS, read_folds
-from tiny import train
+from tiny import train, train_dcdial
 
 from kgdg_agents.agents.history import Conversation
 from kgdg_agents.errors import InputError
@@ -355,3 +355,10 @@ def test_any_json_loads_or_is_refused_by_name(tmp_path_factory, outer, inner):
         assert all(isinstance(turn[0], str) and turn[0] for turn in read(path)[0])
     except InputError as error:
         assert str(error).startswith(f"{path}, line 1")
+
+
+def test_dcdial_trains_on_a_file_that_holds_out_one_reply(gpt2, tmp_path):
+    path = write(tmp_path / "a.jsonl", [{"turns": ["Hi", f"Reply {n}"]} for n in range(4)])
+    assert teacher("kgdg:file", "--kgdg-data", path, datatype="valid").num_examples() == 1
+    valid, _ = train_dcdial(gpt2, tmp_path / "model", "-t", "kgdg:file", "--kgdg-data", str(path))
+    assert valid["exs"] == 1

@@ -36,13 +36,19 @@ class CorpusReplies:
             tasks = opt["task"]
             if fold != DatatypeHelper.fold(opt["datatype"]) and opt.get("evaltask"):
                 tasks = opt["evaltask"]
-            datatype = "train:ordered" if fold == "train" else fold
-            datatype += ":stream" if DatatypeHelper.is_streaming(opt["datatype"]) else ""
             self._splits[fold] = FalseReplies(
-                islice(_replies(Opt(opt, task=task, datatype=datatype, batchsize=1)), _MOST_REPLIES)
-                for task in ids_to_tasks(tasks).split(",")
+                self._read(task, fold) for task in ids_to_tasks(tasks).split(",")
             )
         return self._splits[fold]
+
+    def _read(self, task: str, fold: str) -> list[str]:
+        datatype = "train:ordered" if fold == "train" else fold
+        datatype += ":stream" if DatatypeHelper.is_streaming(self._opt["datatype"]) else ""
+        opt = Opt(self._opt, task=task, datatype=datatype, batchsize=1)
+        replies = list(islice(_replies(opt), _MOST_REPLIES))
+        if fold != "train" and len(set(replies)) < 2:  # A small file may hold out a single reply.
+            replies += self._read(task, "train")
+        return replies
 
 
 def _replies(opt: Opt) -> Iterator[str]:

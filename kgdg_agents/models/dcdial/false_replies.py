@@ -18,7 +18,7 @@ class FalseReplies:
         if min(len(set(replies)) for replies in self._corpora) < 2:
             raise InputError(
                 "Next-utterance classification needs at least two different replies in each "
-                "task and split. Add dialogues, or train with --semantic-encoder false."
+                "task. Add dialogues, or train with --semantic-encoder false."
             )
 
     def __contains__(self, reply: str) -> bool:
