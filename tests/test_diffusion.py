@@ -16,7 +16,7 @@ def seeded(seed=0):
 
 def test_codes_have_unit_length_and_no_favoured_direction():
     stretched = torch.randn(20_000, 8, generator=seeded()) * torch.logspace(-1, 1, 8) + 5
-    codes = diffusion.token_codes(stretched)
+    codes = diffusion.Codebook(stretched).codes(stretched)
     torch.testing.assert_close(codes.norm(dim=1), torch.ones(len(codes)))
     torch.testing.assert_close(8 * codes.T @ codes / len(codes), torch.eye(8), atol=0.03, rtol=0)
 

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,16 +26,19 @@ from kgdg_agents.agents.flags import (
 )
 from kgdg_agents.agents.history import Conversation
 from kgdg_agents.agents.messages import clean, read_gold
+from kgdg_agents.agents.precision import add_precision_flag, choose_precision, reduce_weights
 from kgdg_agents.agents.saving import Keeper, starting_file
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
 from kgdg_agents.dialogue import Context, Example, Piece
-from kgdg_agents.errors import as_command_error
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.documents import read_document
 from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
-from kgdg_agents.models.decoding import Decoding
+from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.precision import autocast
+from kgdg_agents.models.threads import lending_cores
 
 
 class GroundedAgent(TorchGeneratorAgent):
@@ -47,6 +51,7 @@ class GroundedAgent(TorchGeneratorAgent):
         with noting_typed_flags(parser):
             super().add_cmdline_args(parser, partial_opt)
             add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
+            add_precision_flag(parser)
             add_metric_flags(parser, partial_opt or Opt())
             cls.add_model_flags(parser)
         return parser
@@ -54,6 +59,17 @@ class GroundedAgent(TorchGeneratorAgent):
     @staticmethod
     @abstractmethod
     def add_model_flags(parser: ParlaiParser) -> None: ...
+
+    @classmethod
+    def upgrade_opt(cls, opt_from_disk: Opt) -> Opt:
+        """A model that was saved before one of our flags existed gets that flag's default."""
+        parser = ParlaiParser(add_parlai_args=False)
+        add_precision_flag(parser)
+        cls.add_model_flags(parser)
+        for action in parser._actions:
+            if action.dest != "help":
+                opt_from_disk.setdefault(action.dest, action.default)
+        return super().upgrade_opt(opt_from_disk)
 
     @staticmethod
     def dictionary_class() -> type[BackboneDictionary]:
@@ -69,11 +85,15 @@ class GroundedAgent(TorchGeneratorAgent):
         trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains)
+            self.opt["precision"] = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.document = self._read_knowledge()
             self._keeper = Keeper(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
             super().__init__(self.opt)
+        self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
+        if self._is_reduced:
+            reduce_weights(self.model, self.opt["precision"])
         if trains:
             # `train_model` makes one more agent from these flags, for its closing report.
             # That one must load the saved model, not the checkpoint that this run resumed.
@@ -94,6 +114,9 @@ class GroundedAgent(TorchGeneratorAgent):
     @abstractmethod
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The weights to train, as an optimiser takes them."""
+
+    def _should_initialize_optimizer(self) -> bool:
+        return self.opt["precision"] != "int8" and super()._should_initialize_optimizer()
 
     def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
         groups = self.parameter_groups()
@@ -166,9 +189,19 @@ class GroundedAgent(TorchGeneratorAgent):
         return replies
 
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
+        blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())
+        if self.opt["inference"] == "greedy" and not blocks_more:
+            # ParlAI's own costs more for each token. It keeps the last place for the end token.
+            limit = self.label_truncate - 1
+            return greedy(decoding, limit, self.beam_min_length, self.beam_block_ngram)
         return tree_search(
             decoding, generators, self._new_search, self.label_truncate, self.temperature
         )
+
+    def in_precision(self) -> AbstractContextManager[object]:
+        if self.opt["precision"] == "int8":
+            return lending_cores()
+        return autocast(self.opt["precision"] == "bf16", next(self.model.parameters()).device)
 
     def _new_search(self) -> TreeSearch:
         search = self._treesearch_factory("cpu").set_block_list(self.beam_block_list)
@@ -241,6 +274,11 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def save(self, path: str | None = None) -> None:
         path = path or self.opt.get("model_file")
+        if path and self._is_reduced:
+            raise InputError(
+                f"A model that runs in {self.opt['precision']} has lost its exact weights. "
+                "To save it, load it with --precision fp32."
+            )
         if path:
             training = {key: value for key, value in self.state_dict().items() if key != "model"}
             self._keeper.save(Path(path), self.model_contents(), training)

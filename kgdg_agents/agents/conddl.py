@@ -64,7 +64,8 @@ class ConddlAgent(GroundedAgent):
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         settings, updates = self.model.settings, self._number_training_updates
         self._rng = self._rng or generator_for(settings.seed, "training", updates)
-        step = training.training_step(self.model, batch.examples, updates, self._rng)
+        with self.in_precision():
+            step = training.training_step(self.model, batch.examples, updates, self._rng)
         self.record_losses(step.losses)
         if settings.knowledge_mode != "none":
             self.record_selection(batch.examples, step.selected)
@@ -79,7 +80,8 @@ class ConddlAgent(GroundedAgent):
         if not batch.batchsize:
             return None
         self.model.eval()
-        replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
+        with self.in_precision():
+            replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
         self._record_replies(replies)
         if self.model.settings.knowledge_mode != "none":
             self.record_selection(batch.examples, [reply.pieces for reply in replies])

@@ -33,7 +33,8 @@ class ConddlBackwardAgent(ConddlAgent):
             return None
         self.model.eval()
         contexts, replies = zip(*map(_split_off_reply, batch.examples), strict=True)
-        recovered = self.model.recover(contexts, replies, self.search)
+        with self.in_precision():
+            recovered = self.model.recover(contexts, replies, self.search)
         self.record_selection(batch.examples, [[e.piece for e in r.evidence] for r in recovered])
         texts, scores = [], []
         for example, found in zip(batch.examples, recovered, strict=True):

@@ -34,6 +34,7 @@ _HELP = {
     },
     "ConDDL training": {
         "dropout": "Dropout in BART.",
+        "noise_draws": "Noised copies of each target that share one pass of the encoder.",
         "match_threshold": "Without gold, the least similarity of a reply to a sentence it used.",
         "contrastive": "Train with the contrastive loss of Eq. 7.",
         "contrastive_temperature": "The temperature of Eq. 7.",
@@ -61,6 +62,7 @@ _LEAST = {
     "sentence_truncate": 1,
     "diffusion_steps": 1,
     "dual_iterations": 0,
+    "noise_draws": 1,
     "teacher_forcing_updates": 0,
     "selector_learningrate": 0,
     **{field.name: 0 for field in fields(Settings) if field.name.endswith("_weight")},

@@ -70,7 +70,8 @@ class DcdialAgent(DcdialStageAgent):
         settings = self.model.settings
         ranks = self.model.encoder is not None and not settings.two_stage and settings.next_weight
         false_replies = self.draw_false_replies(batch) if ranks else None
-        step = training.decoder_step(self.model, batch.examples, false_replies)
+        with self.in_precision():
+            step = training.decoder_step(self.model, batch.examples, false_replies)
         objective = training.objective(step.losses, settings)
         self.record_losses(step.losses)
         self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
@@ -83,7 +84,8 @@ class DcdialAgent(DcdialStageAgent):
         if not batch.batchsize:
             return None
         self.model.eval()
-        replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
+        with self.in_precision():
+            replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
         self.record_perplexity([reply.loss for reply in replies])
         self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {}

@@ -50,7 +50,9 @@ class DcdialStage1Agent(DcdialStageAgent):
         return training.parameter_groups(self.model, 0.0, rate)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
-        ranking = training.rank_replies(self.model, batch.examples, self.draw_false_replies(batch))
+        false_replies = self.draw_false_replies(batch)
+        with self.in_precision():
+            ranking = training.rank_replies(self.model, batch.examples, false_replies)
         self.record_losses({"loss": ranking.loss})
         self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
         return ranking.loss.mean()

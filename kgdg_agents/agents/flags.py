@@ -43,7 +43,7 @@ _AGENT_DEFAULTS = {
 }
 # ParlAI's flags that would do nothing here, with their harmless value and what to do instead.
 _UNSUPPORTED = {
-    "fp16": (False, "these models run in full precision"),
+    "fp16": (False, "--precision bf16 takes its place"),
     "rank_candidates": (False, "these models only generate"),
     "person_tokens": (False, "speakers are always marked"),
     "special_tok_lst": (None, "the vocabulary is the backbone's"),

@@ -23,6 +23,7 @@ _FOR_ONE_RUN = {
     "knowledge_path": None,
     "meteor": True,
     "non_informative_path": None,
+    "precision": "auto",
     "skip_generation": False,
     "word_vectors": None,
 }

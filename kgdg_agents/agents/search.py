@@ -21,7 +21,7 @@ def tree_search(
     active = list(range(len(searches)))
     for step in range(max_length):
         logits = decoding.logits()
-        log_probabilities = (logits / temperature).log_softmax(-1).cpu()
+        log_probabilities = (logits.float() / temperature).log_softmax(-1).cpu()
         rows_each = 1 if step == 0 else width
         parents, tokens, still_active = [], [], []
         for place, index in enumerate(active):

@@ -18,6 +18,8 @@ from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
 
+_CACHED_TEXTS = 200_000
+
 
 class Role(Enum):
     BART = auto()
@@ -33,8 +35,8 @@ class Tokenizer:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
-        # A turn is read again at every later turn of its dialogue.
-        self.encode = lru_cache(maxsize=8192)(self._encode)
+        # A text is read again at every later turn of its dialogue, and in every epoch.
+        self.encode = lru_cache(maxsize=_CACHED_TEXTS)(self._encode)
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
@@ -134,12 +136,16 @@ def _prepared(network: nn.Module) -> nn.Module:
     # We pool tokens ourselves. A pooler that a checkpoint lacks would be random at every load.
     if hasattr(network, "pooler"):
         network.pooler = None  # type: ignore[assignment]
+    has_conv1d = any(isinstance(module, Conv1D) for module in network.modules())
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Conv1D):  # GPT-2's linear layer, which adapters would miss.
                 setattr(parent, name, _as_linear(child))
             elif isinstance(child, NewGELUActivation):  # The same function in one kernel.
                 setattr(parent, name, nn.GELU(approximate="tanh"))
+    if has_conv1d:  # What is left of the mapped file would keep all of it in memory.
+        for parameter in network.parameters():
+            parameter.data = parameter.data.clone()
     return network.float()
 
 

@@ -7,29 +7,25 @@ for many passes. Linear layers see real tokens only ("packed", [N, D]), so paddi
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.tensors import unpack
+from kgdg_agents.models.attention import KeyValueCache, KeyValues, Packing, causal_mask
 
 # BART's position table starts with two unused rows.
 _POSITION_OFFSET = 2
 
-KeyValues = tuple[Tensor, Tensor]  # each [B, heads, length, D / heads]
-
 
 @dataclass(frozen=True)
 class Memory:
-    """What a decoder cross-attends to: keys and values for each layer, and their mask [B, S]."""
+    """What a decoder cross-attends to: keys and values for each layer, and `Packing.visible`."""
 
     layers: list[KeyValues]
-    mask: Tensor
+    visible: Tensor | None
 
     def rows(self, index: Tensor) -> "Memory":
-        return Memory(
-            [(keys[index], values[index]) for keys, values in self.layers], self.mask[index]
-        )
+        layers = [(keys[index], values[index]) for keys, values in self.layers]
+        return Memory(layers, None if self.visible is None else self.visible[index])
 
 
 class _Attention(nn.Module):
@@ -39,19 +35,15 @@ class _Attention(nn.Module):
         self.query, self.key, self.value = pretrained.q_proj, pretrained.k_proj, pretrained.v_proj
         self.output, self.norm = pretrained.out_proj, norm
 
-    def _split(self, packed: Tensor, mask: Tensor) -> Tensor:
-        return unpack(packed, mask).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+    def queries(self, packed: Tensor, packing: Packing) -> Tensor:
+        return packing.split_heads(self.query(packed), self.heads)
 
-    def key_values(self, packed: Tensor, mask: Tensor) -> KeyValues:
-        return self._split(self.key(packed), mask), self._split(self.value(packed), mask)
+    def key_values(self, packed: Tensor, packing: Packing) -> KeyValues:
+        keys = packing.split_heads(self.key(packed), self.heads)
+        return keys, packing.split_heads(self.value(packed), self.heads)
 
-    def forward(
-        self, packed: Tensor, mask: Tensor, attended: KeyValues, visible: Tensor | None, drop: float
-    ) -> Tensor:
-        queries = self._split(self.query(packed), mask)
-        mixed = F.scaled_dot_product_attention(queries, *attended, attn_mask=visible)
-        update = self.output(mixed.transpose(1, 2)[mask].flatten(1))
-        return self.norm(packed + F.dropout(update, drop, self.training))
+    def finish(self, packed: Tensor, mixed: Tensor, packing: Packing, drop: float) -> Tensor:
+        return self.norm(packed + _dropped(self.output(packing.merge_heads(mixed)), drop))
 
 
 class _Layer(nn.Module):
@@ -65,18 +57,13 @@ class _Layer(nn.Module):
 
     def feed_forward(self, packed: Tensor, drop: float) -> Tensor:
         update = self.contract(self.activation(self.expand(packed)))
-        return self.norm(packed + F.dropout(update, drop, self.training))
+        return self.norm(packed + _dropped(update, drop))
 
 
-class Stack(nn.Module):
-    """A BART encoder or decoder, without the token embeddings."""
-
-    def __init__(self, pretrained: Any, dropout: float) -> None:
+class Positioned(nn.Module):
+    def __init__(self, positions: Tensor, norm: nn.LayerNorm, dropout: float) -> None:
         super().__init__()
-        self.positions = pretrained.embed_positions.weight
-        self.norm = pretrained.layernorm_embedding
-        self.layers: Any = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
-        self.dropout = dropout
+        self.positions, self.norm, self.dropout = positions, norm, dropout
 
     def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
         """Add positions to embeddings [B, T, D], and normalise."""
@@ -84,49 +71,69 @@ class Stack(nn.Module):
         placed = self.norm(embeddings + self.positions[first : first + embeddings.shape[1]])
         return F.dropout(placed, self.dropout, self.training)
 
+
+class Stack(Positioned):
+    """A BART encoder or decoder, without the token embeddings."""
+
+    def __init__(self, pretrained: Any, dropout: float) -> None:
+        super().__init__(pretrained.embed_positions.weight, pretrained.layernorm_embedding, dropout)
+        self.layers: Any = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
+        self.depth = len(self.layers)
+
     def remember(self, states: Tensor, mask: Tensor) -> Memory:
-        packed = states[mask]
-        return Memory([layer.cross.key_values(packed, mask) for layer in self.layers], mask)
+        packing = Packing.of(mask)
+        packed = packing.pack(states)
+        layers = [layer.cross.key_values(packed, packing) for layer in self.layers]
+        return Memory(layers, packing.visible)
 
     def forward(
-        self, embeddings: Tensor, mask: Tensor, memory: Memory | None = None, causal: bool = False
+        self,
+        embeddings: Tensor,
+        mask: Tensor | None = None,
+        memory: Memory | None = None,
+        causal: bool = False,
     ) -> Tensor:
-        """States [B, T, D] for whole sequences."""
-        visible = mask[:, None, None, :]
-        if causal:
-            visible = visible & mask.new_ones(mask.shape[1], mask.shape[1]).tril()
-        packed = self.place(embeddings)[mask]
-        for index, layer in enumerate(self.layers):
-            attended = layer.own.key_values(packed, mask)
-            packed = layer.own(packed, mask, attended, visible, self.dropout)
-            packed = self._finish_layer(index, packed, mask, memory)
-        return unpack(packed, mask)
+        """States [B, T, D] for whole sequences, padded on the right."""
+        rows, length, _ = embeddings.shape
+        packing = Packing(rows, length) if mask is None else Packing.of(mask)
+        visible = causal_mask(length, 0, embeddings.device) if causal else packing.visible
+        return self._run(self.place(embeddings), packing, visible, memory, None)
 
-    def step(
-        self, embeddings: Tensor, memory: Memory, past: list[KeyValues]
-    ) -> tuple[Tensor, list[KeyValues]]:
-        """The causal state [B, D] for one more embedding [B, D], and the longer past."""
-        mask = memory.mask.new_ones(len(embeddings), 1)
-        packed = self.place(embeddings[:, None], start=past[0][0].shape[2] if past else 0)[:, 0]
-        present = []
-        for index, layer in enumerate(self.layers):
-            keys, values = layer.own.key_values(packed, mask)
-            if past:
-                keys = torch.cat([past[index][0], keys], dim=2)
-                values = torch.cat([past[index][1], values], dim=2)
-            present.append((keys, values))
-            packed = layer.own(packed, mask, (keys, values), None, self.dropout)
-            packed = self._finish_layer(index, packed, mask, memory)
-        return packed, present
+    def extend(self, embeddings: Tensor, memory: Memory, cache: KeyValueCache) -> Tensor:
+        """Causal states [B, T, D] for more embeddings, whose keys and values join the cache."""
+        rows, count, _ = embeddings.shape
+        visible = causal_mask(count, cache.length, embeddings.device)
+        placed = self.place(embeddings, cache.length)
+        states = self._run(placed, Packing(rows, count), visible, memory, cache)
+        cache.length += count
+        return states
 
-    def _finish_layer(
-        self, index: int, packed: Tensor, mask: Tensor, memory: Memory | None
+    def _run(
+        self,
+        placed: Tensor,
+        packing: Packing,
+        visible: Tensor | None,
+        memory: Memory | None,
+        cache: KeyValueCache | None,
     ) -> Tensor:
-        layer = self.layers[index]
-        if memory is not None:
-            visible = memory.mask[:, None, None, :]
-            packed = layer.cross(packed, mask, memory.layers[index], visible, self.dropout)
-        return layer.feed_forward(packed, self.dropout)
+        packed, drop = packing.pack(placed), self.dropout if self.training else 0.0
+        for index, layer in enumerate(self.layers):
+            queries = layer.own.queries(packed, packing)
+            keys, values = layer.own.key_values(packed, packing)
+            if cache is not None:
+                keys, values = cache.append(index, keys, values)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, visible)
+            packed = layer.own.finish(packed, mixed, packing, drop)
+            if memory is not None:
+                queries, (keys, values) = layer.cross.queries(packed, packing), memory.layers[index]
+                mixed = F.scaled_dot_product_attention(queries, keys, values, memory.visible)
+                packed = layer.cross.finish(packed, mixed, packing, drop)
+            packed = layer.feed_forward(packed, drop)
+        return packing.unpack(packed)
+
+
+def _dropped(update: Tensor, share: float) -> Tensor:
+    return F.dropout(update, share) if share else update
 
 
 class Words(nn.Module):
@@ -142,9 +149,11 @@ class Words(nn.Module):
         self.unknown, self.mask = 3, len(self.table) - 1
         # Without <s> after the decoder's start token, the first word comes out broken.
         self.start = (config.decoder_start_token_id, self.bos)
+        # Under int8, this stands in for the table as the output layer.
+        self.output: nn.Module | None = None
 
     def forward(self, ids: Tensor) -> Tensor:
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return F.linear(states, self.table)
+        return self.output(states) if self.output else F.linear(states, self.table)

@@ -2,14 +2,17 @@
 
 import copy
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones import Backbone, cache_name, cache_rows
+from kgdg_agents.models.precision import in_float32
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,14 @@ class Past:
     cache: Any
     mask: Tensor
 
-    def copy(self) -> "Past":
-        return copy.deepcopy(self)
+
+def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mask [B, S] of rows padded on the right, and that of each row's last tokens."""
+    device = rows[0].device
+    lengths = torch.tensor([len(row) for row in rows], device=device)[:, None]
+    places = torch.arange(max(map(len, rows)), device=device)
+    mask = places < lengths
+    return mask, mask & (places >= lengths - torch.tensor(tails, device=device)[:, None])
 
 
 class LanguageModel(nn.Module):
@@ -36,6 +45,7 @@ class LanguageModel(nn.Module):
         self.positions: int | None = getattr(config, "max_position_embeddings", None)
         self._takes_positions = "position_ids" in inspect.signature(self.body.forward).parameters
         self._cache_name = cache_name(self.body)
+        self._prepare()
         ends = getattr(config, "eos_token_id", None)
         end = ends[0] if isinstance(ends, list) else ends
         if end is None or not self._runs_as_its_own_code_does():
@@ -63,16 +73,22 @@ class LanguageModel(nn.Module):
         return self.network.get_input_embeddings()(ids)
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.network.get_output_embeddings()(states)
+        # GPT-2's logits lie near -100, where bf16 counts in halves.
+        with in_float32(states.device):
+            return self.network.get_output_embeddings()(states.float())
 
-    def forward(self, embeddings: Tensor) -> Tensor:
-        """States [B, S, D]. Padding goes on the right, where no real token can see it."""
-        return self.body(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+    def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
+        """States [N, D] for the last `tails[i]` of each row's embeddings [S, D]."""
+        # Padding goes on the right, where no real token can see it.
+        embeddings = pad_sequence(list(rows), batch_first=True)
+        states = self.body(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+        return states[tail_mask(rows, tails)[1]]
 
-    def extend(self, embeddings: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Past]:
-        """States [B, T, D] for more embeddings. The first call's padding goes on the left."""
-        whole = torch.cat([past.mask, mask], dim=1) if past else mask
-        positions = (whole.cumsum(1) - 1).clamp(min=0)[:, -mask.shape[1] :]
+    def extend(
+        self, embeddings: Tensor, mask: Tensor | None, past: Past | None, tail: int | None = None
+    ) -> tuple[Tensor, Past]:
+        """States [B, T, D] for more embeddings, or for the last `tail`. Padding goes left."""
+        whole, positions = self._place(embeddings, mask, past)
         output = self.body(
             inputs_embeds=embeddings,
             attention_mask=whole.long(),
@@ -80,12 +96,26 @@ class LanguageModel(nn.Module):
             **{self._cache_name: past.cache if past else None},
             **({"position_ids": positions} if self._takes_positions else {}),
         )
-        return output.last_hidden_state, Past(output[self._cache_name], whole)
+        return output.last_hidden_state[:, -(tail or 0) :], Past(output[self._cache_name], whole)
+
+    def fork(self, past: Past) -> Past:
+        """A past that can be used up in place of the one given."""
+        return copy.deepcopy(past)
 
     def rows(self, past: Past, index: Tensor) -> Past:
-        if index.tolist() == list(range(len(past.mask))):
-            return past
         return Past(cache_rows(self.network, past.cache, index), past.mask[index])
+
+    def _prepare(self) -> None:
+        """What a subclass needs before its first pass."""
+
+    def _place(
+        self, embeddings: Tensor, mask: Tensor | None, past: Past | None
+    ) -> tuple[Tensor, Tensor]:
+        """The mask of old and new tokens together, and the new ones' positions."""
+        if mask is None:
+            mask = embeddings.new_ones(embeddings.shape[:2], dtype=torch.bool)
+        whole = torch.cat([past.mask, mask], dim=1) if past else mask
+        return whole, (whole.cumsum(1) - 1).clamp(min=0)[:, -mask.shape[1] :]
 
     @torch.no_grad()
     def _runs_as_its_own_code_does(self) -> bool:
@@ -96,7 +126,7 @@ class LanguageModel(nn.Module):
             expected = self.network(input_ids=ids[1:, 1:]).logits[0, -1]
             _, past = self.extend(self.embed(ids[:, :-1]), mask[:, :-1], None)
             past = self.rows(past, torch.tensor([1]))
-            states, _ = self.extend(self.embed(ids[1:, -1:]), mask[1:, -1:], past)
+            states, _ = self.extend(self.embed(ids[1:, -1:]), None, past)
             return torch.allclose(self.logits(states)[0, -1], expected, atol=1e-2)
         except (AttributeError, TypeError, ValueError, RuntimeError):
             return False

@@ -1,8 +1,12 @@
 """Low-rank adapters (Hu et al., 2021)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+Weights = tuple[Tensor, Tensor | None]
 
 
 class LowRankLinear(nn.Module):
@@ -17,6 +21,19 @@ class LowRankLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         update = F.linear(F.linear(inputs, self.down), self.up)
         return F.linear(inputs, self.weight, self.bias) + update
+
+
+def weights_of(layer: Any) -> Weights:
+    """A linear layer's weight and bias, with its adapter merged in."""
+    if isinstance(layer, LowRankLinear):
+        return torch.addmm(layer.weight, layer.up, layer.down), layer.bias
+    return layer.weight, layer.bias
+
+
+def joined_weights(*layers: Any) -> Weights:
+    """One layer whose output is that of the given ones, side by side."""
+    weights, biases = zip(*map(weights_of, layers), strict=True)
+    return torch.cat(weights), torch.cat(biases)
 
 
 def add_adapters(network: nn.Module, rank: int) -> None:

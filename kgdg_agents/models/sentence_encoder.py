@@ -2,17 +2,26 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.models.backbones import Backbone, Tokenizer
+from kgdg_agents.models.precision import in_float32
 from kgdg_agents.models.tensors import pad
+from kgdg_agents.models.threads import all_cores
 
 _MAX_TOKENS = 96
 _BATCH_SIZE = 32
+_FEW = 4
 _CACHED_SENTENCES = 200_000
+
+
+def cosines(vectors: Tensor, others: Tensor) -> Tensor:
+    with in_float32(vectors.device):
+        return vectors @ others
 
 
 class SentenceEncoder(nn.Module):
@@ -44,7 +53,8 @@ class SentenceEncoder(nn.Module):
         missing = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(missing), _BATCH_SIZE):
             batch = missing[start : start + _BATCH_SIZE]
-            encoded = dict(zip(batch, self._encode(batch, device), strict=True))
+            with all_cores() if len(batch) > _FEW else nullcontext():
+                encoded = dict(zip(batch, self._encode(batch, device), strict=True))
             vectors.update(encoded)
             if not self.training:
                 self._cache.update((text, vector.detach()) for text, vector in encoded.items())
@@ -55,5 +65,6 @@ class SentenceEncoder(nn.Module):
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
-        states = self.network(input_ids=ids, attention_mask=mask.long())[0]
+        with in_float32(device):
+            states = self.network(input_ids=ids, attention_mask=mask.long())[0]
         return F.normalize((states * mask[..., None]).sum(1), dim=-1)

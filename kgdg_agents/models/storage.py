@@ -68,9 +68,9 @@ def build_model(
             f"Point {' and '.join(map(_flag, backbones))} at the ones they were trained on."
         )
     if saved:
-        with torch.no_grad():
-            for name, parameter in built.contents()["weights"].items():
-                parameter.copy_(saved["weights"][name])
+        for name, parameter in built.contents()["weights"].items():
+            # The file is mapped into memory, so a copy would double the peak.
+            parameter.data = saved["weights"][name].view_as(parameter)
     return built
 
 

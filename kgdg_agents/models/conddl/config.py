@@ -31,13 +31,14 @@ class Settings:
     text_truncate: int = 96
     label_truncate: int = 64
 
-    diffusion_steps: int = 8
+    diffusion_steps: int = 4
     plan_level: float = 2.5
     plan_temperature: float = 0.5
     dual_iterations: int = 1
     seed: int = 0
 
     dropout: float = 0.1
+    noise_draws: int = 1
     match_threshold: float = 0.25
     contrastive: bool = True
     contrastive_temperature: float = 0.1

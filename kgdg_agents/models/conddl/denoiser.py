@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from kgdg_agents.models.bart import Memory, Stack, Words
-from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate, token_codes
+from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
+from kgdg_agents.models.precision import in_float32
 
 _LEVEL_FEATURES = 8
 # Priors are by Zipf's law, as BART's ids are in order of frequency.
@@ -41,8 +43,6 @@ class PlanVocabulary:
 
 
 class Denoiser(nn.Module):
-    codes: Tensor
-
     def __init__(self, stack: Stack, words: Words, frequent_words: int) -> None:
         super().__init__()
         self.stack, self.words = stack, words
@@ -51,38 +51,48 @@ class Denoiser(nn.Module):
         self.level_embedding = nn.Parameter(torch.zeros(_LEVEL_FEATURES, width))
         self.signal_gate = nn.Parameter(torch.ones(()))
         self.source_bonus = nn.Parameter(torch.zeros(()))
-        self.register_buffer("codes", torch.empty(0), persistent=False)
+
+    @cached_property
+    def _codes(self) -> tuple[Codebook, Tensor]:
+        """With the frequent words' codes. Made at first use, when the table has been loaded."""
+        codebook = Codebook(self.words.table)
+        return codebook, codebook.codes(self.words.table[: self.frequent_words])
 
     def vocabulary(self, source_ids: Tensor, source_mask: Tensor) -> PlanVocabulary:
-        if not len(self.codes):  # Made at first use, when a model file has filled the table.
-            self.codes = token_codes(self.words.table.detach())
-        frequent = torch.arange(self.frequent_words, device=source_ids.device)
-        ids = torch.cat([frequent, source_ids[source_mask]]).unique()
+        rare = source_ids[source_mask & (source_ids >= self.frequent_words)].unique()
+        ids = torch.cat([torch.arange(self.frequent_words, device=rare.device), rare])
+        embeddings = self.words.table.index_select(0, ids)
+        with in_float32(ids.device):
+            codebook, frequent_codes = self._codes
+            codes = torch.cat([frequent_codes, codebook.codes(embeddings[self.frequent_words :])])
         in_source = torch.stack(
             [torch.isin(ids, row[mask]) for row, mask in zip(source_ids, source_mask, strict=True)]
         )
         allowed = in_source | (ids < self.frequent_words)
-        return PlanVocabulary(ids, self.codes[ids], self.words.table[ids], allowed, in_source)
+        return PlanVocabulary(ids, codes, embeddings, allowed, in_source)
 
     def forward(
         self, z: Tensor, levels: Tensor, memory: Memory, vocabulary: PlanVocabulary, task: Tensor
     ) -> Estimate:
         # With unit codes, log p(z | word) is z · code plus a constant.
-        likelihood = z @ vocabulary.codes.T
+        if levels.any():
+            likelihood = z @ vocabulary.codes.T
+        else:  # z is zero, so all positions are alike.
+            likelihood = z.new_zeros(len(z), 1, len(vocabulary.ids))
         belief = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
         doubt = 1 - belief.square().sum(-1, keepdim=True)
         # BART was pretrained to fill in masks, so doubt is shown to it as one.
         seen = belief @ vocabulary.embeddings + doubt * self.words.table[self.words.mask]
         start = self.words(torch.tensor(self.words.start, device=z.device)).expand(len(z), -1, -1)
-        inputs = torch.cat([start, seen * self.words.scale], dim=1)
+        inputs = torch.cat([start, (seen * self.words.scale).expand_as(z)], dim=1)
         inputs = inputs + task + self._embed(levels)[:, None]
-        states = self.stack(inputs, inputs.new_ones(inputs.shape[:2], dtype=torch.bool), memory)
+        states = self.stack(inputs, memory=memory)
         states = states[:, 1:-1]  # As in BART, each position predicts the next.
         bias = (self.source_bonus * vocabulary.in_source).masked_fill(
             ~vocabulary.allowed, -math.inf
         )
         logits = states @ vocabulary.embeddings.T + self.signal_gate * likelihood + bias[:, None]
-        return Estimate(logits, states)
+        return Estimate(logits.float(), states)
 
     def _embed(self, levels: Tensor) -> Tensor:
         """Interpolate between embeddings of evenly spaced levels."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 MAX_LEVEL = 6.0
+_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,20 @@ class Estimate:
 Denoiser = Callable[[Tensor, Tensor], Estimate]
 
 
-def token_codes(embeddings: Tensor) -> Tensor:
+class Codebook:
     """g_φ: embeddings centred, whitened and scaled to length 1, to tell them apart evenly."""
-    centred = embeddings - embeddings.mean(0)
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double())
-    # Rotating back makes the result independent of the signs that a machine gives the axes.
-    whitening = axes * variances.clamp(min=variances[-1].item() * 1e-8).rsqrt() @ axes.T
-    return F.normalize(centred @ whitening.float(), dim=-1)
+
+    def __init__(self, table: Tensor) -> None:
+        self._mean = table.mean(0)
+        centred = (part - self._mean for part in table.split(_ROWS_AT_ONCE))
+        scatter = torch.stack([part.T @ part for part in centred]).double().sum(0)
+        variances, axes = torch.linalg.eigh(scatter)
+        # Rotating back makes the result independent of the signs that a machine gives the axes.
+        whitening = axes * variances.clamp(min=variances[-1].item() * 1e-8).rsqrt() @ axes.T
+        self._whitening = whitening.float()
+
+    def codes(self, embeddings: Tensor) -> Tensor:
+        return F.normalize((embeddings - self._mean) @ self._whitening, dim=-1)
 
 
 def add_signal(

@@ -185,18 +185,23 @@ class Generator(nn.Module):
         targets: Targets,
         rng: torch.Generator,
     ) -> tuple[Estimate, Loss]:
-        """Eq. 4, as the cross-entropy of the clean tokens at a random level."""
+        """The last estimate, and Eq. 4: the clean tokens' cross-entropy at random levels."""
         assert self.denoiser is not None
-        length, device = self.plan_length, task.device
+        length, draws, device = self.plan_length, self.settings.noise_draws, task.device
         filled = [[*target, *[self.words.pad] * length][:length] for target in targets]
         clean = vocabulary.index(torch.tensor(filled, device=device), self.words.unknown)
         codes = vocabulary.codes[clean]
-        levels = torch.rand(len(targets), generator=rng).to(device) * MAX_LEVEL
-        noise = torch.randn(codes.shape, generator=rng).to(device)
-        z = diffusion.add_signal(0 * codes, codes, 0 * levels, levels, noise)
-        estimate = self.denoiser(z, levels, memory, vocabulary, task)
-        losses = F.cross_entropy(estimate.logits.flatten(0, 1), clean.flatten(), reduction="none")
-        return estimate, Loss(losses.view_as(clean).sum(1), torch.full_like(levels, length))
+        totals = []
+        for _ in range(draws):
+            levels = torch.rand(len(targets), generator=rng).to(device) * MAX_LEVEL
+            noise = torch.randn(codes.shape, generator=rng).to(device)
+            z = diffusion.add_signal(0 * codes, codes, 0 * levels, levels, noise)
+            estimate = self.denoiser(z, levels, memory, vocabulary, task)
+            losses = F.cross_entropy(
+                estimate.logits.flatten(0, 1), clean.flatten(), reduction="none"
+            )
+            totals.append(losses.view_as(clean).sum(1))
+        return estimate, Loss(torch.stack(totals).mean(0), torch.full_like(levels, length))
 
     def _sample(
         self,

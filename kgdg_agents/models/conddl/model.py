@@ -66,6 +66,9 @@ class Conddl(nn.Module):
             width = self.generator.width if architecture.dual_learning else None
             self.selector = Selector(encoder, width)
 
+    def large_layers(self) -> list[nn.Module]:
+        return [self.generator]
+
     @torch.no_grad()
     def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
         """Reply to each context. Only the gold mode lets an example's answers shape its reply.

@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.bart import KeyValues, Memory, Stack, Words
+from kgdg_agents.models.attention import KeyValueCache
+from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.precision import in_float32
 from kgdg_agents.models.tensors import pad, unpack
 
 
@@ -52,25 +55,27 @@ class RoundingInProgress:
     ) -> None:
         self.sources, self.end = sources, rounder.words.eos
         self._rounder, self._memory, self._task = rounder, memory, task
-        self._past: list[KeyValues] = []
+        self._cache = KeyValueCache(rounder.stack.depth)
         self._source_of_row = torch.arange(len(sources), device=task.device)
-        for token in rounder.words.start:
-            self._feed(torch.full_like(self._source_of_row, token))
+        words = rounder.words
+        self._never = torch.tensor([words.bos, words.pad, words.unknown, words.mask]).to(
+            task.device
+        )
+        self._feed(torch.tensor([words.start] * len(sources), device=task.device))
 
     def logits(self) -> Tensor:
-        words = self._rounder.words
-        logits = words.logits(self._states)
-        logits[:, [words.bos, words.pad, words.unknown, words.mask]] = -torch.inf
-        return logits
+        with in_float32(self._never.device):
+            logits = self._rounder.words.logits(self._states.float())
+        return logits.index_fill_(1, self._never, -torch.inf)
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
-        source_of_row = self._source_of_row[parents]
-        if not torch.equal(source_of_row, self._source_of_row):
-            self._memory = self._memory.rows(parents)
-        self._source_of_row = source_of_row
-        self._past = [(keys[parents], values[parents]) for keys, values in self._past]
-        self._feed(tokens)
+        if not keeps_rows(parents, len(self._states)):
+            source_of_row = self._source_of_row[parents]
+            if not torch.equal(source_of_row, self._source_of_row):
+                self._memory = self._memory.rows(parents)
+            self._source_of_row, self._cache = source_of_row, self._cache.rows(parents)
+        self._feed(tokens[:, None])
 
-    def _feed(self, tokens: Tensor) -> None:
-        inputs = self._rounder.words(tokens) + self._task
-        self._states, self._past = self._rounder.stack.step(inputs, self._memory, self._past)
+    def _feed(self, ids: Tensor) -> None:
+        inputs = self._rounder.words(ids) + self._task
+        self._states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -1]

@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Evidence, Piece
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.recent import Recent
+from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
 
 _TURNS_READ = 16
 # A reply that only shares a subject with a sentence has not used it up; a close one has.
@@ -32,13 +36,23 @@ class Stage(IntEnum):
     DRAFT = 2
 
 
+class _Index(NamedTuple):
+    """The part of `Candidates` that stays the same from turn to turn."""
+
+    pieces: tuple[Piece, ...]
+    sentences: Tensor
+    titles: Tensor
+    title_of: Tensor
+
+
 @dataclass(frozen=True)
 class Candidates:
     """One example's encoded context, and its pool of N pieces in an order of our own."""
 
     pieces: tuple[Piece, ...]
     sentences: Tensor  # h_k [N, D]
-    titles: Tensor  # [N, D]
+    titles: Tensor  # [distinct titles, D]
+    title_of: Tensor  # [N]
     views: Tensor  # h_u [4, D]
     used: Tensor  # [N], the similarity to the closest of the bot's earlier replies
 
@@ -61,6 +75,7 @@ class Selector(nn.Module):
     def __init__(self, encoder: SentenceEncoder, generated_width: int | None) -> None:
         super().__init__()
         self.encoder = encoder
+        self._indexes: Recent[_Index] = Recent()
         width = encoder.width
         start = [*_VIEWS.values(), *_CUES, _NO_KNOWLEDGE_SCORE, math.log(_SHARPNESS)]
         self.prior_weights = nn.Parameter(torch.tensor(start))
@@ -73,24 +88,31 @@ class Selector(nn.Module):
             self.generated_update = nn.Parameter(torch.zeros(width, width))  # W_k
 
     def read(self, context: Context) -> Candidates:
-        # Sorted, so that neither a tie nor a rounding error depends on the pool's order.
-        distinct = {
-            (piece.text, piece.title): piece for piece in sorted(context.pool, reverse=True)
-        }
-        pieces = tuple(reversed(distinct.values()))
+        pool = context.pool
+        if self.encoder.trainable:
+            index = self._index(pool)
+        else:
+            index = self._indexes.by_identity(pool, lambda: self._index(pool))
         turns = context.turns[-_TURNS_READ:]
-        texts = [piece.text for piece in pieces] + [piece.title for piece in pieces]
-        texts += [context.topic, "", "", *(turn.text for turn in turns)]
-        sentences, titles, topic, said = self.encoder(texts).split(
-            [len(pieces), len(pieces), 1, 2 + len(turns)]
-        )
-        views = torch.stack([said[-1], said[-2], F.normalize(said[:-2].sum(0), dim=0), topic[0]])
-        own = said[[0, *(2 + index for index, turn in enumerate(turns) if turn.by_bot)]]
-        return Candidates(pieces, sentences, titles, views, (sentences @ own.T).amax(1))
+        vectors = self.encoder([context.topic, "", "", *(turn.text for turn in turns)])
+        topic, said = vectors[0], vectors[1:]
+        views = torch.stack([said[-1], said[-2], F.normalize(said[:-2].sum(0), dim=0), topic])
+        own = said[[0, *(2 + place for place, turn in enumerate(turns) if turn.by_bot)]]
+        return Candidates(*index, views, cosines(index.sentences, own.T).amax(1))
+
+    def _index(self, pool: Sequence[Piece]) -> _Index:
+        # Sorted, so that neither a tie nor a rounding error depends on the pool's order.
+        ordered = sorted(pool, key=attrgetter("text", "title", "source"), reverse=True)
+        pieces = tuple(reversed({(piece.text, piece.title): piece for piece in ordered}.values()))
+        places = {title: place for place, title in enumerate(sorted({p.title for p in pieces}))}
+        vectors = self.encoder([*(piece.text for piece in pieces), *places, ""])
+        sentences, titles, _ = vectors.split([len(pieces), len(places), 1])
+        title_of = vectors.new_tensor([places[piece.title] for piece in pieces], dtype=torch.long)
+        return _Index(pieces, sentences, titles, title_of)
 
     def generated_knowledge(self, summary: Tensor) -> Tensor:
         """h'_k of Eq. 7, which is also z_0^k of Eq. 8, from the backward decoder's states."""
-        return F.normalize(self.to_knowledge_space(summary), dim=-1)
+        return F.normalize(self.to_knowledge_space(summary).float(), dim=-1)
 
     def prior(self, candidates: Candidates) -> Tensor:
         """Logits [N + 1] from the context alone."""
@@ -116,7 +138,7 @@ class Selector(nn.Module):
                 return place
         if gold == () or not candidates.pieces:
             return candidates.no_knowledge
-        similarity, best = (candidates.sentences @ self.encoder([reply])[0]).max(0)
+        similarity, best = cosines(candidates.sentences, self.encoder([reply])[0]).max(0)
         return int(best) if similarity >= threshold else candidates.no_knowledge
 
     def _logits(
@@ -125,17 +147,20 @@ class Selector(nn.Module):
         view_weights, cue_weights, no_knowledge, log_sharpness = weights.split(
             [len(_VIEWS), len(_CUES), 1, 1]
         )
-        context = view_weights @ torch.cat([candidates.views, reply[None]])
-        query = torch.tanh(context + F.linear(context, self.context_update) + generated)  # Eq. 8
-        query = F.normalize(query, dim=0)
-        scores = candidates.sentences @ query  # Eq. 9
-        scores = scores + _cues(candidates, query) @ cue_weights
+        with in_float32(weights.device):
+            context = view_weights @ torch.cat([candidates.views, reply[None]])
+            query = context + F.linear(context, self.context_update) + generated
+            query = F.normalize(torch.tanh(query), dim=0)  # Eq. 8
+            scores = candidates.sentences @ query  # Eq. 9
+            scores = scores + _cues(candidates, query) @ cue_weights
         return torch.cat([scores, no_knowledge]) * log_sharpness.exp()
 
 
 def _cues(candidates: Candidates, query: Tensor) -> Tensor:
     """[N, cues]: how well each title fits the query and the topic, and how used each piece is."""
-    title_fit = candidates.titles @ torch.stack([query, candidates.views[-1]]).T
+    title_fit = (candidates.titles @ torch.stack([query, candidates.views[-1]]).T)[
+        candidates.title_of
+    ]
     if candidates.pieces:
         # Relative to the best, so that a document without titles scores as high as one with them.
         title_fit = title_fit - title_fit.amax(0)

@@ -15,6 +15,7 @@ from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.conddl.selector import Candidates, Stage
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.sentence_encoder import cosines
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
@@ -47,7 +48,7 @@ def contrastive_loss(
 ) -> Tensor:
     """Eq. 7 for each of N pairs of unit vectors. Pairs with one label are not negatives."""
     twins = (labels[:, None] == labels).fill_diagonal_(False)
-    logits = (anchors @ generated.T / temperature).masked_fill(twins, -math.inf)
+    logits = (cosines(anchors, generated.T) / temperature).masked_fill(twins, -math.inf)
     return -logits.log_softmax(1).diagonal()
 
 

@@ -8,8 +8,10 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
+from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.language_model import LanguageModel, Past
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.recent import Recent
 from kgdg_agents.models.tensors import pad, unpack
 
 Target = Sequence[int]
@@ -28,6 +30,7 @@ class Decoder(nn.Module):
     ) -> None:
         super().__init__()
         self.language, self._line_break = language, line_break
+        self._documents: Recent[Past] = Recent()
         self.token_types = nn.Parameter(torch.zeros(len(Segment), language.width))
         self.gate = nn.Linear(language.width, 2) if gated else None
         if self.gate:
@@ -49,26 +52,38 @@ class Decoder(nn.Module):
         starts = self._embed_prompts(prompts, summaries)
         replies, mask = self._embed_replies(tags, targets)
         rows = [torch.cat([s, r[m]]) for s, r, m in zip(starts, replies, mask, strict=True)]
-        states = self.language(pad_sequence(rows, batch_first=True))
-        first = tags.new_tensor([len(start) for start in starts])
-        places = first[:, None] + torch.arange(mask.shape[1], device=mask.device)
-        reply_states = states[mask.nonzero()[:, 0], places[mask]]
-        gate_logits = self._gate_logits(states[torch.arange(len(rows)), first - 1])
-        return gate_logits, self._loss(reply_states, targets)
+        # The state before each reply is the gate's.
+        tails = [1 + len(target) for target in targets]
+        states = self.language(rows, tails).split(tails)
+        gate_logits = self._gate_logits(torch.stack([row[0] for row in states]))
+        return gate_logits, self._loss(torch.cat([row[1:] for row in states]), targets)
+
+    def train(self, mode: bool = True) -> "Decoder":
+        if mode:
+            self._documents.clear()
+        return super().train(mode)
 
     def read(
         self, prompts: Sequence[Prompt], summaries: Sequence[Tensor] | None
     ) -> tuple[Tensor | None, Past]:
         """The gate's logits [B, 2], and the cache from which replies are scored and written."""
-        rows = self._embed_prompts(prompts, summaries)
+        rows, past = self._embed_prompts(prompts, summaries), None
+        # A chat's document comes first and seldom changes. Y_T does, so the history is read anew.
+        if len(rows) == 1 and (known := min(len(prompts[0].document.ids), len(rows[0]) - 1)):
+            document, rows[0] = rows[0].split([known, len(rows[0]) - known])
+            read_document = self._documents.by_value(
+                prompts[0].document.ids[:known],
+                lambda: self.language.extend(document[None], None, None, tail=1)[1],
+            )
+            past = self.language.fork(read_document)
         embeddings = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
         _, mask = pad([[0] * len(row) for row in rows], 0, embeddings.device)
-        states, past = self.language.extend(embeddings, mask.flip(1), None)
-        return self._gate_logits(states[:, -1]), past
+        states, past = self.language.extend(embeddings, mask.flip(1), past, tail=1)
+        return self._gate_logits(states[:, 0]), past
 
     def score(self, past: Past, tags: Tensor, targets: Sequence[Target]) -> Loss:
         embeddings, mask = self._embed_replies(tags, targets)
-        states, _ = self.language.extend(embeddings, torch.ones_like(mask), past.copy())
+        states, _ = self.language.extend(embeddings, None, self.language.fork(past))
         return self._loss(states[mask], targets)
 
     def embed_reply(self, ids: Tensor, tags: Tensor) -> Tensor:
@@ -103,7 +118,7 @@ class Decoder(nn.Module):
 
     def _gate_logits(self, states: Tensor) -> Tensor | None:
         # GPT-2's last states have a few huge coordinates, which would make training jumpy.
-        return self.gate(F.layer_norm(states, states.shape[-1:])) if self.gate else None
+        return self.gate(F.layer_norm(states, states.shape[-1:])).float() if self.gate else None
 
     def _loss(self, packed: Tensor, targets: Sequence[Target]) -> Loss:
         ids, mask = pad(targets, 0, packed.device)
@@ -130,10 +145,8 @@ class ReplyDecoding:
         return self._decoder.language.logits(self._states[:, 0])
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
-        language, ids = self._decoder.language, tokens[:, None]
-        self._tags = self._tags[parents]
-        self._states, self._past = language.extend(
-            self._decoder.embed_reply(ids, self._tags),
-            torch.ones_like(ids, dtype=torch.bool),
-            language.rows(self._past, parents),
-        )
+        language = self._decoder.language
+        if not keeps_rows(parents, len(self._tags)):
+            self._tags, self._past = self._tags[parents], language.rows(self._past, parents)
+        embeddings = self._decoder.embed_reply(tokens[:, None], self._tags)
+        self._states, self._past = language.extend(embeddings, None, self._past)

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import torch
+from torch import Tensor
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.models.backbones import Tokenizer
+from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.recent import Recent
 from kgdg_agents.models.sentence_encoder import SentenceEncoder
 
 _TITLE_TOKENS = 16
@@ -26,26 +30,50 @@ class Excerpt:
     tokens_cut: int
 
 
+@dataclass
+class _Document:
+    """A pool's distinct pieces, with what cutting needs of them at every turn."""
+
+    tokens: dict[Piece, tuple[int, ...]]
+    cost: int
+    length: int
+    sentences: SentenceEncoder
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return list(self.tokens)
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        vectors = self.sentences([piece.text for piece in self.pieces])
+        return vectors.add_(self.sentences([p.title for p in self.pieces]), alpha=_TITLE_WEIGHT)
+
+
 class DocumentCutter:
     def __init__(self, tokenizer: Tokenizer, sentences: SentenceEncoder, longest: int) -> None:
         self._encode, self._sentences, self._longest = tokenizer.encode, sentences, longest
+        self._documents: Recent[_Document] = Recent()
 
-    def cut(self, pool: Sequence[Piece], context: Context, budget: int) -> Excerpt:
+    def cut(self, pool: tuple[Piece, ...], context: Context, budget: int) -> Excerpt:
         """Each line also costs one token, for the line break before it."""
-        pieces = list({(piece.text, piece.title): piece for piece in pool}.values())
-        whole = {piece: self._encode(piece.text) for piece in pieces}
-        kept = whole
-        if sum(self._costs(whole)) > budget:
-            longest = min(self._longest, budget - 1)
-            ranked = {piece: whole[piece][:longest] for piece in self._ranked(pieces, context)}
+        document = self._documents.by_identity(pool, lambda: self._read(pool))
+        kept = document.tokens
+        if document.cost > budget:
+            pieces, longest = document.pieces, min(self._longest, budget - 1)
+            best = self._ranked(document, context)[:budget].tolist()
+            ranked = {pieces[i]: document.tokens[pieces[i]][:longest] for i in best}
             count = sum(total <= budget for total in accumulate(self._costs(ranked)))
-            chosen = set(list(ranked)[: max(count, 1)])
-            kept = {piece: ranked[piece] for piece in pieces if piece in chosen}
+            kept = {pieces[i]: ranked[pieces[i]] for i in sorted(best[: max(count, 1)])}
         lines = self._lines(kept)
         if sum(len(line) + 1 for line in lines) > budget:  # No room for the one sentence's title.
             lines = tuple(kept.values())
-        tokens_cut = sum(map(len, whole.values())) - sum(map(len, kept.values()))
-        return Excerpt(tuple(kept), lines, tokens_cut)
+        return Excerpt(tuple(kept), lines, document.length - sum(map(len, kept.values())))
+
+    def _read(self, pool: Sequence[Piece]) -> _Document:
+        distinct = {(piece.text, piece.title): piece for piece in pool}.values()
+        tokens = {piece: self._encode(piece.text) for piece in distinct}
+        length = sum(map(len, tokens.values()))
+        return _Document(tokens, sum(self._costs(tokens)), length, self._sentences)
 
     def _title(self, title: str) -> tuple[int, ...]:
         return self._encode(title)[:_TITLE_TOKENS]
@@ -64,11 +92,10 @@ class DocumentCutter:
             sections.setdefault(piece.title, [self._title(piece.title)]).append(ids)
         return tuple(line for section in sections.values() for line in section)
 
-    def _ranked(self, pieces: list[Piece], context: Context) -> list[Piece]:
+    def _ranked(self, document: _Document, context: Context) -> Tensor:
         """Most relevant first. The reply plays no part, so training cuts as inference does."""
         recent = [turn.text for turn in context.turns[::-1][: len(_TURN_WEIGHTS)]]
         said = self._sentences([context.topic, *recent])
-        query = said.new_tensor([_TOPIC_WEIGHT, *_TURN_WEIGHTS[: len(recent)]]) @ said
-        scores = self._sentences([piece.text for piece in pieces]) @ query
-        scores += _TITLE_WEIGHT * self._sentences([piece.title for piece in pieces]) @ query
-        return [pieces[i] for i in torch.argsort(scores, descending=True, stable=True).tolist()]
+        with in_float32(said.device):
+            query = said.new_tensor([_TOPIC_WEIGHT, *_TURN_WEIGHTS[: len(recent)]]) @ said
+            return torch.argsort(document.vectors @ query, descending=True, stable=True)

@@ -11,6 +11,8 @@ from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.inputs import Background
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
 from kgdg_agents.models.language_model import LanguageModel
+from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.recent import Recent
 from kgdg_agents.models.tensors import pad
 
 _WORDS_SAMPLED = 12_000
@@ -33,11 +35,13 @@ class WhitenedWords:
         words = self._language.embed(ids).cpu().double()
         variances, axes = torch.linalg.eigh(words.T.cov())
         variances = variances.clamp(min=1e-3 * variances.median().item())
-        return words.mean(0).float(), ((axes * variances.rsqrt()) @ axes.T).float()
+        whitening = (axes * variances.rsqrt()) @ axes.T
+        return words.mean(0).float().to(device), whitening.float().to(device)
 
     def __call__(self, ids: Tensor) -> Tensor:
-        mean, whitening = (tensor.to(ids.device) for tensor in self._mean_and_whitening)
-        return (self._language.embed(ids) - mean) @ whitening
+        with in_float32(ids.device):
+            mean, whitening = self._mean_and_whitening
+            return (self._language.embed(ids) - mean) @ whitening
 
 
 class SemanticEncoder(nn.Module):
@@ -61,6 +65,7 @@ class SemanticEncoder(nn.Module):
             return Stack(layers, width)
 
         self._words = words
+        self._documents: Recent[Tokens] = Recent()
         self.resize: nn.Module = nn.Identity()
         if width != word_width:
             self.resize = nn.Linear(word_width, width, bias=False)
@@ -80,8 +85,20 @@ class SemanticEncoder(nn.Module):
         """Each row's Y_T [len(U_T), width]."""
         earlier = self.utterance_attention(self.embed([b.earlier for b in backgrounds]))
         last = self.utterance_attention(self.embed([b.last for b in backgrounds]))
-        documents = self.document_attention(self.embed([b.documents for b in backgrounds]))
+        documents = self._read_documents(tuple(b.documents for b in backgrounds))
         return self.knowledge_attention(self.context_attention(last, earlier), documents).rows()
+
+    def train(self, mode: bool = True) -> "SemanticEncoder":
+        if mode:
+            self._documents.clear()
+        return super().train(mode)
+
+    def _read_documents(self, rows: tuple[tuple[int, ...], ...]) -> Tokens:
+        def read() -> Tokens:
+            return self.document_attention(self.embed(rows))
+
+        in_a_chat = len(rows) == 1 and not (self.training or torch.is_grad_enabled())
+        return self._documents.by_value(rows, read) if in_a_chat else read()
 
     def classify(self, summaries: Sequence[Tensor], replies: Sequence[Sequence[int]]) -> Tensor:
         """Logits [B, 2], false then true, that each reply follows its Y_T."""

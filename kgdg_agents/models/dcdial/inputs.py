@@ -96,8 +96,8 @@ class Layout:
         blank = (self.line_break,)
         *earlier, last = [span.ids for span in self._turns(context)] or [blank]
         # Turns mostly share one pool, which is read once.
-        pools = {id(turn.pool): turn.pool for turn in context.turns}.values()
-        pieces = [piece for pool in pools for piece in pool]
+        pools = list({id(turn.pool): turn.pool for turn in context.turns}.values())
+        pieces = pools[0] if len(pools) == 1 else tuple(piece for pool in pools for piece in pool)
         excerpt = self._cutter.cut(pieces, context, self._settings.history_knowledge_truncate)
         return Background(sum(earlier, ()) or blank, last, self._joined(excerpt.lines) or blank)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import read_plain_text
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
 
 _BUILT_IN_LIST = Path(__file__).with_name("non_informative.txt")
 
@@ -38,6 +38,6 @@ class KnowledgeLabeller:
 
     def _tag(self, reply: str, document: list[str]) -> bool:
         vector = self._sentences([reply])[0]
-        included = (self._sentences(document) @ vector).max()  # Eq. 6
-        excluded = (self._sentences(self.non_informative) @ vector).max()  # Eq. 7
+        included = cosines(self._sentences(document), vector).max()  # Eq. 6
+        excluded = cosines(self._sentences(self.non_informative), vector).max()  # Eq. 7
         return bool(excluded <= included)  # Eq. 8

@@ -1,12 +1,13 @@
 """The encoder's pre-norm transformer layers. Linear layers see real tokens only, never padding."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.tensors import unpack
+from kgdg_agents.models.attention import Packing
 
 # The attention score that a token starts by giving to a copy of itself.
 _SAME_WORD_SCORE = 4.0
@@ -18,6 +19,10 @@ class Tokens:
 
     states: Tensor
     mask: Tensor
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing.of(self.mask)
 
     def rows(self) -> tuple[Tensor, ...]:
         return self.states.split(self.mask.sum(1).tolist())
@@ -40,16 +45,12 @@ class Attention(nn.Module):
 
     def forward(self, asking: Tokens, attended: Tokens) -> Tensor:
         mixed = F.scaled_dot_product_attention(
-            self._split(self.query, asking),
-            self._split(self.key, attended),
-            self._split(self.value, attended),
-            attn_mask=attended.mask[:, None, None, :],
+            asking.packing.split_heads(self.query(asking.states), self.heads),
+            attended.packing.split_heads(self.key(attended.states), self.heads),
+            attended.packing.split_heads(self.value(attended.states), self.heads),
+            attn_mask=attended.packing.visible,
         )
-        return self.output(mixed.transpose(1, 2)[asking.mask].flatten(1))
-
-    def _split(self, projection: nn.Linear, tokens: Tokens) -> Tensor:
-        padded = unpack(projection(tokens.states), tokens.mask)
-        return padded.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return self.output(asking.packing.merge_heads(mixed))
 
 
 class Layer(nn.Module):

@@ -14,10 +14,11 @@ from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
 from kgdg_agents.models.dcdial.inputs import Layout, Prompt
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.decoding import Search
-from kgdg_agents.models.language_model import LanguageModel, Past
+from kgdg_agents.models.gpt2 import language_model
+from kgdg_agents.models.language_model import Past
 from kgdg_agents.models.lora import add_adapters
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -46,7 +47,7 @@ class Dcdial(nn.Module):
         self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
         self.sentences = SentenceEncoder(selector_backbone, trainable=False)
         self.labeller = KnowledgeLabeller(self.sentences, non_informative)
-        language = LanguageModel(backbone, settings.dropout)
+        language = language_model(backbone, settings.dropout)
         if architecture.lora_rank:
             add_adapters(language.body, architecture.lora_rank)
         self.layout = Layout(self.tokenizer, self.sentences, settings, language.start, language.end)
@@ -68,6 +69,9 @@ class Dcdial(nn.Module):
             # A frozen encoder gives the same Y_T in training as it will at inference.
             self.encoder.eval()
         return self
+
+    def large_layers(self) -> list[nn.Module]:
+        return [self.decoder.language.body, *([self.encoder] if self.encoder else [])]
 
     def summarise(self, examples: Sequence[Example]) -> tuple[Tensor, ...] | None:
         """Each example's Y_T, or None without an encoder."""
@@ -132,6 +136,6 @@ class Dcdial(nn.Module):
         """Of the sentences that the decoder read, those closest to what it wrote."""
         if not (text and pieces):
             return ()
-        scores = self.sentences([piece.text for piece in pieces]) @ self.sentences([text])[0]
+        scores = cosines(self.sentences([p.text for p in pieces]), self.sentences([text])[0])
         best = torch.argsort(scores, descending=True, stable=True)[: self.settings.num_evidence]
         return tuple(Evidence(pieces[index], scores[index].item()) for index in best.tolist())

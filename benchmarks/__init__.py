@@ -1,0 +1,1 @@
+"""Our models beside plain transformers and CTranslate2: `make bench`."""

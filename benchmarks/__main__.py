@@ -1,0 +1,54 @@
+"""Times our models beside their peers, and prints Markdown tables. docs/speed.md has the method."""
+
+import argparse
+from statistics import median
+
+import torch
+import transformers
+
+from benchmarks import suites
+from kgdg_agents.models.conddl.config import Architecture as Conddl
+from kgdg_agents.models.dcdial.config import Architecture as Dcdial
+
+_SUITES = {
+    "conddl-replies": suites.conddl_replies,
+    "dcdial-replies": suites.dcdial_replies,
+    "conddl-training": suites.conddl_training,
+    "dcdial-training": suites.dcdial_training,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=_SUITES, default=_SUITES)
+    parser.add_argument("--turns", type=int, default=21, help="Replies to time.")
+    parser.add_argument("--updates", type=int, default=5, help="Training updates to time.")
+    parser.add_argument("--no-ctranslate2", dest="ctranslate2", action="store_false")
+    parser.add_argument("--bart", default=Conddl.backbone)
+    parser.add_argument("--gpt2", default=Dcdial.backbone)
+    parser.add_argument("--sentence-encoder", default=Conddl.selector_backbone)
+    parser.add_argument("--conddl-task", default="kgdg:wow")
+    parser.add_argument("--dcdial-task", default="kgdg:cmu_dog")
+    options = parser.parse_args()
+    if min(options.turns, options.updates) < 1:
+        parser.error("--turns and --updates must be at least 1.")
+
+    on_gpu = torch.cuda.is_available()
+    device = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
+    for name in options.only:
+        for table in _SUITES[name](options):
+            _print(table)
+
+
+def _print(table: suites.Table) -> None:
+    print(f"\n{table.title}\n\n| | Median seconds | Speed | Peak GB |\n|---|---|---|---|")
+    for result in table.results:
+        pairs = zip(table.results[0].seconds, result.seconds, strict=True)
+        speed = median(reference / own for reference, own in pairs)
+        cells = (result.name, f"{result.median:.3f}", f"{speed:.2f}x", f"{result.peak_gb:.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

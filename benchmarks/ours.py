@@ -1,0 +1,72 @@
+"""Our agents, timed as ParlAI drives them: from a message in to a message out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from parlai.core.agents import create_agent
+from parlai.core.message import Message
+from parlai.scripts.interactive import Interactive
+from parlai.scripts.train_model import TrainModel
+from parlai.utils import logging
+
+from kgdg_agents.dialogue import Example
+
+Pair = tuple[list[int], list[int]]
+
+
+class Chat:
+    """`parlai interactive`'s agent, with replies of a set length."""
+
+    def __init__(self, flags: Sequence[str], length: int) -> None:
+        logging.disable()
+        # The search keeps its last place for the end token.
+        sizes = ["--beam-min-length", str(length), "--label-truncate", str(length + 1)]
+        self._agent = create_agent(Interactive.setup_args().parse_args([*flags, *sizes]))
+        self._length, self._search = length, self._agent.search
+        self._agent.search = self._checked_search
+
+    def __call__(self, message: dict[str, Any]) -> list[int]:
+        """Returns the tokens that the reply was written from, for the peers to read."""
+        self._agent.observe(message)
+        self._agent.act()
+        return self._source
+
+    def _checked_search(self, decoding: Any, generators: Any) -> list[list[int]]:
+        (reply,) = self._search(decoding, generators)
+        if len(reply) != self._length:
+            raise RuntimeError(f"A reply has {len(reply)} tokens, not {self._length}.")
+        self._source = list(decoding.sources[0])
+        return [reply]
+
+
+class Training:
+    """`parlai train_model`'s agent. A job is a batch of dialogues, to learn the last turn of."""
+
+    def __init__(self, flags: Sequence[str]) -> None:
+        logging.disable()
+        self._folder = TemporaryDirectory()
+        model_file = str(Path(self._folder.name, "model"))
+        self._agent = create_agent(TrainModel.setup_args().parse_args([*flags, "-mf", model_file]))
+        self._agent._awaits_stage_1 = False  # An encoder costs the same, trained or not.
+
+    def __call__(self, dialogues: Sequence[Sequence[Message]]) -> list[Pair]:
+        """Returns each turn's input and target tokens, for the peer to learn."""
+        observed = []
+        for *earlier, last in dialogues:
+            clone = self._agent.clone()
+            for message in earlier:
+                clone.observe(message)
+                clone.self_observe(Message())
+            observed.append(clone.observe(last))
+        self._agent.batch_act(observed)
+        return [self._tokens(message["example"]) for message in observed]
+
+    def _tokens(self, example: Example) -> Pair:
+        layout = self._agent.model.layout
+        if self._agent.kind == "dcdial":
+            source = layout.prompt(example.context)
+        else:
+            source = layout.forward(example.context, (example.gold or ())[:1])
+        return list(source.ids), list(layout.reply_target(example.reference))

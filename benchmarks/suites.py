@@ -1,0 +1,143 @@
+"""The comparisons. Contenders take turns, so that a busy moment slows them all alike."""
+
+import importlib.util
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import transformers
+
+from benchmarks import dialogues, ours, peers
+from benchmarks.workers import Result, Worker
+from kgdg_agents.models.dcdial.config import Settings
+
+REPLY_TOKENS = 24
+POOL = 60
+BATCH = 8
+_TURNS_OF_A_CHAT = 8
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first result is the one that the others are compared with."""
+
+    title: str
+    results: list[Result]
+
+
+def _flags(model: str, options: Namespace) -> list[str]:
+    backbone = options.bart if model == "conddl" else options.gpt2
+    return [
+        *("-m", f"kgdg_agents/{model}", "--backbone", backbone),
+        *("--selector-backbone", options.sentence_encoder),
+    ]
+
+
+def conddl_replies(options: Namespace) -> Iterator[Table]:
+    corpus = list(islice(dialogues.read(options.conddl_task), options.turns))
+    chats = [dialogues.as_chat(each, dialogues.pool_of(each, POOL)) for each in corpus]
+    variants = {
+        "ConDDL": ([], chats),
+        "`--dual-iterations 0`": (["--dual-iterations", "0"], chats),
+        "`--diffusion false --dual-learning false`": (
+            ["--diffusion", "false", "--dual-learning", "false"],
+            chats,
+        ),
+        "`--precision fp32`": (["--precision", "fp32"], chats),
+        "A new pool at every turn": ([], [dialogues.as_chat(each, None) for each in corpus]),
+    }
+    yield _replies("conddl", f"ConDDL, with a pool of {POOL}", variants, options)
+
+
+def dcdial_replies(options: Namespace) -> Iterator[Table]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.gpt2)
+
+    def longest_that_fits(dialogue: dialogues.Dialogue) -> list[dict[str, str]]:
+        sections = {
+            sum(1 + len(tokenizer.encode(piece["text"])) for piece in pieces): pieces
+            for pieces in (message["knowledge"] for message in dialogue)
+        }
+        fitting = [size for size in sections if size <= Settings.knowledge_truncate]
+        return sections[max(fitting)] if fitting else []
+
+    corpus = islice(dialogues.read(options.dcdial_task), 0, None, 2)  # Each comes from both sides.
+    chats = [
+        dialogues.as_chat(each[:_TURNS_OF_A_CHAT], document)
+        for each in islice(corpus, options.turns)
+        if (document := longest_that_fits(each))
+    ]
+    variants = {"DcDial": ([], chats), "`--precision fp32`": (["--precision", "fp32"], chats)}
+    yield _replies("dcdial", "DcDial, on one document", variants, options)
+
+
+def _replies(
+    model: str,
+    title: str,
+    variants: Mapping[str, tuple[list[str], list[dialogues.Chat]]],
+    options: Namespace,
+) -> Table:
+    backbone = options.bart if model == "conddl" else options.gpt2
+    agents = [
+        Worker(name, ours.Chat, _flags(model, options) + flags, REPLY_TOKENS)
+        for name, (flags, _) in variants.items()
+    ]
+    others = [Worker("transformers `generate`", peers.Generate, backbone, REPLY_TOKENS)]
+    with TemporaryDirectory() as temporary:
+        if options.ctranslate2 and importlib.util.find_spec("ctranslate2"):
+            folder = Path(temporary, "model")
+            with ProcessPoolExecutor(1, get_context("spawn")) as converter:
+                converter.submit(peers.convert, backbone, folder).result()
+            others += [
+                Worker("CTranslate2 int8", peers.CTranslate2, backbone, REPLY_TOKENS, folder)
+            ]
+        _wait_for(agents + others)
+
+    lengths: list[int] = []
+    turns = zip(*(_turns(chats) for _, chats in variants.values()), strict=True)
+    for turn in turns:
+        is_running = turn[0][0] > 0  # A chat's first turn reads its knowledge.
+        source, *_ = [a.run(m, is_running) for a, (_, m) in zip(agents, turn, strict=True)]
+        for peer in others:
+            peer.run(source, is_running)
+        lengths += [len(source)] * is_running
+        if len(lengths) == options.turns:
+            break
+    about = f"{len(lengths)} replies of {REPLY_TOKENS} tokens to a median of {median(lengths):.0f}"
+    return Table(f"{title}: {about}", [worker.finish() for worker in others + agents])
+
+
+def _turns(chats: Iterable[dialogues.Chat]) -> Iterator[tuple[int, dict[str, object]]]:
+    return (turn for chat in chats for turn in enumerate(chat))
+
+
+def conddl_training(options: Namespace) -> Iterator[Table]:
+    flags = [*_flags("conddl", options), "--teacher-forcing-updates", "0"]
+    name = "ConDDL, with pseudo replies"
+    yield _training(name, flags, options.conddl_task, options.bart, options)
+
+
+def dcdial_training(options: Namespace) -> Iterator[Table]:
+    flags = _flags("dcdial", options)
+    yield _training("DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options)
+
+
+def _training(name: str, flags: list[str], task: str, backbone: str, options: Namespace) -> Table:
+    agent = Worker(name, ours.Training, [*flags, "-t", task])
+    peer = Worker("A plain transformers loop", peers.Training, backbone)
+    batches = dialogues.training_batches(task, 1 + options.updates, BATCH)
+    _wait_for([agent, peer])
+    for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
+        peer.run(agent.run(batch, index > 0), index > 0)
+    title = f"{name}: {options.updates} updates of {BATCH} turns of {task}"
+    return Table(title, [peer.finish(), agent.finish()])
+
+
+def _wait_for(workers: Iterable[Worker]) -> None:
+    for worker in workers:
+        worker.wait()

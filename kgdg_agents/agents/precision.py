@@ -1,0 +1,52 @@
+"""`--precision`: what `auto` means, and what each run allows."""
+
+import os
+from typing import Any
+
+import torch
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.models import int8
+from kgdg_agents.models.precision import cast_linears
+
+
+def add_precision_flag(parser: ParlaiParser) -> None:
+    parser.add_argument_group("Speed").add_argument(
+        "--precision",
+        default="auto",
+        choices=["auto", "fp32", "bf16", "int8"],
+        help="fp32 is exact. auto: int8 for a chat on a CPU, bf16 for a chat or training on a GPU, "
+        "and otherwise fp32.",
+    )
+
+
+def choose_precision(opt: Opt, trains: bool) -> str:
+    on_gpu = not opt["no_cuda"] and torch.cuda.is_available()
+    precision, chats = opt["precision"], bool(opt.get("interactive_mode")) and not trains
+    if precision == "auto":
+        if on_gpu:
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            return "bf16" if has_bf16 and (chats or trains) else "fp32"
+        return "int8" if chats and int8.is_available() else "fp32"
+    if precision == "int8":
+        if trains:
+            raise InputError("--precision int8 is for replies only. Train in fp32 or bf16.")
+        if on_gpu:
+            raise InputError("--precision int8 runs on a CPU. Add --no-cuda, or use bf16.")
+        if not int8.is_available():
+            raise InputError("--precision int8 needs ONNX Runtime: pip install onnx onnxruntime")
+    return precision
+
+
+def reduce_weights(model: Any, precision: str) -> None:
+    if precision == "int8":
+        # ONNX Runtime reports its use to Microsoft unless this is set before it loads.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        from kgdg_agents.models.int8.models import quantize  # It may be missing.
+
+        quantize(model)
+    else:
+        for network in model.large_layers():
+            cast_linears(network)

@@ -1,0 +1,52 @@
+"""Puts graphs in the place of a model's large layers. It can then only reply."""
+
+import torch
+
+from kgdg_agents.dialogue import Context
+from kgdg_agents.models.conddl.generator import Direction
+from kgdg_agents.models.conddl.model import Conddl
+from kgdg_agents.models.dcdial.layers import Stack
+from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.gpt2 import Gpt2
+from kgdg_agents.models.int8.bart import Int8Stack
+from kgdg_agents.models.int8.gpt2 import Int8Blocks
+from kgdg_agents.models.int8.output import TYPICAL_TEXT, Int8Output
+from kgdg_agents.models.int8.semantic import Int8Module
+from kgdg_agents.models.lora import weights_of
+
+
+@torch.no_grad()
+def quantize(model: Conddl | Dcdial) -> None:
+    model.eval()
+    if isinstance(model, Conddl):
+        _quantize_conddl(model)
+    else:
+        _quantize_dcdial(model)
+
+
+def _quantize_conddl(model: Conddl) -> None:
+    generator = model.generator
+    if rounder := generator.rounder:
+        source = model.layout.backward(Context(), TYPICAL_TEXT)
+        encoded = generator.encode([source], Direction.FORWARD)
+        memory = rounder.remember(encoded.states, encoded.mask, None)
+        typical, _ = rounder.read(memory, [source.ids[1:]], encoded.task)
+        generator.words.output = Int8Output((generator.words.table, None), typical[0])
+        rounder.add_module("stack", Int8Stack(rounder.stack, causal=True))
+    if denoiser := generator.denoiser:
+        denoiser.add_module("stack", Int8Stack(denoiser.stack, causal=False))
+    generator.add_module("encoder", Int8Stack(generator.encoder, causal=False))
+
+
+def _quantize_dcdial(model: Dcdial) -> None:
+    language = model.decoder.language
+    text = [language.start, *model.tokenizer.encode(TYPICAL_TEXT)][: language.positions]
+    typical = language([language.embed(torch.tensor(text))], [len(text) - 1])
+    output = weights_of(language.network.get_output_embeddings())
+    language.network.set_output_embeddings(Int8Output(output, typical))
+    if isinstance(language, Gpt2):
+        language.blocks = Int8Blocks(language.body)
+        del language.body.h
+    if encoder := model.encoder:
+        for name in [n for n, child in encoder.named_children() if isinstance(child, Stack)]:
+            encoder.add_module(name, Int8Module(getattr(encoder, name)))
