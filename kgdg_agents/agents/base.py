@@ -198,6 +198,10 @@ class GroundedAgent(TorchGeneratorAgent):
             decoding, generators, self._new_search, self.label_truncate, self.temperature
         )
 
+    def stop_training(self) -> None:
+        if self.model.training:  # Visiting every module takes milliseconds.
+            self.model.eval()
+
     def in_precision(self) -> AbstractContextManager[object]:
         if self.opt["precision"] == "int8":
             return lending_cores()

@@ -79,7 +79,7 @@ class ConddlAgent(GroundedAgent):
     def eval_step(self, batch: Batch) -> Output | None:
         if not batch.batchsize:
             return None
-        self.model.eval()
+        self.stop_training()
         with self.in_precision():
             replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
         self._record_replies(replies)

@@ -31,7 +31,7 @@ class ConddlBackwardAgent(ConddlAgent):
     def eval_step(self, batch: Batch) -> Output | None:
         if not batch.batchsize:
             return None
-        self.model.eval()
+        self.stop_training()
         contexts, replies = zip(*map(_split_off_reply, batch.examples), strict=True)
         with self.in_precision():
             recovered = self.model.recover(contexts, replies, self.search)

@@ -83,7 +83,7 @@ class DcdialAgent(DcdialStageAgent):
     def eval_step(self, batch: Batch) -> Output | None:
         if not batch.batchsize:
             return None
-        self.model.eval()
+        self.stop_training()
         with self.in_precision():
             replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
         self.record_perplexity([reply.loss for reply in replies])

@@ -59,5 +59,5 @@ class DcdialStage1Agent(DcdialStageAgent):
 
     def eval_step(self, batch: Batch) -> None:
         if batch.batchsize and batch.label_vec is not None:
-            self.model.eval()
+            self.stop_training()
             self.compute_loss(batch)

@@ -51,7 +51,7 @@ class KeyValueCache:
         self.store: Tensor | None = None  # [2 * layers, B, heads, room, D / heads]
         self._is_shared = False
 
-    def reserve(self, new: torch.Size, allocate: Callable[[Sequence[int]], Tensor]) -> Tensor:
+    def reserve(self, new: Sequence[int], allocate: Callable[[Sequence[int]], Tensor]) -> Tensor:
         """The store, with room to write keys of that shape."""
         (rows, heads, count, width), old, length = new, self.store, self.length
         if old is not None and length + count <= old.shape[3] and not self._is_shared:

@@ -1,6 +1,7 @@
 """`bart.Stack`, as graphs."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from kgdg_agents.models.attention import KeyValueCache, Packing
 from kgdg_agents.models.bart import Memory, Positioned, Stack
-from kgdg_agents.models.int8.cached import CachedGraph
+from kgdg_agents.models.int8.cached import CausalLayers
 from kgdg_agents.models.int8.graph import Graph, attention_bias
 from kgdg_agents.models.lora import joined_weights, weights_of
 
@@ -22,17 +23,16 @@ class Int8Stack(Positioned):
         self.depth = len(stack.layers)
         self._heads, width = stack.layers[0].own.heads, stack.positions.shape[1]
         self._head_width = width // self._heads
-        self._cached = CachedGraph(self._heads, width) if causal else None
-        if self._cached:
-            self._cached.compile(self._layers(self._cached.graph, stack, self._cached.attend))
+        if causal:
+            self._causal = CausalLayers(partial(self._layers, stack), self._heads, width)
         else:
             graph = Graph()
 
             def attend(projected: str) -> str:
-                queries, *attended = graph.heads(projected, self._heads, 3)
-                return graph.attend(queries, [attended], graph.input("bias"), self._head_width)
+                queries, keys, values = graph.heads(projected, self._heads, 3)
+                return graph.attend(queries, keys, values, graph.input("bias"), self._head_width)
 
-            self._run = graph.compile(self._layers(graph, stack, attend))
+            self._graph = graph.compile(self._layers(stack, graph, attend))
         if hasattr(stack.layers[0], "cross"):
             crosses = [layer.cross for layer in stack.layers]
             weights = joined_weights(*chain.from_iterable((c.key, c.value) for c in crosses))
@@ -41,7 +41,7 @@ class Int8Stack(Positioned):
             self._remember = graph.compile(*graph.heads(projected, self._heads, 2 * self.depth))
 
     def remember(self, states: Tensor, mask: Tensor) -> Memory:
-        parts = self._remember({"states": (states * mask[..., None]).numpy()})
+        parts = self._remember.run({"states": (states * mask[..., None]).numpy()})
         return Memory(list(zip(parts[::2], parts[1::2], strict=True)), Packing.of(mask).visible)
 
     def forward(
@@ -56,14 +56,13 @@ class Int8Stack(Positioned):
             return self.extend(embeddings, memory, KeyValueCache(self.depth))
         bias = attention_bias(None if mask is None else Packing.of(mask).visible)
         inputs = {"embeddings": self.place(embeddings).numpy(), "bias": bias}
-        return self._run(inputs | (_memory_inputs(memory) if memory else {}))[0]
+        return self._graph.run(inputs | (_memory_inputs(memory) if memory else {}))[0]
 
     def extend(self, embeddings: Tensor, memory: Memory, cache: KeyValueCache) -> Tensor:
-        assert self._cached is not None
         placed = self.place(embeddings, cache.length)
-        return self._cached(placed, cache, None, _memory_inputs(memory))
+        return self._causal(placed, cache, None, placed.shape[1], _memory_inputs(memory))
 
-    def _layers(self, graph: Graph, stack: Stack, attend: Callable[[str], str]) -> str:
+    def _layers(self, stack: Stack, graph: Graph, attend: Callable[[str], str]) -> str:
         def added(states: str, update: str, norm: Any) -> str:
             return graph.norm(graph.op("Add", states, update), norm)
 
@@ -75,10 +74,7 @@ class Int8Stack(Positioned):
             states = added(states, graph.linear(mixed, weights_of(own.output)), own.norm)
             if cross := getattr(layer, "cross", None):
                 asked = graph.linear(states, weights_of(cross.query))
-                (queries,) = graph.heads(asked, self._heads, 1)
-                memory = [graph.input(f"memory{2 * index + part}") for part in range(2)]
-                bias = graph.input("memory_bias")
-                mixed = graph.attend(queries, [memory], bias, self._head_width)
+                mixed = self._attend_to_memory(graph, asked, index)
                 states = added(states, graph.linear(mixed, weights_of(cross.output)), cross.norm)
             inner = graph.linear(states, weights_of(layer.expand), by_token=True)
             inner = graph.activation(inner, layer.activation)
@@ -86,8 +82,13 @@ class Int8Stack(Positioned):
             states = added(states, update, layer.norm)
         return states
 
+    def _attend_to_memory(self, graph: Graph, asked: str, layer: int) -> str:
+        keys, values = (graph.input(f"memory{2 * layer + part}") for part in range(2))
+        (queries,) = graph.heads(asked, self._heads, 1)
+        return graph.attend(queries, keys, values, graph.input("memory_bias"), self._head_width)
+
 
 def _memory_inputs(memory: Memory) -> dict[str, np.ndarray]:
     parts = enumerate(chain.from_iterable(memory.layers))
     inputs = {f"memory{index}": part.numpy() for index, part in parts}
-    return inputs | {"memory_bias": attention_bias(memory.visible)}
+    return inputs | {"memory_bias": attention_bias(memory.visible, len(inputs["memory0"]))}

@@ -18,18 +18,17 @@ from kgdg_agents.models.lora import Weights
 _LARGEST_WEIGHT = 63
 _ROWS_AT_ONCE = 4096
 _TINY = 1e-12
-_CONTRIB = "com.microsoft"
+CONTRIB = "com.microsoft"
 _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
-    ("Gelu", _CONTRIB): F.gelu,
-    ("FastGelu", _CONTRIB): partial(F.gelu, approximate="tanh"),
+    ("Gelu", CONTRIB): F.gelu,
+    ("FastGelu", CONTRIB): partial(F.gelu, approximate="tanh"),
     ("Relu", ""): F.relu,
 }
 
-Run = Callable[[Mapping[str, np.ndarray]], list[Tensor]]
-
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, one_token: bool = False) -> None:
+        self.one_token = one_token
         self._nodes: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._constants: list[Any] = []
@@ -37,9 +36,6 @@ class Graph:
     def input(self, name: str, kind: int = TensorProto.FLOAT) -> str:
         self._inputs[name] = helper.make_tensor_value_info(name, kind, None)
         return name
-
-    def integers(self, name: str) -> str:
-        return self.input(name, TensorProto.INT64)
 
     def constant(self, value: Tensor | Sequence[float]) -> str:
         name = f"constant{len(self._constants)}"
@@ -66,12 +62,12 @@ class Graph:
         integers, scales = _quantized(weight, input_scale)
         product = (self.constant(integers), self.constant(scales))
         added = self.constant(torch.zeros(len(weight)) if bias is None else bias)
-        if not by_token:
-            return self.op("DynamicQuantizeMatMul", inputs, *product, "", added, domain=_CONTRIB)
+        if self.one_token or not by_token:
+            return self.op("DynamicQuantizeMatMul", inputs, *product, "", added, domain=CONTRIB)
         loudest = self.op("ReduceMax", self.op("Abs", inputs), axes=[-1])
         loudness = self.op("Add", loudest, self.constant([_TINY]))
         even = self.op("Div", inputs, loudness)
-        outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=_CONTRIB)
+        outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=CONTRIB)
         return self.op("Add", self.op("Mul", outputs, loudness), added)
 
     def norm(self, inputs: str, norm: nn.LayerNorm) -> str:
@@ -87,31 +83,29 @@ class Graph:
 
     def heads(self, inputs: str, heads: int, parts: int) -> list[str]:
         """[B, T, parts * D] to that many of [B, heads, T, D / heads]."""
-        split = self.op("Reshape", inputs, self.constant([0, 0, parts * heads, -1]))
-        turned = self.op("Transpose", split, perm=[0, 2, 1, 3])
+        if self.one_token:
+            turned = self.op("Reshape", inputs, self.constant([1, parts * heads, 1, -1]))
+        else:
+            split = self.op("Reshape", inputs, self.constant([0, 0, parts * heads, -1]))
+            turned = self.op("Transpose", split, perm=[0, 2, 1, 3])
         return self.ops("Split", parts, turned, axis=1) if parts > 1 else [turned]
 
-    def attend(
-        self, queries: str, attended: Sequence[Sequence[str]], bias: str, head_width: int
-    ) -> str:
-        """[B, T, D]. Several pairs of keys and values share a softmax without being copied."""
-        scaled = {"alpha": head_width**-0.5, "transB": 1, "domain": _CONTRIB}
-        scores = [self.op("FusedMatMul", queries, keys, **scaled) for keys, _ in attended]
-        joined = self.op("Concat", *scores, axis=3) if len(scores) > 1 else scores[0]
-        weights = [self.op("Softmax", self.op("Add", joined, bias), axis=-1)]
-        if len(scores) > 1:
-            weights = self.ops("Split", len(scores), weights[0], self.integers("sizes"), axis=3)
-        parts = [self.op("MatMul", w, v) for w, (_, v) in zip(weights, attended, strict=True)]
-        mixed = self.op("Sum", *parts) if len(parts) > 1 else parts[0]
+    def attend(self, queries: str, keys: str, values: str, bias: str, head_width: int) -> str:
+        """[B, T, D], from what `heads` gives."""
+        scaled = {"alpha": head_width**-0.5, "transB": 1, "domain": CONTRIB}
+        scores = self.op("Add", self.op("FusedMatMul", queries, keys, **scaled), bias)
+        mixed = self.op("MatMul", self.op("Softmax", scores, axis=-1), values)
+        if self.one_token:
+            return self.op("Reshape", mixed, self.constant([1, 1, -1]))
         turned = self.op("Transpose", mixed, perm=[0, 2, 1, 3])
         return self.op("Reshape", turned, self.constant([0, 0, -1]))
 
-    def compile(self, *outputs: str) -> Run:
-        """Uses the graph up."""
+    def compile(self, *outputs: str) -> "Graph":
+        """After this, the graph can run, and no longer grow."""
         results = [helper.make_tensor_value_info(o, TensorProto.FLOAT, None) for o in outputs]
         model = helper.make_model(
             helper.make_graph(self._nodes, "kgdg", list(self._inputs.values()), results),
-            opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)],
+            opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(CONTRIB, 1)],
             ir_version=8,
         )
         while self._constants:  # One at a time, or memory would hold the weights once more.
@@ -126,13 +120,27 @@ class Graph:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
         session._model_bytes = None  # Only kept to fall back on another provider.
-        return lambda inputs: list(map(torch.from_numpy, session.run(outputs, inputs)))
+        self._session, self._outputs = session, outputs
+        return self
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> list[Tensor]:
+        given = {name: inputs[name] for name in self._inputs}
+        return list(map(torch.from_numpy, self._session.run(self._outputs, given)))
+
+    def run_into(self, outputs: Sequence[np.ndarray], inputs: Mapping[str, np.ndarray]) -> None:
+        """Each output is written into a contiguous array, which may also be an input."""
+        binding = self._session.io_binding()
+        for name in self._inputs:
+            binding.bind_cpu_input(name, inputs[name])
+        for name, array in zip(self._outputs, outputs, strict=True):
+            binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(binding)
 
 
-def attention_bias(visible: Tensor | None) -> np.ndarray:
+def attention_bias(visible: Tensor | None, rows: int = 1) -> np.ndarray:
     """What is added to the scores. It is finite, so that a row of padding gives no NaN."""
     if visible is None:
-        return np.zeros(1, np.float32)
+        return np.zeros((rows, 1, 1, 1), np.float32)
     return np.where(visible.numpy(), np.float32(0), np.float32(-1e9))
 
 

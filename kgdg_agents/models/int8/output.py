@@ -30,7 +30,7 @@ class Int8Output(nn.Module):
         even = graph.op("Div", centred, graph.constant(scale))
         recentred = (weights[0], F.linear(centre, *weights))
         logits = graph.linear(even, recentred, by_token=True, input_scale=scale)
-        self._run = graph.compile(logits)
+        self._graph = graph.compile(logits)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self._run({"states": states.numpy()})[0]
+        return self._graph.run({"states": states.numpy()})[0]

@@ -17,7 +17,8 @@ class Int8Module(nn.Module):
             heads, width = attention.heads, attention.query.in_features
             (queries,) = graph.heads(graph.linear(asking, weights_of(attention.query)), heads, 1)
             projected = graph.linear(attended, joined_weights(attention.key, attention.value))
-            mixed = graph.attend(queries, [graph.heads(projected, heads, 2)], bias, width // heads)
+            keys, values = graph.heads(projected, heads, 2)
+            mixed = graph.attend(queries, keys, values, bias, width // heads)
             return graph.linear(mixed, weights_of(attention.output))
 
         states = graph.input("own")
@@ -32,7 +33,7 @@ class Int8Module(nn.Module):
             inner = graph.linear(graph.norm(states, layer.ffn_norm), weights_of(layer.expand))
             update = graph.linear(graph.activation(inner, F.relu), weights_of(layer.contract))
             states = graph.op("Add", states, update)
-        self._run = graph.compile(graph.norm(states, stack.norm))
+        self._graph = graph.compile(graph.norm(states, stack.norm))
 
     def forward(self, tokens: Tokens, other: Tokens | None = None) -> Tokens:
         inputs = {}
@@ -40,4 +41,4 @@ class Int8Module(nn.Module):
             if given is not None:
                 inputs[name] = given.packing.unpack(given.states).numpy()
                 inputs[f"{name}_bias"] = attention_bias(given.packing.visible)
-        return Tokens(tokens.packing.pack(self._run(inputs)[0]), tokens.mask)
+        return Tokens(tokens.packing.pack(self._graph.run(inputs)[0]), tokens.mask)
