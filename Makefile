@@ -6,7 +6,7 @@ DEMO := kgdg-runs/demo
 # ParlAI warns about one of its own imports at every start.
 export PYTHONWARNINGS := ignore:pkg_resources is deprecated
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: $(VENV)/.installed
 
@@ -40,3 +40,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m pip install --quiet ctranslate2
+	$(BIN)/python -m benchmarks $(BENCH)

@@ -1,20 +1,22 @@
 """Times our models beside their peers, and prints Markdown tables. docs/speed.md has the method."""
 
 import argparse
-from statistics import median
 
 import torch
 import transformers
 
-from benchmarks import suites
+from benchmarks import scaling, suites
 from kgdg_agents.models.conddl.config import Architecture as Conddl
 from kgdg_agents.models.dcdial.config import Architecture as Dcdial
 
+_MODELS = ["conddl", "dcdial"]
 _SUITES = {
     "conddl-replies": suites.conddl_replies,
     "dcdial-replies": suites.dcdial_replies,
     "conddl-training": suites.conddl_training,
     "dcdial-training": suites.dcdial_training,
+    "conversation": scaling.conversation,
+    "indexing": scaling.indexing,
 }
 
 
@@ -23,6 +25,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=_SUITES, default=_SUITES)
     parser.add_argument("--turns", type=int, default=21, help="Replies to time.")
     parser.add_argument("--updates", type=int, default=5, help="Training updates to time.")
+    parser.add_argument("--sentences", nargs="+", type=int, default=[1000, 10000], help="To index.")
+    parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="To index.")
+    parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument("--no-ctranslate2", dest="ctranslate2", action="store_false")
     parser.add_argument("--bart", default=Conddl.backbone)
     parser.add_argument("--gpt2", default=Dcdial.backbone)
@@ -37,17 +42,9 @@ def main() -> None:
     device = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
     for name in options.only:
-        for table in _SUITES[name](options):
-            _print(table)
-
-
-def _print(table: suites.Table) -> None:
-    print(f"\n{table.title}\n\n| | Median seconds | Speed | Peak GB |\n|---|---|---|---|")
-    for result in table.results:
-        pairs = zip(table.results[0].seconds, result.seconds, strict=True)
-        speed = median(reference / own for reference, own in pairs)
-        cells = (result.name, f"{result.median:.3f}", f"{speed:.2f}x", f"{result.peak_gb:.2f}")
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print()
+        for line in _SUITES[name](options):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from parlai.scripts.interactive import Interactive
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
+from kgdg_agents.agents.history import Conversation
 from kgdg_agents.dialogue import Example
+from kgdg_agents.files.documents import read_document
 
 Pair = tuple[list[int], list[int]]
 
@@ -33,12 +35,29 @@ class Chat:
         self._agent.act()
         return self._source
 
+    def restart(self, earlier: Sequence[str]) -> None:
+        """A new conversation, in which the partner and the bot have said these by turns."""
+        self._agent.reset()
+        for asked, answered in zip(earlier[::2], earlier[1::2], strict=True):
+            self._agent.history.update_history({"text": asked})
+            self._agent.history.add_reply(answered)
+
     def _checked_search(self, decoding: Any, generators: Any) -> list[list[int]]:
         (reply,) = self._search(decoding, generators)
         if len(reply) != self._length:
             raise RuntimeError(f"A reply has {len(reply)} tokens, not {self._length}.")
         self._source = list(decoding.sources[0])
         return [reply]
+
+
+class Reader(Chat):
+    """A job is a question, and a knowledge file to read first, as --knowledge-path does."""
+
+    def __call__(self, job: Any) -> list[int]:
+        path, question = job
+        if path:
+            self._agent.history = Conversation(read_document(path), self._agent.histsz)
+        return super().__call__({"text": question, "episode_done": False})
 
 
 class Training:

@@ -4,7 +4,6 @@ import importlib.util
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,23 +22,26 @@ BATCH = 8
 _TURNS_OF_A_CHAT = 8
 
 
-@dataclass(frozen=True)
-class Table:
-    """The first result is the one that the others are compared with."""
+def _table(title: str, results: list[Result]) -> Iterator[str]:
+    """Speed is the median, over the jobs, of the first result's time divided by a result's own."""
+    yield f"{title}\n\n| | Median seconds | Speed | Peak GB |\n|---|---|---|---|"
+    for result in results:
+        pairs = zip(results[0].seconds, result.seconds, strict=True)
+        speed = median(reference / own for reference, own in pairs)
+        seconds = median(result.seconds)
+        yield f"| {result.name} | {seconds:.2f} | {speed:.2f}x | {result.peak_gb:.2f} |"
 
-    title: str
-    results: list[Result]
 
-
-def _flags(model: str, options: Namespace) -> list[str]:
+def model_flags(model: str, options: Namespace) -> list[str]:
     backbone = options.bart if model == "conddl" else options.gpt2
     return [
         *("-m", f"kgdg_agents/{model}", "--backbone", backbone),
         *("--selector-backbone", options.sentence_encoder),
+        *("--cuda-graphs", str(options.cuda_graphs)),
     ]
 
 
-def conddl_replies(options: Namespace) -> Iterator[Table]:
+def conddl_replies(options: Namespace) -> Iterator[str]:
     corpus = list(islice(dialogues.read(options.conddl_task), options.turns))
     chats = [dialogues.as_chat(each, dialogues.pool_of(each, POOL)) for each in corpus]
     variants = {
@@ -52,10 +54,10 @@ def conddl_replies(options: Namespace) -> Iterator[Table]:
         "`--precision fp32`": (["--precision", "fp32"], chats),
         "A new pool at every turn": ([], [dialogues.as_chat(each, None) for each in corpus]),
     }
-    yield _replies("conddl", f"ConDDL, with a pool of {POOL}", variants, options)
+    return _replies("conddl", f"ConDDL, with a pool of {POOL}", variants, options)
 
 
-def dcdial_replies(options: Namespace) -> Iterator[Table]:
+def dcdial_replies(options: Namespace) -> Iterator[str]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.gpt2)
 
     def longest_that_fits(dialogue: dialogues.Dialogue) -> list[dict[str, str]]:
@@ -73,7 +75,7 @@ def dcdial_replies(options: Namespace) -> Iterator[Table]:
         if (document := longest_that_fits(each))
     ]
     variants = {"DcDial": ([], chats), "`--precision fp32`": (["--precision", "fp32"], chats)}
-    yield _replies("dcdial", "DcDial, on one document", variants, options)
+    return _replies("dcdial", "DcDial, on one document", variants, options)
 
 
 def _replies(
@@ -81,10 +83,10 @@ def _replies(
     title: str,
     variants: Mapping[str, tuple[list[str], list[dialogues.Chat]]],
     options: Namespace,
-) -> Table:
+) -> Iterator[str]:
     backbone = options.bart if model == "conddl" else options.gpt2
     agents = [
-        Worker(name, ours.Chat, _flags(model, options) + flags, REPLY_TOKENS)
+        Worker(name, ours.Chat, model_flags(model, options) + flags, REPLY_TOKENS)
         for name, (flags, _) in variants.items()
     ]
     others = [Worker("transformers `generate`", peers.Generate, backbone, REPLY_TOKENS)]
@@ -108,26 +110,29 @@ def _replies(
         lengths += [len(source)] * is_running
         if len(lengths) == options.turns:
             break
-    about = f"{len(lengths)} replies of {REPLY_TOKENS} tokens to a median of {median(lengths):.0f}"
-    return Table(f"{title}: {about}", [worker.finish() for worker in others + agents])
+    about = f"{len(lengths)} replies of {REPLY_TOKENS} tokens"
+    about += f", from a median of {median(lengths):.0f}"
+    return _table(f"{title}: {about}", [worker.finish() for worker in others + agents])
 
 
 def _turns(chats: Iterable[dialogues.Chat]) -> Iterator[tuple[int, dict[str, object]]]:
     return (turn for chat in chats for turn in enumerate(chat))
 
 
-def conddl_training(options: Namespace) -> Iterator[Table]:
-    flags = [*_flags("conddl", options), "--teacher-forcing-updates", "0"]
+def conddl_training(options: Namespace) -> Iterator[str]:
+    flags = [*model_flags("conddl", options), "--teacher-forcing-updates", "0"]
     name = "ConDDL, with pseudo replies"
-    yield _training(name, flags, options.conddl_task, options.bart, options)
+    return _training(name, flags, options.conddl_task, options.bart, options)
 
 
-def dcdial_training(options: Namespace) -> Iterator[Table]:
-    flags = _flags("dcdial", options)
-    yield _training("DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options)
+def dcdial_training(options: Namespace) -> Iterator[str]:
+    flags = model_flags("dcdial", options)
+    return _training("DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options)
 
 
-def _training(name: str, flags: list[str], task: str, backbone: str, options: Namespace) -> Table:
+def _training(
+    name: str, flags: list[str], task: str, backbone: str, options: Namespace
+) -> Iterator[str]:
     agent = Worker(name, ours.Training, [*flags, "-t", task])
     peer = Worker("A plain transformers loop", peers.Training, backbone)
     batches = dialogues.training_batches(task, 1 + options.updates, BATCH)
@@ -135,7 +140,7 @@ def _training(name: str, flags: list[str], task: str, backbone: str, options: Na
     for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
         peer.run(agent.run(batch, index > 0), index > 0)
     title = f"{name}: {options.updates} updates of {BATCH} turns of {task}"
-    return Table(title, [peer.finish(), agent.finish()])
+    return _table(title, [peer.finish(), agent.finish()])
 
 
 def _wait_for(workers: Iterable[Worker]) -> None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
 import torch
@@ -24,10 +23,6 @@ class Result:
     name: str
     seconds: list[float]
     peak_gb: float
-
-    @property
-    def median(self) -> float:
-        return median(self.seconds)
 
 
 class Worker:

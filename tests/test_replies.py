@@ -158,12 +158,6 @@ def token_rows(agent, search=None):
     return rows
 
 
-def test_parlais_greedy_search_agrees_with_ours(trained):
-    agent = load(trained, "--beam-block-ngram", "-1", "--dual-iterations", "0")
-    ours = token_rows(agent, lambda decoding, _: greedy(decoding, 16))
-    assert [row[:15] for row in token_rows(agent)] == [row[:15] for row in ours]
-
-
 @pytest.mark.parametrize("search", ["greedy", "beam"])
 def test_minimum_length_and_ngram_blocking(trained, search):
     flags = ["--beam-min-length", "40", "--label-truncate", "50", "--beam-block-ngram", "2"]

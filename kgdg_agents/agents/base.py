@@ -26,10 +26,10 @@ from kgdg_agents.agents.flags import (
 )
 from kgdg_agents.agents.history import Conversation
 from kgdg_agents.agents.messages import clean, read_gold
-from kgdg_agents.agents.precision import add_precision_flag, choose_precision, reduce_weights
 from kgdg_agents.agents.saving import Keeper, starting_file
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
+from kgdg_agents.agents.speed import add_speed_flags, choose_precision, reduce_weights, replay_steps
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.documents import read_document
@@ -51,7 +51,7 @@ class GroundedAgent(TorchGeneratorAgent):
         with noting_typed_flags(parser):
             super().add_cmdline_args(parser, partial_opt)
             add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
-            add_precision_flag(parser)
+            add_speed_flags(parser)
             add_metric_flags(parser, partial_opt or Opt())
             cls.add_model_flags(parser)
         return parser
@@ -64,7 +64,7 @@ class GroundedAgent(TorchGeneratorAgent):
     def upgrade_opt(cls, opt_from_disk: Opt) -> Opt:
         """A model that was saved before one of our flags existed gets that flag's default."""
         parser = ParlaiParser(add_parlai_args=False)
-        add_precision_flag(parser)
+        add_speed_flags(parser)
         cls.add_model_flags(parser)
         for action in parser._actions:
             if action.dest != "help":
@@ -94,6 +94,8 @@ class GroundedAgent(TorchGeneratorAgent):
         self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
         if self._is_reduced:
             reduce_weights(self.model, self.opt["precision"])
+        if self.opt["cuda_graphs"]:
+            replay_steps(self.model)
         if trains:
             # `train_model` makes one more agent from these flags, for its closing report.
             # That one must load the saved model, not the checkpoint that this run resumed.

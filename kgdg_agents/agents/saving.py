@@ -18,6 +18,7 @@ _NEGLIGIBLE_SHARE = 0.05
 # Saved flags come back in every later command, where these would come as a surprise.
 _FOR_ONE_RUN = {
     "beam_block_list_filename": None,
+    "cuda_graphs": False,
     "dict_file": None,
     "init_model": None,
     "knowledge_path": None,

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,6 +50,7 @@ class KeyValueCache:
     def __init__(self, layers: int) -> None:
         self.layers, self.length = layers, 0
         self.store: Tensor | None = None  # [2 * layers, B, heads, room, D / heads]
+        self.replay: Any = None  # What `replay.py` has recorded over this store.
         self._is_shared = False
 
     def reserve(self, new: Sequence[int], allocate: Callable[[Sequence[int]], Tensor]) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.models.attention import KeyValueCache, KeyValues, Packing, causal_mask
+from kgdg_agents.models.replay import replay_step
 
 # BART's position table starts with two unused rows.
 _POSITION_OFFSET = 2
@@ -75,6 +76,8 @@ class Positioned(nn.Module):
 class Stack(Positioned):
     """A BART encoder or decoder, without the token embeddings."""
 
+    replays = False
+
     def __init__(self, pretrained: Any, dropout: float) -> None:
         super().__init__(pretrained.embed_positions.weight, pretrained.layernorm_embedding, dropout)
         self.layers: Any = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
@@ -104,6 +107,12 @@ class Stack(Positioned):
         rows, count, _ = embeddings.shape
         visible = causal_mask(count, cache.length, embeddings.device)
         placed = self.place(embeddings, cache.length)
+        if self.replays and rows == count == 1:
+            return replay_step(
+                lambda token, step, seen: self._run(token, Packing(1, 1), seen, memory, step),
+                placed,
+                cache,
+            )
         states = self._run(placed, Packing(rows, count), visible, memory, cache)
         cache.length += count
         return states

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from kgdg_agents.models.attention import KeyValueCache, Packing, causal_mask
 from kgdg_agents.models.backbones import Backbone
 from kgdg_agents.models.language_model import LanguageModel, Past, tail_mask
+from kgdg_agents.models.replay import replay_step
 
 
 def language_model(backbone: Backbone, dropout: float) -> LanguageModel:
@@ -28,6 +29,8 @@ def language_model(backbone: Backbone, dropout: float) -> LanguageModel:
 class Blocks:
     """Holds no weights of its own: it looks them up in the body, where adapters may be added."""
 
+    replays = False
+
     def __init__(self, body: Any) -> None:
         self._body = body
 
@@ -35,6 +38,12 @@ class Blocks:
         """States for the last `tail` of embeddings [B, T, D]. `whole` also masks the cache."""
         (rows, count, width), device = placed.shape, placed.device
         packing, visible = Packing(rows, count), causal_mask(count, cache.length, device)
+        if self.replays and rows == count == 1 and cache.length and whole.all():
+            return replay_step(
+                lambda token, step, seen: self.run(token[0], packing, step, seen)[None],
+                placed,
+                cache,
+            )
         if not whole.all():
             packing = Packing.of(whole[:, -count:])
             visible = whole[:, None, None, :] & (True if visible is None else visible)

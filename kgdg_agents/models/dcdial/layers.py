@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -88,7 +89,8 @@ class Layer(nn.Module):
 class Stack(nn.Module):
     def __init__(self, layers: list[Layer], width: int) -> None:
         super().__init__()
-        self.layers, self.norm = nn.ModuleList(layers), nn.LayerNorm(width)
+        self.layers: Any = nn.ModuleList(layers)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tokens, other: Tokens | None = None) -> Tokens:
         for layer in self.layers:

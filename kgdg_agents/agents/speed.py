@@ -1,4 +1,4 @@
-"""`--precision`: what `auto` means, and what each run allows."""
+"""`--precision` and `--cuda-graphs`: what each run allows, and what they do to a model."""
 
 import os
 from typing import Any
@@ -6,14 +6,24 @@ from typing import Any
 import torch
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
+from torch import nn
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models import int8
+from kgdg_agents.models.bart import Stack
+from kgdg_agents.models.gpt2 import Gpt2
 from kgdg_agents.models.precision import cast_linears
 
 
-def add_precision_flag(parser: ParlaiParser) -> None:
-    parser.add_argument_group("Speed").add_argument(
+def add_speed_flags(parser: ParlaiParser) -> None:
+    group = parser.add_argument_group("Speed")
+    group.add_argument(
+        "--cuda-graphs",
+        type="bool",
+        default=False,
+        help="On a GPU, write single replies by replaying a CUDA graph. Untested.",
+    )
+    group.add_argument(
         "--precision",
         default="auto",
         choices=["auto", "fp32", "bf16", "int8"],
@@ -25,6 +35,8 @@ def add_precision_flag(parser: ParlaiParser) -> None:
 def choose_precision(opt: Opt, trains: bool) -> str:
     on_gpu = not opt["no_cuda"] and torch.cuda.is_available()
     precision, chats = opt["precision"], bool(opt.get("interactive_mode")) and not trains
+    if opt["cuda_graphs"] and not on_gpu:
+        raise InputError("--cuda-graphs true needs a GPU. Leave it out.")
     if precision == "auto":
         if on_gpu:
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -50,3 +62,11 @@ def reduce_weights(model: Any, precision: str) -> None:
     else:
         for network in model.large_layers():
             cast_linears(network)
+
+
+def replay_steps(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, Stack):
+            module.replays = True
+        elif isinstance(module, Gpt2):
+            module.blocks.replays = True

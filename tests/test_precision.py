@@ -1,0 +1,173 @@
+"""int8 and bf16 against fp32, on tiny models."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
+
+from kgdg_agents.agents.speed import choose_precision, reduce_weights
+from kgdg_agents.dialogue import Context, Example, Turn
+from kgdg_agents.errors import InputError
+from kgdg_agents.models import int8
+from kgdg_agents.models.conddl import training
+from kgdg_agents.models.lora import LowRankLinear
+from kgdg_agents.models.precision import autocast
+
+needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")
+REDUCED = [pytest.param("int8", marks=needs_int8), "bf16"]
+MIXED = [*EXAMPLES, Example(Context((Turn("Hi"),), POOL[:1]), "Hi.")]
+MESSAGES = [{"text": text, "knowledge": FACTS, "eval_labels": ["Yes."]} for text in QUESTIONS]
+CPU = torch.device("cpu")
+
+
+def forced_scores(model, examples, precision="fp32"):
+    """Log-probabilities along set tokens, with rows that are repeated, swapped and dropped."""
+    found = []
+
+    def search(decoding, _):
+        rows = list(range(len(examples)))
+        # More steps than the cache has spare room for.
+        moves = [rows, rows + rows[:1], [len(rows), *rows[1:]][::-1], [0], *[[0]] * 36]
+        for step, parents in enumerate(moves):
+            decoding.advance(torch.tensor(parents), 30 + step + torch.arange(len(parents)))
+            found.append(decoding.logits()[:, 4:-1].log_softmax(-1))
+        return [[] for _ in rows]
+
+    with autocast(precision == "bf16", CPU):
+        losses = [reply.loss.total for reply in model.reply(examples, search)]
+    return torch.cat(found), torch.cat(losses)
+
+
+def divergence(expected, found):
+    return (expected.exp() * (expected - found)).sum(-1)
+
+
+@pytest.fixture(params=["conddl", "plain", "gpt2", "llama"])
+def make(request, build, build_dcdial):
+    def _make(**changes):
+        if request.param == "conddl":  # One step draws no tokens, which a rounding could flip.
+            return build(diffusion_steps=1, dual_iterations=0, **changes)
+        if request.param == "plain":
+            return build(diffusion=False, dual_learning=False, **changes)
+        backbone = request.getfixturevalue(request.param)["backbone"]
+        return build_dcdial(backbone=backbone, use_knowledge="always", **changes)
+
+    return _make
+
+
+@pytest.mark.parametrize("precision", REDUCED)
+@pytest.mark.parametrize("rank", [0, 2])
+def test_scores_stay_close_to_fp32(make, precision, rank):
+    model = make(lora_rank=rank)
+    torch.manual_seed(0)
+    for module in model.modules():
+        if isinstance(module, LowRankLinear):
+            module.up.data.normal_(std=0.2)
+    batches = [MIXED, MIXED[1:2]]
+    expected = [forced_scores(model, batch) for batch in batches]
+    reduce_weights(model, precision)
+    for batch, (exact, exact_loss) in zip(batches, expected, strict=True):
+        scores, loss = forced_scores(model, batch, precision)
+        # Far closer than the scores of one step are to those of the next.
+        assert (
+            0 < divergence(exact, scores).mean() < 0.05 * divergence(exact[1:], exact[:-1]).mean()
+        )
+        assert divergence(exact, scores).max() < 0.1
+        assert loss.tolist() == pytest.approx(exact_loss.tolist(), rel=0.03)
+
+
+@pytest.mark.parametrize("precision", REDUCED)
+@pytest.mark.parametrize("model", ["trained", "trained_dcdial"])
+def test_an_agent_replies_by_beam_search_and_refuses_to_save(request, model, precision, tmp_path):
+    model_file = request.getfixturevalue(model)
+    flags = ["--inference", "beam", "--beam-size", "2"]
+    agent, threads = load(model_file, "--precision", precision, *flags), torch.get_num_threads()
+    exact = replies(load(model_file, *flags), MESSAGES)
+    for found, expected in zip(replies(agent, MESSAGES), exact, strict=True):
+        perplexity = expected["metrics"]["ppl"].value()
+        assert found["text"] and found["metrics"]["ppl"].value() != perplexity
+        assert found["metrics"]["ppl"].value() == pytest.approx(perplexity, rel=0.25)
+    assert torch.get_num_threads() == threads
+    with pytest.raises(InputError, match="--precision fp32"):
+        agent.save(str(tmp_path / "model"))
+
+
+@needs_int8
+def test_parallel_rounding_and_the_backward_model_run_in_int8(build):
+    model = build(rounding="parallel", diffusion_steps=1)
+    contexts, said = [e.context for e in EXAMPLES], FACTS
+    expected = model.recover(contexts, said, None)
+    reduce_weights(model, "int8")
+    for found, exact in zip(model.recover(contexts, said, None), expected, strict=True):
+        assert found.evidence[0].piece == exact.evidence[0].piece
+
+
+@needs_int8
+def test_onnx_runtime_is_told_not_to_report_its_use(trained):
+    script = (
+        "import os, sys; from parlai.core.agents import create_agent_from_model_file as load\n"
+        "import kgdg_agents.agents.conddl; assert 'onnxruntime' not in sys.modules\n"
+        f"load({str(trained)!r}, dict(precision='int8', no_cuda=True))\n"
+        "assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    )
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "chats", "trains", "expected"),
+    [
+        (False, True, False, "int8"),
+        (False, False, False, "fp32"),
+        (False, False, True, "fp32"),
+        (True, True, False, "bf16"),
+        (True, False, False, "fp32"),
+        (True, False, True, "bf16"),
+    ],
+)
+def test_what_auto_means(monkeypatch, gpu, chats, trains, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(int8, "is_available", lambda: True)
+    opt = {"precision": "auto", "cuda_graphs": False, "no_cuda": False, "interactive_mode": chats}
+    assert choose_precision(opt, trains) == expected
+
+
+def test_without_onnx_runtime_a_chat_is_exact_and_int8_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(int8, "is_available", lambda: False)
+    opt = {"precision": "auto", "cuda_graphs": False, "no_cuda": True, "interactive_mode": True}
+    assert choose_precision(opt, False) == "fp32"
+    with pytest.raises(InputError, match="pip install onnx onnxruntime"):
+        choose_precision(opt | {"precision": "int8"}, False)
+
+
+def test_int8_cannot_train(backbones, tmp_path):
+    with pytest.raises(InputError, match="for replies only"):
+        tiny.train(backbones, tmp_path / "model", "--precision", "int8")
+
+
+def test_bf16_gives_every_weight_nearly_the_gradient_of_fp32(build):
+    def gradients(enabled):
+        model = build(dropout=0.0, teacher_forcing_updates=0, pseudo_share=1.0).train()
+        with autocast(enabled, CPU):
+            step = training.training_step(model, EXAMPLES, 0, torch.Generator().manual_seed(0))
+        training.objective(step.losses, model.settings).backward()
+        return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+
+    exact, found = gradients(False), gradients(True)
+    assert exact.keys() == found.keys()
+    flat = [torch.cat([g.flatten() for g in each.values()]) for each in (exact, found)]
+    assert 0.9 < torch.cosine_similarity(*flat, dim=0) < 1
+
+
+@pytest.mark.parametrize("model", ["conddl", "dcdial"])
+def test_a_model_trained_in_bf16_is_saved_and_evaluated_in_fp32(backbones, gpt2, model, tmp_path):
+    train, given = (tiny.train, backbones) if model == "conddl" else (tiny.train_dcdial, gpt2)
+    train(given, tmp_path / "model", "--precision", "bf16")
+    agent = load(tmp_path / "model")
+    assert agent.opt["precision"] == "fp32"
+    assert all(p.dtype == torch.float32 and p.isfinite().all() for p in agent.model.parameters())
