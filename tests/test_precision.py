@@ -31,7 +31,13 @@ def forced_scores(model, examples, precision="fp32"):
     def search(decoding, _):
         rows = list(range(len(examples)))
         # More steps than the cache has spare room for.
-        moves = [rows, rows + rows[:1], [len(rows), *rows[1:]][::-1], [0], *[[0]] * 36]
+        moves = [
+            rows,
+            rows + rows[:1],
+            [len(rows), *rows][::-1],
+            rows[1:] + [len(rows)],
+            *[[0]] * 36,
+        ]
         for step, parents in enumerate(moves):
             decoding.advance(torch.tensor(parents), 30 + step + torch.arange(len(parents)))
             found.append(decoding.logits()[:, 4:-1].log_softmax(-1))

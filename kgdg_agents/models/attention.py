@@ -81,9 +81,19 @@ class KeyValueCache:
         return forked
 
     def rows(self, index: Tensor) -> "KeyValueCache":
+        """Those rows. This cache is used up, and so are forks that have not written yet."""
         assert self.store is not None
-        chosen = KeyValueCache(self.layers)
-        chosen.store, chosen.length = self.store.index_select(1, index), self.length
+        chosen, rows = KeyValueCache(self.layers), index.tolist()
+        chosen.length = self.length
+        if self._is_shared or rows != sorted(set(rows)):
+            chosen.store = self.store[:, index].contiguous()
+            return chosen
+        # Finished replies drop out, and the rest close ranks.
+        written = self.store[:, :, :, : self.length]
+        for new, old in enumerate(rows):
+            if new != old:
+                written[:, new] = written[:, old]
+        chosen.store = self.store[:, : len(rows)]
         return chosen
 
 
