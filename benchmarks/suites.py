@@ -74,7 +74,11 @@ def dcdial_replies(options: Namespace) -> Iterator[str]:
         for each in islice(corpus, options.turns)
         if (document := longest_that_fits(each))
     ]
-    variants = {"DcDial": ([], chats), "`--precision fp32`": (["--precision", "fp32"], chats)}
+    flags = ["--use-knowledge", "always"]  # The costlier case, in which evidence is looked for.
+    variants = {
+        "DcDial": (flags, chats),
+        "`--precision fp32`": ([*flags, "--precision", "fp32"], chats),
+    }
     return _replies("dcdial", "DcDial, on one document", variants, options)
 
 

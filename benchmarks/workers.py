@@ -1,19 +1,18 @@
 """Each contender runs in a process of its own, so that its peak memory is its own."""
 
+import math
 import multiprocessing
-import resource
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 # Threads spin for a moment after their work, and would slow the next contender.
 _PAUSE = 0.1
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 _contender: Any = None
 
@@ -63,5 +62,9 @@ def _run(job: Any) -> tuple[Any, float]:
 
 def _peak_gb() -> float:
     if torch.cuda.is_available():
-        return torch.cuda.max_memory_allocated() / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT / 1e9
+        return torch.cuda.max_memory_reserved() / 1e9 or math.nan  # torch sees only its own.
+    # Linux's `ru_maxrss` would start at the parent's peak.
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return math.nan
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9

@@ -193,3 +193,13 @@ def test_a_file_of_format_1_still_behaves_as_when_it_was_written():
     assert evidence["text"] == FACTS[3]
     figures = evidence["score"], reply["metrics"]["loss"].value()
     assert figures == pytest.approx((0.9998, 5.1593), abs=1e-3)
+
+
+def test_overwriting_the_file_of_a_loaded_model_changes_nothing(trained, tmp_path):
+    for suffix in ("", ".opt", ".dict"):
+        shutil.copy(f"{trained}{suffix}", tmp_path / f"model{suffix}")
+    agent = load(tmp_path / "model")
+    before = [weight.clone() for weight in agent.model.parameters()]
+    with (tmp_path / "model").open("r+b") as file:
+        file.write(bytes(trained.stat().st_size))
+    assert all(map(torch.equal, before, agent.model.parameters()))

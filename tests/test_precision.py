@@ -9,7 +9,7 @@ import tiny
 import torch
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
-from kgdg_agents.agents.speed import choose_precision, reduce_weights
+from kgdg_agents.agents.speed import choose_precision, fit_precision, reduce_weights
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models import int8
@@ -31,13 +31,8 @@ def forced_scores(model, examples, precision="fp32"):
     def search(decoding, _):
         rows = list(range(len(examples)))
         # More steps than the cache has spare room for.
-        moves = [
-            rows,
-            rows + rows[:1],
-            [len(rows), *rows][::-1],
-            rows[1:] + [len(rows)],
-            *[[0]] * 36,
-        ]
+        turned = [len(rows), *rows][::-1]
+        moves = [rows, [*rows, 0], turned, [*rows[1:], len(rows)], *[[0]] * 36]
         for step, parents in enumerate(moves):
             decoding.advance(torch.tensor(parents), 30 + step + torch.arange(len(parents)))
             found.append(decoding.logits()[:, 4:-1].log_softmax(-1))
@@ -69,6 +64,8 @@ def make(request, build, build_dcdial):
 @pytest.mark.parametrize("rank", [0, 2])
 def test_scores_stay_close_to_fp32(make, precision, rank):
     model = make(lora_rank=rank)
+    if precision == "int8" and "llama" in model.architecture.backbone:
+        pytest.skip("int8 has no graphs for Llama")
     torch.manual_seed(0)
     for module in model.modules():
         if isinstance(module, LowRankLinear):
@@ -103,13 +100,34 @@ def test_an_agent_replies_by_beam_search_and_refuses_to_save(request, model, pre
 
 
 @needs_int8
-def test_parallel_rounding_and_the_backward_model_run_in_int8(build):
-    model = build(rounding="parallel", diffusion_steps=1)
-    contexts, said = [e.context for e in EXAMPLES], FACTS
-    expected = model.recover(contexts, said, None)
+def test_a_model_that_int8_cannot_run_chats_in_fp32(build, build_dcdial, llama, tmp_path):
+    silu = tiny.save_causal(tmp_path / "silu", activation_function="silu")
+    narrow = tiny.save_causal(tmp_path / "narrow", num_attention_heads=8)
+    for model, cause in [
+        (build(rounding="parallel"), "--rounding parallel"),
+        (build_dcdial(backbone=llama["backbone"]), "other than GPT-2"),
+        (build_dcdial(backbone=silu), "activation"),
+        (build_dcdial(backbone=narrow), "width 4"),
+    ]:
+        assert fit_precision("int8", "auto", model) == "fp32"
+        with pytest.raises(InputError, match=cause):
+            fit_precision("int8", "int8", model)
+
+
+@needs_int8
+def test_an_int8_chat_gets_the_same_from_a_kept_document(build_dcdial):
+    model = build_dcdial()
     reduce_weights(model, "int8")
-    for found, exact in zip(model.recover(contexts, said, None), expected, strict=True):
-        assert found.evidence[0].piece == exact.evidence[0].piece
+    first, _ = forced_scores(model, MIXED[:1])
+    for other in MIXED[1:]:
+        assert not torch.equal(forced_scores(model, [other])[0], first)
+    assert torch.equal(forced_scores(model, MIXED[:1])[0], first)
+
+
+@needs_int8
+def test_an_int8_agent_refuses_to_learn(trained):
+    with pytest.raises(InputError, match="train:evalmode"):
+        replies(load(trained, "--precision", "int8"), [{"text": "Hi", "labels": ["Yo"]}])
 
 
 @needs_int8

@@ -29,7 +29,13 @@ from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.agents.saving import Keeper, starting_file
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
-from kgdg_agents.agents.speed import add_speed_flags, choose_precision, reduce_weights, replay_steps
+from kgdg_agents.agents.speed import (
+    add_speed_flags,
+    choose_precision,
+    fit_precision,
+    reduce_weights,
+    replay_steps,
+)
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.documents import read_document
@@ -85,11 +91,12 @@ class GroundedAgent(TorchGeneratorAgent):
         trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains)
-            self.opt["precision"] = choose_precision(self.opt, trains)
+            precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.document = self._read_knowledge()
             self._keeper = Keeper(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
+            self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)
         self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
         if self._is_reduced:
@@ -119,6 +126,15 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def _should_initialize_optimizer(self) -> bool:
         return self.opt["precision"] != "int8" and super()._should_initialize_optimizer()
+
+    def train_step(self, batch: Batch) -> None:
+        with as_command_error():
+            if self.opt["precision"] == "int8":
+                raise InputError(
+                    "A message has `labels`, and an int8 model cannot learn from them. "
+                    "Use -dt train:evalmode, or --precision fp32."
+                )
+        super().train_step(batch)
 
     def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
         groups = self.parameter_groups()

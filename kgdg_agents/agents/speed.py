@@ -1,6 +1,8 @@
 """`--precision` and `--cuda-graphs`: what each run allows, and what they do to a model."""
 
 import os
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -52,13 +54,23 @@ def choose_precision(opt: Opt, trains: bool) -> str:
     return precision
 
 
+def fit_precision(chosen: str, asked: str, model: Any) -> str:
+    if chosen == "int8" and (obstacle := _int8_models().obstacle(model)):
+        if asked == "auto":
+            return "fp32"
+        raise InputError(f"--precision int8 cannot run {obstacle}. Use fp32.")
+    return chosen
+
+
+def _int8_models() -> ModuleType:
+    # ONNX Runtime reports its use to Microsoft unless this is set before it loads.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return import_module("kgdg_agents.models.int8.models")
+
+
 def reduce_weights(model: Any, precision: str) -> None:
     if precision == "int8":
-        # ONNX Runtime reports its use to Microsoft unless this is set before it loads.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        from kgdg_agents.models.int8.models import quantize  # It may be missing.
-
-        quantize(model)
+        _int8_models().quantize(model)
     else:
         for network in model.large_layers():
             cast_linears(network)

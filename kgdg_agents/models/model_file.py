@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -48,6 +49,14 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
         return {key: _unpack(contents[key], file.get_tensor) for key in sections if key in contents}
 
 
+def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
+    """One tensor at a time, so that memory never holds the model twice."""
+    with _opened(path) as file, torch.no_grad():
+        saved = json.loads(file.metadata()[_HEADER_KEY])["contents"]["weights"]
+        for name, parameter in parameters.items():
+            parameter.copy_(_unpack(saved[name], file.get_tensor))
+
+
 def frozen_fingerprint(model: nn.Module) -> str:
     """Tells one backbone from another, from the first values of each frozen weight."""
     digest = hashlib.sha256()
@@ -61,7 +70,8 @@ def frozen_fingerprint(model: nn.Module) -> str:
 def _opened(path: Path) -> Iterator[Any]:
     remedy = "Copy it again, or check that it was saved by a kgdg_agents model."
     try:
-        with safe_open(path, framework="pt") as file:
+        # A mapped file would count as memory, and change the tensors if it were overwritten.
+        with safe_open(path, framework="pt", backend="pread") as file:
             if _HEADER_KEY not in (file.metadata() or {}):
                 raise InputError(f"{path} is not a kgdg-agents model file. {remedy}")
             yield file

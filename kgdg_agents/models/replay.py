@@ -11,6 +11,9 @@ from kgdg_agents.models.attention import KeyValueCache, KeyValues
 # A decoder's layers, from one token's embedding, something to `append` to, and a mask over it.
 Layers = Callable[[Tensor, Any, Tensor], Tensor]
 
+# Graphs share a stream and a pool of memory, or each reply would leave one of each behind.
+_last_capture: dict[torch.device, tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]] = {}
+
 
 def replay_step(layers: Layers, placed: Tensor, cache: KeyValueCache) -> Tensor:
     """The state for one token [1, 1, D]. A graph serves until the cache moves its store."""
@@ -49,13 +52,16 @@ class _Step:
         return self._layers(self._input, self, (self._places <= self._position).view(1, 1, 1, -1))
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        device = self.store.device
+        stream, last = _last_capture.get(device) or (torch.cuda.Stream(device), None)
+        graph = torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
         # `torch.cuda.graph` would also empty the allocator's cache, once for every reply.
         with torch.cuda.stream(stream):
             self._run()  # Libraries set themselves up at first use, which cannot be captured.
-            graph.capture_begin()
+            graph.capture_begin(pool=last.pool() if last else None)
             self._output = self._run()
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(stream)
+        _last_capture[device] = stream, graph
         return graph

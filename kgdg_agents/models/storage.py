@@ -10,7 +10,7 @@ from torch import nn
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones import Backbone, Role, load_backbone, rebuild_backbone
-from kgdg_agents.models.model_file import frozen_fingerprint, read_model_file
+from kgdg_agents.models.model_file import frozen_fingerprint, load_weights, read_model_file
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -44,7 +44,7 @@ def build_model(
     path: Path | None,
 ) -> Built[Model]:
     """`roles` names the fields of `architecture` that are backbones. `make` gets them in order."""
-    saved = read_model_file(path, kind, "blueprints", "weights", "fingerprint") if path else {}
+    saved = read_model_file(path, kind, "blueprints", "fingerprint") if path else {}
     # ParlAI applies --seed only after the model is built.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -67,10 +67,8 @@ def build_model(
             f"{' and '.join(backbone.name for backbone in backbones.values())}. "
             f"Point {' and '.join(map(_flag, backbones))} at the ones they were trained on."
         )
-    if saved:
-        for name, parameter in built.contents()["weights"].items():
-            # The file is mapped into memory, so a copy would double the peak.
-            parameter.data = saved["weights"][name].view_as(parameter)
+    if path:
+        load_weights(path, built.contents()["weights"])
     return built
 
 

@@ -87,9 +87,14 @@ class Selector(nn.Module):
             self.to_knowledge_space = nn.Linear(generated_width, width)
             self.generated_update = nn.Parameter(torch.zeros(width, width))  # W_k
 
+    def train(self, mode: bool = True) -> "Selector":
+        if mode and self.encoder.trainable:
+            self._indexes.clear()
+        return super().train(mode)
+
     def read(self, context: Context) -> Candidates:
         pool = context.pool
-        if self.encoder.trainable:
+        if self.encoder.training:
             index = self._index(pool)
         else:
             index = self._indexes.by_identity(pool, lambda: self._index(pool))

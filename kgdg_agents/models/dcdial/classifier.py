@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
+from kgdg_agents.models.precision import in_float32
 from kgdg_agents.models.tensors import pad
 
 # The length of a marker, against that of a word.
@@ -36,7 +37,8 @@ class NextUtteranceClassifier(nn.Module):
         states = self.stack(Tokens(torch.cat(rows), mask)).rows()
         # In a single layer, only the reply's own positions can compare it with Y_T. CLS cannot.
         pooled = [row[len(y) :].mean(0) for row, y in zip(states, summaries, strict=True)]
-        return self.true_or_false(torch.stack(pooled))  # Eq. 5
+        with in_float32(cls.device):
+            return self.true_or_false(torch.stack(pooled).float())  # Eq. 5
 
     @torch.no_grad()
     def _start_by_measuring_overlap(self, layer: Layer, width: int) -> None:

@@ -13,6 +13,7 @@ from kgdg_agents.models.dcdial.decoder import Decoder
 from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
 from kgdg_agents.models.dcdial.inputs import Layout, Prompt
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
+from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.gpt2 import language_model
 from kgdg_agents.models.language_model import Past
@@ -71,7 +72,8 @@ class Dcdial(nn.Module):
         return self
 
     def large_layers(self) -> list[nn.Module]:
-        return [self.decoder.language.body, *([self.encoder] if self.encoder else [])]
+        modules = self.encoder.children() if self.encoder else ()
+        return [self.decoder.language.body, *(m for m in modules if isinstance(m, Stack))]
 
     def summarise(self, examples: Sequence[Example]) -> tuple[Tensor, ...] | None:
         """Each example's Y_T, or None without an encoder."""

@@ -7,7 +7,6 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
-from kgdg_agents.errors import InputError
 from kgdg_agents.models.attention import KeyValueCache
 from kgdg_agents.models.int8.graph import CONTRIB, Graph, attention_bias
 
@@ -15,7 +14,8 @@ from kgdg_agents.models.int8.graph import CONTRIB, Graph, attention_bias
 # function of a layer's queries, keys and values side by side.
 Layers = Callable[[Graph, Callable[[str], str]], str]
 
-_HEAD_WIDTH_UNIT = 8
+# The attention kernel takes only multiples of this.
+HEAD_WIDTH_UNIT = 8
 
 
 class CausalLayers:
@@ -23,11 +23,6 @@ class CausalLayers:
 
     def __init__(self, layers: Layers, heads: int, width: int) -> None:
         self._heads, self._head_width = heads, width // heads
-        if self._head_width % _HEAD_WIDTH_UNIT:
-            raise InputError(
-                f"int8 needs attention heads whose width is a multiple of {_HEAD_WIDTH_UNIT}. "
-                "Add --precision fp32."
-            )
         self._any, self._one = (self._compile(layers, Graph(one)) for one in (False, True))
 
     def __call__(

@@ -11,7 +11,6 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.errors import InputError
 from kgdg_agents.models.lora import Weights
 
 # Without VNNI, an x86 CPU adds two products of 255 and a weight in 16 bits.
@@ -75,11 +74,9 @@ class Graph:
         return self.op("LayerNormalization", inputs, *weights, epsilon=norm.eps)
 
     def activation(self, inputs: str, function: Callable[[Tensor], Tensor]) -> str:
-        probe = torch.linspace(-4, 4, 33)
-        for (kind, domain), known in _ACTIVATIONS.items():
-            if torch.allclose(function(probe), known(probe), atol=1e-5):
-                return self.op(kind, inputs, domain=domain)
-        raise InputError(f"int8 does not have the backbone's {function}. Add --precision fp32.")
+        known = activation_op(function)
+        assert known is not None
+        return self.op(known[0], inputs, domain=known[1])
 
     def heads(self, inputs: str, heads: int, parts: int) -> list[str]:
         """[B, T, parts * D] to that many of [B, heads, T, D / heads]."""
@@ -135,6 +132,15 @@ class Graph:
         for name, array in zip(self._outputs, outputs, strict=True):
             binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
         self._session.run_with_iobinding(binding)
+
+
+def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | None:
+    """The operator and its domain, found by what the function does rather than by its class."""
+    probe = torch.linspace(-4, 4, 33)
+    for op, known in _ACTIVATIONS.items():
+        if torch.allclose(function(probe), known(probe), atol=1e-5):
+            return op
+    return None
 
 
 def attention_bias(visible: Tensor | None, rows: int = 1) -> np.ndarray:
