@@ -50,7 +50,7 @@ class KeyValueCache:
     def __init__(self, layers: int) -> None:
         self.layers, self.length = layers, 0
         self.store: Tensor | None = None  # [2 * layers, B, heads, room, D / heads]
-        self.replay: Any = None  # What `replay.py` has recorded over this store.
+        self.replay: Any = None  # A prepared run of the next token, and the store that it is for.
         self._is_shared = False
 
     def reserve(self, new: Sequence[int], allocate: Callable[[Sequence[int]], Tensor]) -> Tensor:

@@ -60,7 +60,7 @@ class Int8Stack(Positioned):
 
     def extend(self, embeddings: Tensor, memory: Memory, cache: KeyValueCache) -> Tensor:
         placed = self.place(embeddings, cache.length)
-        return self._causal(placed, cache, None, placed.shape[1], _memory_inputs(memory))
+        return self._causal(placed, cache, None, placed.shape[1], partial(_memory_inputs, memory))
 
     def _layers(self, stack: Stack, graph: Graph, attend: Callable[[str], str]) -> str:
         def added(states: str, update: str, norm: Any) -> str:
@@ -90,5 +90,5 @@ class Int8Stack(Positioned):
 
 def _memory_inputs(memory: Memory) -> dict[str, np.ndarray]:
     parts = enumerate(chain.from_iterable(memory.layers))
-    inputs = {f"memory{index}": part.numpy() for index, part in parts}
+    inputs = {f"memory{index}": part.contiguous().numpy() for index, part in parts}
     return inputs | {"memory_bias": attention_bias(memory.visible, len(inputs["memory0"]))}

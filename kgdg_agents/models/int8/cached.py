@@ -13,6 +13,7 @@ from kgdg_agents.models.int8.graph import CONTRIB, Graph, attention_bias
 # Adds layers to a graph, and names their last states. It is given their self-attention, as a
 # function of a layer's queries, keys and values side by side.
 Layers = Callable[[Graph, Callable[[str], str]], str]
+Inputs = Mapping[str, np.ndarray]
 
 # The attention kernel takes only multiples of this.
 HEAD_WIDTH_UNIT = 8
@@ -31,26 +32,33 @@ class CausalLayers:
         cache: KeyValueCache,
         mask: Tensor | None,
         tail: int,
-        by_row: Mapping[str, np.ndarray],
+        by_row: Callable[[], Inputs] = dict,
     ) -> Tensor:
-        """States for the last `tail` tokens. `mask` [B, S] covers cached and new tokens."""
+        """States for the last `tail` tokens. `mask` [B, S] covers cached and new tokens.
+
+        `by_row` gives the layers' other inputs, which must not change while the cache lasts.
+        """
         rows, count, width = embeddings.shape
-        store = cache.reserve((rows, self._heads, count, self._head_width), _allocate).numpy()
+        store = cache.reserve((rows, self._heads, count, self._head_width), _allocate)
         cache.length += count
-        is_lean = rows == count == 1 and (mask is None or bool(mask.all()))
-        by_row = {"embeddings": embeddings.numpy(), **by_row}
-        if not is_lean:
-            seen = torch.ones(rows, cache.length, dtype=torch.bool) if mask is None else mask
-            by_row["bias"] = attention_bias(seen[:, None, None].expand(-1, 1, count, -1))
-        by_row["last"] = np.full(rows, cache.length - 1, np.int32)
+        if rows == count == 1 and (mask is None or mask.all()):
+            if cache.replay is None or cache.replay.store is not store:
+                cache.replay = _NextToken(self._one, store, by_row())
+            return cache.replay(embeddings, cache.length)
+
+        seen = torch.ones(rows, cache.length, dtype=torch.bool) if mask is None else mask
+        given = {
+            "embeddings": embeddings.numpy(),
+            "bias": attention_bias(seen[:, None, None].expand(-1, 1, count, -1)),
+            "last": np.full(rows, cache.length - 1, np.int32),
+            **by_row(),
+        }
         shared = {"length": np.array([cache.length], np.int32), "start": np.array([-tail])}
         states = np.empty((rows, tail, width), np.float32)
         # The kernel takes several new tokens for only one row at a time.
         for part in [slice(None)] if count == 1 else [slice(r, r + 1) for r in range(rows)]:
-            past = list(store[:, part])
-            inputs = {name: np.ascontiguousarray(value[part]) for name, value in by_row.items()}
-            inputs |= {f"past{index}": value for index, value in enumerate(past)}
-            (self._one if is_lean else self._any).run_into([states[part], *past], inputs | shared)
+            inputs = {name: np.ascontiguousarray(value[part]) for name, value in given.items()}
+            _bind(self._any, states[part], store[:, part], inputs | shared)()
         return torch.from_numpy(states)
 
     def _compile(self, layers: Layers, graph: Graph) -> Graph:
@@ -68,6 +76,28 @@ class CausalLayers:
             return mixed
 
         return graph.compile(layers(graph, attend), *written)
+
+
+class _NextToken:
+    """Binds some fifty arrays once for a reply, rather than for each of its tokens."""
+
+    def __init__(self, graph: Graph, store: Tensor, others: Inputs) -> None:
+        self.store, width = store, store.shape[2] * store.shape[4]
+        self._embeddings, self._states = np.empty((2, 1, 1, width), np.float32)
+        self._last, self._length = np.empty((2, 1), np.int32)
+        inputs = {"embeddings": self._embeddings, "last": self._last, "length": self._length}
+        self._run = _bind(graph, self._states, store, {**inputs, **others})
+
+    def __call__(self, embeddings: Tensor, length: int) -> Tensor:
+        self._embeddings[:] = embeddings.numpy()
+        self._last[0], self._length[0] = length - 1, length
+        self._run()
+        return torch.from_numpy(self._states.copy())
+
+
+def _bind(graph: Graph, states: np.ndarray, store: Tensor, inputs: Inputs) -> Callable[[], None]:
+    past = {f"past{index}": part for index, part in enumerate(store.numpy())}
+    return graph.bind([states, *past.values()], {**inputs, **past})
 
 
 def _allocate(shape: Sequence[int]) -> Tensor:

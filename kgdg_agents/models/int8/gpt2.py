@@ -18,7 +18,7 @@ class Int8Blocks:
         self._layers = CausalLayers(partial(_blocks, body), body.config.n_head, body.config.n_embd)
 
     def extend(self, placed: Tensor, whole: Tensor, cache: KeyValueCache, tail: int) -> Tensor:
-        return self._layers(placed, cache, whole, tail, {})
+        return self._layers(placed, cache, whole, tail)
 
 
 def _blocks(body: Any, graph: Graph, attend: Callable[[str], str]) -> str:

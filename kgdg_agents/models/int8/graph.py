@@ -124,14 +124,20 @@ class Graph:
         given = {name: inputs[name] for name in self._inputs}
         return list(map(torch.from_numpy, self._session.run(self._outputs, given)))
 
-    def run_into(self, outputs: Sequence[np.ndarray], inputs: Mapping[str, np.ndarray]) -> None:
-        """Each output is written into a contiguous array, which may also be an input."""
+    def bind(
+        self, outputs: Sequence[np.ndarray], inputs: Mapping[str, np.ndarray]
+    ) -> Callable[[], None]:
+        """A run on these contiguous arrays, as they then are. An output may also be an input."""
         binding = self._session.io_binding()
         for name in self._inputs:
             binding.bind_cpu_input(name, inputs[name])
         for name, array in zip(self._outputs, outputs, strict=True):
             binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
-        self._session.run_with_iobinding(binding)
+
+        def run(_kept_alive: object = (outputs, inputs)) -> None:
+            self._session.run_with_iobinding(binding)
+
+        return run
 
 
 def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | None:
