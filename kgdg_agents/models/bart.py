@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.attention import KeyValueCache, KeyValues, Packing, causal_mask
 from kgdg_agents.models.replay import replay_step
+from kgdg_agents.models.tensors import precast
 
 # BART's position table starts with two unused rows.
 _POSITION_OFFSET = 2
@@ -165,4 +166,4 @@ class Words(nn.Module):
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else F.linear(states, self.table)
+        return self.output(states) if self.output else F.linear(states, precast(self.table))

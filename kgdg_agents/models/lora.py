@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kgdg_agents.models.tensors import precast
+
 Weights = tuple[Tensor, Tensor | None]
 
 
@@ -19,8 +21,10 @@ class LowRankLinear(nn.Module):
         self.up = nn.Parameter(torch.zeros(linear.out_features, rank))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(inputs.device.type):
+            inputs = inputs.bfloat16()  # Once for both products.
         update = F.linear(F.linear(inputs, self.down), self.up)
-        return F.linear(inputs, self.weight, self.bias) + update
+        return F.linear(inputs, precast(self.weight), self.bias) + update
 
 
 def weights_of(layer: Any) -> Weights:

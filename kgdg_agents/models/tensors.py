@@ -9,6 +9,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_bf16_copies = WeakTensorKeyDictionary()
 
 
 def pad(rows: Sequence[Sequence[int]], value: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -28,3 +31,12 @@ def generator_for(*keys: object) -> torch.Generator:
     """A CPU generator that depends on the keys alone, in any process and on any machine."""
     digest = hashlib.blake2b(repr(keys).encode(), digest_size=7).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest, "big"))
+
+
+def precast(frozen: Tensor) -> Tensor:
+    """Under autocast, a kept bf16 copy of a weight that never changes. Otherwise the weight."""
+    if not torch.is_autocast_enabled(frozen.device.type):
+        return frozen
+    if frozen not in _bf16_copies or _bf16_copies[frozen].device != frozen.device:
+        _bf16_copies[frozen] = frozen.detach().bfloat16()
+    return _bf16_copies[frozen]
