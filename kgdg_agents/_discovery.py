@@ -1,4 +1,4 @@
-"""Answers the imports through which ParlAI looks for our agents and teachers.
+"""Answers the imports through which ParlAI looks for our agents, teachers and zoo.
 
 ParlAI has no plugin discovery. A .pth file runs `install` when Python starts, so keep this light.
 """
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _ALIASES = {
     "parlai.agents.kgdg_agents": "kgdg_agents.agents",
     "parlai.tasks.kgdg": "kgdg_tasks",
+    "parlai.zoo.kgdg": "kgdg_zoo",
 }
 
 

@@ -30,6 +30,8 @@ class Context:
     turns: tuple[Turn, ...] = ()
     pool: tuple[Piece, ...] = ()
     topic: str = ""
+    # Words for ConDDL to plant in its plan.
+    keywords: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _HELP = {
         "rounding": "Read a plan out left to right, or all positions at once.",
         "plan_length": "Positions in a plan.",
         "plan_vocabulary": "How many frequent words a plan may use, besides those of its input.",
+        "learn_keywords": "Train rounding to use the words that a chat plants in its plan.",
     },
     "ConDDL replies": {
         "knowledge_mode": "Reply from the selector's pick, the gold sentence, or no knowledge.",
@@ -123,6 +124,10 @@ def _check_conflicts(
         (
             parallel and not architecture.diffusion,
             "--rounding parallel reads out a plan, and --diffusion false makes none. Drop one.",
+        ),
+        (
+            architecture.learn_keywords and (parallel or not architecture.diffusion),
+            "--learn-keywords true needs --diffusion true and --rounding autoregressive.",
         ),
         (
             parallel and opt["inference"] != "greedy",

@@ -72,6 +72,11 @@ class Keeper:
         self._validation: dict[str, Any] | None = None
         if trains and opt.get("model_file"):
             model_file = Path(opt["model_file"])
+            if Path(opt["datapath"], "models", "kgdg") in model_file.parents:
+                raise InputError(
+                    "-mf names a zoo model, which training would overwrite. "
+                    "Give it as --init-model, with an -mf of your own."
+                )
             _make_room(model_file)
             logging.report(f"Model file: {model_file.resolve()}")
 

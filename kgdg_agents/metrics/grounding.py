@@ -1,5 +1,6 @@
 """How a reply stands to its evidence, and its evidence to the gold knowledge."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -29,6 +30,12 @@ def grounding(reply: str, evidence: Sequence[Piece]) -> float | None:
     content = _content(reply)
     supported = frozenset().union(*map(_vocabulary, evidence))
     return sum(word in supported for word in content) / len(content) if content else None
+
+
+def content_words(text: str) -> list[str]:
+    """Those of three letters or more, as they are written."""
+    words = re.findall(r"[\w'\u2019]+", text)
+    return [w for w in words if w.isalpha() and len(w) > 2 and _stem(w.lower()) not in ("", "not")]
 
 
 def best_support(reply: str, pool: Sequence[Piece]) -> tuple[Piece, ...]:

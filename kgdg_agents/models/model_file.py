@@ -32,7 +32,7 @@ def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
 
 
 def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
-    """The named top-level entries that the file has. Tensors of the others are not read."""
+    """The named top-level entries that the file has, or all. Tensors of others are not read."""
     with _opened(path) as file:
         header = json.loads(file.metadata()[_HEADER_KEY])
         if header["format"] > FORMAT_VERSION:
@@ -46,7 +46,8 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
                 f"Use -m kgdg_agents/{header['kind']}."
             )
         contents = header["contents"]
-        return {key: _unpack(contents[key], file.get_tensor) for key in sections if key in contents}
+        wanted = [key for key in sections or contents if key in contents]
+        return {key: _unpack(contents[key], file.get_tensor) for key in wanted}
 
 
 def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:

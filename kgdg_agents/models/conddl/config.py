@@ -18,6 +18,7 @@ class Architecture:
     rounding: str = "autoregressive"
     plan_length: int = 40
     plan_vocabulary: int = 5000
+    learn_keywords: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
 from kgdg_agents.models.conddl.inputs import Segment, Source
+from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
 from kgdg_agents.models.decoding import Search, greedy
 from kgdg_agents.models.lora import add_adapters
@@ -44,6 +45,10 @@ class Encoded:
     mask: Tensor
     states: Tensor
     task: Tensor
+
+    @property
+    def keywords(self) -> list[Keywords]:
+        return [source.keywords for source in self.sources]
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,10 @@ class Generator(nn.Module):
             frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
             self.denoiser = Denoiser(stack(decoder), self.words, frequent)
         if rounds:
-            self.rounder = Rounder(stack(bart.decoder), self.words, architecture.diffusion)
+            heeds = architecture.diffusion, architecture.learn_keywords
+            self.rounder = Rounder(stack(bart.decoder), self.words, *heeds)
+        if architecture.learn_keywords:  # Added before and after the encoder.
+            self.planted_embedding = nn.Parameter(torch.zeros(2, self.width))
         self.segment_embedding = nn.Parameter(torch.zeros(len(Segment), self.width))
         self.direction_embedding = nn.Parameter(torch.zeros(len(Direction), self.width))
 
@@ -110,8 +118,8 @@ class Generator(nn.Module):
         level = self.settings.plan_level if self.rounder else MAX_LEVEL
         levels = torch.full((len(generators),), level, device=encoded.ids.device)
         memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
-        vocabulary = self.denoiser.vocabulary(encoded.ids, encoded.mask)
-        return self._sample(memory, vocabulary, encoded.task, levels, steps, generators)
+        conditions = (memory, self._vocabulary(encoded), encoded.task, encoded.keywords)
+        return self._sample(*conditions, levels, steps, generators)
 
     def write(
         self,
@@ -158,24 +166,32 @@ class Generator(nn.Module):
 
         device = encoded.ids.device
         memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
-        vocabulary = self.denoiser.vocabulary(encoded.ids, encoded.mask)
+        vocabulary = self._vocabulary(encoded)
         estimate, plan_loss = self._denoise_targets(memory, vocabulary, encoded.task, targets, rng)
         with torch.no_grad():
             plan = _as_plan(estimate, vocabulary).embeddings
             is_sampled = torch.rand(len(sources), generator=rng).to(device) < _SAMPLED_PLAN_SHARE
+            is_sampled |= is_sampled.new_tensor(list(map(bool, encoded.keywords)))
             is_sampled &= self.rounder is not None
             rows = (is_sampled | needs_free).nonzero()[:, 0]
             free = None
             if len(rows):
                 levels = torch.rand(len(rows), generator=rng).to(device) * _MAX_SAMPLED_LEVEL
-                conditions = (memory.rows(rows), vocabulary.rows(rows), encoded.task)
+                keywords = [sources[row].keywords for row in rows.tolist()]
+                conditions = (memory.rows(rows), vocabulary.rows(rows), encoded.task, keywords)
                 sampled = self._sample(*conditions, levels, TRAINING_PLAN_STEPS, [rng] * len(rows))
                 plan[is_sampled] = sampled.embeddings[is_sampled[rows]]
                 free = sampled.summary if needs_free else None
         rounding_loss = None
         if self.rounder is not None:
-            rounding_loss = self.rounder.loss(*self._read(encoded, plan, targets), targets)
+            states, mask = self._read(encoded, plan, targets)
+            rounding_loss = self.rounder.loss(states, mask, targets, encoded.keywords)
         return Lesson(plan_loss, rounding_loss, estimate.states.mean(1), free)
+
+    def _vocabulary(self, encoded: Encoded) -> PlanVocabulary:
+        assert self.denoiser is not None
+        rows = [sum(source.keywords, source.ids) for source in encoded.sources]
+        return self.denoiser.vocabulary(*pad(rows, self.words.pad, encoded.ids.device))
 
     def _denoise_targets(
         self,
@@ -208,12 +224,16 @@ class Generator(nn.Module):
         memory: Memory,
         vocabulary: PlanVocabulary,
         task: Tensor,
+        keywords: Sequence[Keywords],
         levels: Tensor,
         steps: int,
         generators: Sequence[torch.Generator],
     ) -> Plan:
         assert self.denoiser is not None
+        denoise: diffusion.Denoiser
         denoise = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
+        if any(keywords):
+            denoise = Planter(denoise, vocabulary, keywords)
         temperature = self.settings.plan_temperature
         estimate = diffusion.sample(
             denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators
@@ -224,16 +244,27 @@ class Generator(nn.Module):
         self, encoded: Encoded, plan: Tensor | None, targets: Targets
     ) -> tuple[Tensor, Tensor]:
         assert self.rounder is not None
-        memory = self.rounder.remember(encoded.states, encoded.mask, plan)
-        return self.rounder.read(memory, targets, encoded.task)
+        memory = self._remember(encoded, plan)
+        return self.rounder.read(memory, targets, encoded.task, encoded.keywords)
 
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
-        memory = self.rounder.remember(
-            encoded.states, encoded.mask, plan.embeddings if plan else None
-        )
+        memory = self._remember(encoded, plan.embeddings if plan else None)
         sources = [source.ids for source in encoded.sources]
-        return RoundingInProgress(self.rounder, memory, encoded.task, sources)
+        return RoundingInProgress(self.rounder, memory, encoded.task, sources, encoded.keywords)
+
+    def _remember(self, encoded: Encoded, plan: Tensor | None) -> Memory:
+        """A plan's planted words pass through the encoder too: BART copies from its states."""
+        assert self.rounder is not None
+        states, mask = encoded.states, encoded.mask
+        if any(encoded.keywords):
+            rows = [(*sum(each, (self.words.bos,)), self.words.eos) for each in encoded.keywords]
+            ids, is_real = pad(rows, self.words.pad, mask.device)
+            before, after = self.planted_embedding
+            planted = self.encoder(self.words(ids) + before, is_real) + after
+            is_word = is_real & (ids != self.words.bos) & (ids != self.words.eos)
+            states, mask = torch.cat([states, planted], dim=1), torch.cat([mask, is_word], dim=1)
+        return self.rounder.remember(states, mask, plan)
 
 
 def _as_plan(estimate: Estimate, vocabulary: PlanVocabulary) -> Plan:

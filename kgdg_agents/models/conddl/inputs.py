@@ -1,13 +1,14 @@
 """Lays out the encoder's input for either direction, within the token budgets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
+from kgdg_agents.models.conddl.keywords import Keywords, tokenize
 
 _TITLE_TOKENS = 16
 # The reply says most of what the backward model needs, so it gets less of the history.
@@ -30,6 +31,8 @@ class Source:
     ids: tuple[int, ...]
     segments: tuple[int, ...]
     knowledge_cut: int = 0
+    # For the plan. The encoder does not read them with the rest.
+    keywords: Keywords = ()
 
 
 class Layout:
@@ -68,7 +71,9 @@ class Layout:
             if kept and title and piece.title != context.topic and len(title) < room:
                 spans.append((Segment.TITLE, title))
                 room -= len(title) + 1
-        return self._join([*spans, *self._history(context, self._settings.text_truncate)], cut)
+        source = self._join([*spans, *self._history(context, self._settings.text_truncate)])
+        keywords = tokenize(context.keywords, self.tokenizer)
+        return replace(source, knowledge_cut=cut, keywords=keywords)
 
     def backward(self, context: Context, reply: str) -> Source:
         kept = self.tokenizer.encode(reply)[: self._settings.label_truncate]
@@ -104,9 +109,9 @@ class Layout:
             latest_first.append((Segment.TITLE, topic))
         return latest_first[::-1]
 
-    def _join(self, spans: list[_Span], knowledge_cut: int = 0) -> Source:
+    def _join(self, spans: list[_Span]) -> Source:
         ids, segments = [self._bos], [Segment.KNOWLEDGE.value]
         for segment, span in spans:
             ids += [*span, self._eos]
             segments += [segment.value] * (len(span) + 1)
-        return Source(tuple(ids), tuple(segments), knowledge_cut)
+        return Source(tuple(ids), tuple(segments))

@@ -8,20 +8,26 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.attention import KeyValueCache
 from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.conddl.keywords import Keywords, spans, tokens_until_said
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.precision import in_float32
 from kgdg_agents.models.tensors import pad, unpack
 
+# Where a keyword could go in many places, none would be the likeliest, and search would put it off.
+_KEYWORD_WEIGHT = 4.0
+
 
 class Rounder(nn.Module):
-    def __init__(self, stack: Stack, words: Words, planned: bool) -> None:
+    def __init__(self, stack: Stack, words: Words, planned: bool, heeds_keywords: bool) -> None:
         super().__init__()
         self.stack, self.words = stack, words
         if planned:
             self.plan_norm = nn.LayerNorm(words.table.shape[1])
             # Small at first, so that the plan does not drown the states that BART knows.
             nn.init.constant_(self.plan_norm.weight, 0.1)
+        if heeds_keywords:
+            self.waiting_embedding = nn.Parameter(torch.zeros(words.table.shape[1]))
 
     def remember(self, states: Tensor, mask: Tensor, plan: Tensor | None) -> Memory:
         if plan is not None:
@@ -33,26 +39,55 @@ class Rounder(nn.Module):
         return self.stack.remember(states, mask)
 
     def read(
-        self, memory: Memory, targets: Sequence[Sequence[int]], task: Tensor
+        self,
+        memory: Memory,
+        targets: Sequence[Sequence[int]],
+        task: Tensor,
+        planted: Sequence[Keywords] = (),
     ) -> tuple[Tensor, Tensor]:
         """The states [B, T, D] that predict the targets, and their mask."""
         rows = [[*self.words.start, *target[:-1]] for target in targets]
         ids, mask = pad(rows, self.words.pad, task.device)
-        states = self.stack(self.words(ids) + task, mask, memory, causal=True)
+        states = self.stack(self.embed(ids, task, planted), mask, memory, causal=True)
         return states[:, 1:], mask[:, 1:]
 
-    def loss(self, states: Tensor, mask: Tensor, targets: Sequence[Sequence[int]]) -> Loss:
+    def embed(self, ids: Tensor, task: Tensor, planted: Sequence[Keywords]) -> Tensor:
+        """Replies from their start. A token is marked while its reply lacks a planted word."""
+        inputs = self.words(ids) + task
+        if not any(planted):
+            return inputs
+        ends = task.new_tensor(list(map(tokens_until_said, planted, ids.tolist())))
+        is_waiting = torch.arange(1, ids.shape[1] + 1, device=ids.device) < ends[:, None]
+        return inputs + is_waiting[..., None] * self.waiting_embedding
+
+    def loss(
+        self,
+        states: Tensor,
+        mask: Tensor,
+        targets: Sequence[Sequence[int]],
+        stressed: Sequence[Keywords] = (),
+    ) -> Loss:
         ids, _ = pad(targets, self.words.pad, states.device)
         losses = F.cross_entropy(self.words.logits(states[mask]), ids[mask], reduction="none")
-        return Loss(unpack(losses, mask).sum(1), mask.sum(1))
+        weights = torch.ones(mask.shape)
+        for row, keywords in enumerate(stressed):
+            for keyword in keywords:
+                weights[row, spans(keyword, targets[row])[0]] = _KEYWORD_WEIGHT
+        return Loss((unpack(losses, mask) * weights.to(mask.device)).sum(1), mask.sum(1))
 
 
 class RoundingInProgress:
     """The `Decoding` of a rounder, with cached keys and values."""
 
     def __init__(
-        self, rounder: Rounder, memory: Memory, task: Tensor, sources: Sequence[Sequence[int]]
+        self,
+        rounder: Rounder,
+        memory: Memory,
+        task: Tensor,
+        sources: Sequence[Sequence[int]],
+        planted: Sequence[Keywords] = (),
     ) -> None:
+        self._planted = planted if any(planted) else ()
         self.sources, self.end = sources, rounder.words.eos
         self._rounder, self._memory, self._task = rounder, memory, task
         self._cache = KeyValueCache(rounder.stack.depth)
@@ -61,7 +96,8 @@ class RoundingInProgress:
         self._never = torch.tensor([words.bos, words.pad, words.unknown, words.mask]).to(
             task.device
         )
-        self._feed(torch.tensor([words.start] * len(sources), device=task.device))
+        self._written = torch.tensor([words.start] * len(sources), device=task.device)
+        self._feed(self._written)
 
     def logits(self) -> Tensor:
         with in_float32(self._never.device):
@@ -74,8 +110,12 @@ class RoundingInProgress:
             if not torch.equal(source_of_row, self._source_of_row):
                 self._memory = self._memory.rows(parents)
             self._source_of_row, self._cache = source_of_row, self._cache.rows(parents)
+        if self._planted:
+            self._planted = [self._planted[parent] for parent in parents.tolist()]
+            self._written = torch.cat([self._written[parents], tokens[:, None]], dim=1)
         self._feed(tokens[:, None])
 
     def _feed(self, ids: Tensor) -> None:
-        inputs = self._rounder.words(ids) + self._task
+        needed = self._written if self._planted else ids
+        inputs = self._rounder.embed(needed, self._task, self._planted)[:, -ids.shape[1] :]
         self._states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -1]

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example, Piece
+from kgdg_agents.models.conddl import keywords
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import TRAINING_PLAN_STEPS, Direction
+from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.conddl.selector import Candidates, Stage
 from kgdg_agents.models.decoding import greedy
@@ -19,6 +21,7 @@ from kgdg_agents.models.sentence_encoder import cosines
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
+_SHARE_WITH_KEYWORDS = 0.4
 _SELECTOR_SCALARS = {"selector.prior_weights", "selector.stage_weights"}
 
 
@@ -122,6 +125,8 @@ def training_step(
     pairs = [*enumerate(knowledge), *recovered.items()]
     sources = [model.layout.forward(examples[row].context, pieces) for row, pieces in pairs]
     targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
+    if model.architecture.learn_keywords:
+        sources = [_planted(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
     lesson = model.generator.learn(sources, targets, Direction.FORWARD, rng)
     for name, loss in [("plan_loss", lesson.plan_loss), ("reply_loss", lesson.rounding_loss)]:
         if loss is not None:
@@ -131,6 +136,13 @@ def training_step(
         losses["pseudo_loss"] = forward_loss.rows(slice(size, None)).spread(list(recovered), size)
     cuts = [source.knowledge_cut for source in sources[:size]]
     return Step(losses, selected, cuts, [row in recovered for row in range(size)])
+
+
+def _planted(model: Conddl, source: Source, target: Sequence[int], rng: torch.Generator) -> Source:
+    if torch.rand((), generator=rng) >= _SHARE_WITH_KEYWORDS:
+        return replace(source, keywords=())
+    drawn = keywords.draw(target, model.tokenizer, model.architecture.plan_length, rng)
+    return replace(source, keywords=drawn)
 
 
 def _select(model: Conddl, example: Example) -> _Selection:

@@ -1,0 +1,1 @@
+"""`kgdg serve`: a page and a JSON API."""
