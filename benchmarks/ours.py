@@ -11,9 +11,9 @@ from parlai.scripts.interactive import Interactive
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
-from kgdg_agents.agents.history import Conversation
 from kgdg_agents.dialogue import Example
-from kgdg_agents.files.documents import read_document
+from kgdg_agents.files.sources import read_path
+from kgdg_agents.files.text import Notes
 
 Pair = tuple[list[int], list[int]]
 
@@ -56,7 +56,8 @@ class Reader(Chat):
     def __call__(self, job: Any) -> list[int]:
         path, question = job
         if path:
-            self._agent.history = Conversation(read_document(path), self._agent.histsz)
+            self._agent.reset()
+            self._agent.replace_knowledge(read_path(path, Notes()))
         return super().__call__({"text": question, "episode_done": False})
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 # Wizard of Wikipedia's mark for a reply that used none.
 NO_KNOWLEDGE = "no_passages_used"
+# Joins nested headings into one title, the outermost first.
+SUBHEADING = " > "
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +34,8 @@ class Context:
     topic: str = ""
     # Words for ConDDL to plant in its plan.
     keywords: tuple[str, ...] = ()
+    # The pool is known to bear on the reply, so the model may not go without it.
+    needs_knowledge: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,19 @@ class Example:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A piece that a reply was given, with the model's score for it."""
+    """A piece that a reply was given, with its score."""
 
     piece: Piece
     score: float
+
+    @property
+    def text(self) -> str:
+        return self.piece.text
+
+    @property
+    def title(self) -> str:
+        return self.piece.title
+
+    @property
+    def source(self) -> str:
+        return self.piece.source

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.documents import read_document
+from kgdg_agents.files.sources import read_path
+from kgdg_agents.files.text import Notes
 
 SENTENCES = [
     "Dr. Ames moved to the U.S. in 1990 and opened a small café by the harbour.",
@@ -18,7 +19,7 @@ SENTENCES = [
 
 def read(folder, text, name="notes.txt"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_document(folder / name)
+    return read_path(folder / name, Notes())
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -63,7 +64,7 @@ def test_lines_without_full_stops_are_separate_facts(tmp_path):
         ("Fine.\nCafé.".encode("cp1252"), "notes.txt", "line 2.*UTF-8"),
         ("Text.".encode("utf-16"), "notes.txt", "UTF-8"),
         ("Text.".encode("utf-16-le"), "notes.txt", "UTF-8"),
-        ('["Text."]', "notes.JSON", "not plain text"),
+        ("%PDF-1.7", "notes.PDF", "Export it"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, name, cause):

@@ -9,7 +9,6 @@ from kgdg_agents.errors import InputError
 
 BAD_TRAINING_FLAGS = {
     "--knowledge-path missing.txt": "missing.txt: No such file",
-    "--knowledge-path .": "Is a directory",
     "--backbone ./no/such/folder": "Cannot load --backbone",
     "--selector-backbone ./no/such/folder": "Cannot load --selector-backbone",
     "--init-model missing": "--init-model missing does not exist",

@@ -4,6 +4,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,8 +15,8 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent, TreeSearch
-from parlai.utils import logging
 
+from kgdg_agents.agents import chatting
 from kgdg_agents.agents.dictionary import BackboneDictionary
 from kgdg_agents.agents.flags import (
     add_shared_flags,
@@ -25,7 +26,7 @@ from kgdg_agents.agents.flags import (
     typed_flags,
 )
 from kgdg_agents.agents.history import Conversation
-from kgdg_agents.agents.messages import clean, read_gold
+from kgdg_agents.agents.messages import clean, read_gold, read_message
 from kgdg_agents.agents.saving import Keeper, starting_file
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
@@ -36,14 +37,16 @@ from kgdg_agents.agents.speed import (
     reduce_weights,
     replay_steps,
 )
+from kgdg_agents.chat.document import Document
+from kgdg_agents.chat.rules import Focus, Rules, focus_on
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
-from kgdg_agents.files.documents import read_document
 from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.precision import autocast
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.threads import lending_cores
 
 
@@ -51,12 +54,15 @@ class GroundedAgent(TorchGeneratorAgent):
     kind: ClassVar[str]
     # Names the default model folder.
     run_name: ClassVar[str]
+    has_gate: ClassVar[bool] = False
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         with noting_typed_flags(parser):
             super().add_cmdline_args(parser, partial_opt)
             add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
+            if not is_train_model(partial_opt or Opt()):
+                chatting.add_chat_flags(parser)
             add_speed_flags(parser)
             add_metric_flags(parser, partial_opt or Opt())
             cls.add_model_flags(parser)
@@ -83,7 +89,10 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         if shared is not None:
-            self.document: tuple[Piece, ...] = shared["document"]
+            # A clone starts from the knowledge of the flags, whatever its parent has now.
+            self._first_document: Document | None = shared["document"]
+            self._document = self._first_document
+            self.rules: Rules = chatting.rules_of(opt)
             self._scorer: Scorer = shared["scorer"]
             super().__init__(opt, shared)
             return
@@ -93,7 +102,9 @@ class GroundedAgent(TorchGeneratorAgent):
             check_shared_flags(self.opt, trains)
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
-            self.document = self._read_knowledge()
+            self.rules = chatting.rules_of(self.opt)
+            self._document = None
+            knowledge = chatting.read_knowledge(self.opt)
             self._keeper = Keeper(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
@@ -103,6 +114,9 @@ class GroundedAgent(TorchGeneratorAgent):
             reduce_weights(self.model, self.opt["precision"])
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
+        with as_command_error():
+            self.replace_knowledge(knowledge)
+        self._first_document = self._document
         if trains:
             # `train_model` makes one more agent from these flags, for its closing report.
             # That one must load the saved model, not the checkpoint that this run resumed.
@@ -124,6 +138,13 @@ class GroundedAgent(TorchGeneratorAgent):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The weights to train, as an optimiser takes them."""
 
+    @abstractmethod
+    def sentence_encoder(self) -> SentenceEncoder | None:
+        """None for a model that reads no knowledge."""
+
+    def check_keywords(self, keywords: Sequence[str]) -> None:
+        raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
+
     def _should_initialize_optimizer(self) -> bool:
         return self.opt["precision"] != "int8" and super()._should_initialize_optimizer()
 
@@ -144,23 +165,40 @@ class GroundedAgent(TorchGeneratorAgent):
                 group.update(betas=tuple(self.opt["betas"]), eps=self.opt["adam_eps"], fused=True)
         return super().init_optim(groups, *args, **kwargs)
 
-    def _read_knowledge(self) -> tuple[Piece, ...]:
-        path = self.opt.get("knowledge_path")
-        if path is None:
-            if self.opt.get("interactive_mode") and self.opt.get("interactive_task"):
-                logging.report("This chat has no knowledge. Give it some with --knowledge-path.")
-            return ()
-        document = read_document(Path(path).expanduser())
-        logging.report(f"Read {len(document)} sentences from {path}")
-        return document
-
     def share(self) -> dict[str, Any]:
-        return super().share() | {"document": self.document, "scorer": self._scorer}
+        return super().share() | {"document": self._first_document, "scorer": self._scorer}
 
     # Messages in.
 
     def build_history(self) -> Conversation:
-        return Conversation(self.document, self.histsz)
+        return Conversation(self._document.pieces if self._document else (), self.histsz)
+
+    def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
+        """For this agent alone, and not its clones."""
+        document = self._as_document(pieces) if pieces else None
+        if document and self.opt.get("interactive_mode"):
+            document.prepare()
+        self._document = document
+        self.history.replace_document(pieces)
+
+    def _as_document(self, pieces: tuple[Piece, ...]) -> Document:
+        if (encoder := self.sentence_encoder()) is None:
+            raise InputError("Knowledge would go unread under --knowledge-mode none. Drop one.")
+        return Document(pieces, encoder, self.model.tokenizer)
+
+    def _focus(self, message: Message, context: Context) -> Focus | None:
+        """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
+        pinned = message.get("pinned")
+        is_own = self._document is not None and self.opt.get("interactive_mode")
+        is_asked = pinned is not None or self.rules.evidence_threshold is not None
+        if "labels" in message or not context.pool or not (is_own or is_asked):
+            return None
+        document = self._document
+        if document is None or document.pieces is not context.pool:
+            document = self._as_document(context.pool)
+        piece = None if pinned is None else chatting.find_pinned(pinned, context.pool)
+        self.stop_training()
+        return focus_on(document, context, self.rules, piece, self.has_gate)
 
     def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
         """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
@@ -170,7 +208,12 @@ class GroundedAgent(TorchGeneratorAgent):
         choice = obs.get("labels_choice", obs.get("eval_labels_choice"))
         context = history.context()
         reference = None if choice is None else clean(choice)
-        obs.force_set("example", Example(context, reference, read_gold(obs, context.pool)))
+        gold, focus = read_gold(obs, context.pool), self._focus(obs, context)
+        # Replies are finished by whichever agent runs the batch, so the message carries all.
+        obs.force_set("chat", chatting.Asked(context, focus, self.rules))
+        context = focus.context if focus else context
+        context = replace(context, keywords=chatting.read_keywords(obs))
+        obs.force_set("example", Example(context, reference, gold))
         kept, whole_length = self.history_ids(context)
         obs.force_set("text_vec", torch.tensor(kept, dtype=torch.long))
         obs.force_set("context_original_length", whole_length)
@@ -180,6 +223,13 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def observe(self, observation: Message) -> Message:
         with as_command_error():
+            # Checked first, so that a refused message leaves no trace in the history.
+            if keywords := chatting.read_keywords(observation):
+                self.check_keywords(keywords)
+            if observation.get("pinned") is not None:
+                brought = read_message(observation, opens_episode=False).pool
+                pool = self.history.pool if brought is None else brought + self.history.document
+                chatting.find_pinned(observation["pinned"], pool)
             return super().observe(observation)
 
     def is_valid(self, obs: Message) -> bool:
@@ -189,6 +239,7 @@ class GroundedAgent(TorchGeneratorAgent):
     def batchify(self, obs_batch: list[Message], sort: bool = False) -> Batch:
         batch = super().batchify(obs_batch)
         batch.examples = [obs["example"] for obs in obs_batch if self.is_valid(obs)]
+        batch.explains = any(obs.get("explain") for obs in obs_batch)
         return batch
 
     def self_observe(self, self_message: Message | None) -> None:
@@ -201,7 +252,8 @@ class GroundedAgent(TorchGeneratorAgent):
         if not self.is_training:
             for message, reply in zip(observations, replies, strict=True):
                 if self.is_valid(message):
-                    pool = message["example"].context.pool
+                    chatting.finish(reply, message["chat"], self.model.tokenizer)
+                    pool = message["chat"].context.pool
                     scores = missing_metrics(self._scorer, message, pool, reply)
                     reply.setdefault("metrics", {}).update(scores)
         return replies

@@ -15,8 +15,11 @@ from kgdg_agents.agents.dictionary import BackboneDictionary
 from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.agents.saving import check_resumed_flags
 from kgdg_agents.dialogue import Context
+from kgdg_agents.errors import InputError
 from kgdg_agents.models.conddl import storage, training
+from kgdg_agents.models.conddl.keywords import tokenize
 from kgdg_agents.models.conddl.model import Conddl, Reply
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -61,6 +64,23 @@ class ConddlAgent(GroundedAgent):
         rates = self.opt["learningrate"], self.opt["selector_learningrate"]
         return training.parameter_groups(self.model, *rates)
 
+    def sentence_encoder(self) -> SentenceEncoder | None:
+        return None if self.model.settings.knowledge_mode == "none" else self.model.selector.encoder
+
+    def check_keywords(self, keywords: Sequence[str]) -> None:
+        architecture = self.model.architecture
+        if not architecture.learn_keywords:
+            raise InputError(
+                "This model did not learn to use keywords. Train one with --learn-keywords true, "
+                "or use zoo:kgdg/conddl_wow/model."
+            )
+        length = sum(map(len, tokenize(keywords, self.model.tokenizer)))
+        if length > architecture.plan_length:
+            raise InputError(
+                f"The keywords take {length} tokens, and a plan has {architecture.plan_length}. "
+                "Give fewer."
+            )
+
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         settings, updates = self.model.settings, self._number_training_updates
         self._rng = self._rng or generator_for(settings.seed, "training", updates)
@@ -81,14 +101,20 @@ class ConddlAgent(GroundedAgent):
             return None
         self.stop_training()
         with self.in_precision():
-            replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
+            writes = not self.skip_generation
+            replies = self.model.reply(batch.examples, self.search, writes, batch.explains)
         self._record_replies(replies)
         if self.model.settings.knowledge_mode != "none":
             self.record_selection(batch.examples, [reply.pieces for reply in replies])
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
-        evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
-        texts = None if self.skip_generation else [reply.text for reply in replies]
-        return Output(texts, evidence=evidence)
+        fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
+        if batch.explains:
+            fields["plan"] = [reply.plan for reply in replies]
+            drafts = [reply.draft for reply in replies]
+            fields["draft"] = [
+                d and {"text": d.text, "evidence": _evidence_fields(d)} for d in drafts
+            ]
+        return Output([reply.text for reply in replies] if writes else None, **fields)
 
     def _record_replies(self, replies: Sequence[Reply]) -> None:
         self.record_perplexity([reply.loss for reply in replies])
@@ -98,3 +124,7 @@ class ConddlAgent(GroundedAgent):
             self.record_local_metric(
                 "reselected", AverageMetric.many([r.reselected for r in replies])
             )
+
+
+def _evidence_fields(reply: Reply) -> list[EvidenceField]:
+    return [EvidenceField.of(item) for item in reply.evidence]

@@ -31,6 +31,7 @@ _HELP = {
         "diffusion_steps": "Passes of the denoiser for each plan.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
         "plan_temperature": "Temperature of the tokens drawn while planning.",
+        "num_samples": "Make this many plans, and give the reply that agrees most with the rest.",
         "dual_iterations": "Rounds of draft, generated knowledge and re-selection.",
     },
     "ConDDL training": {
@@ -62,6 +63,7 @@ _LEAST = {
     "knowledge_truncate": 2,
     "sentence_truncate": 1,
     "diffusion_steps": 1,
+    "num_samples": 1,
     "dual_iterations": 0,
     "noise_draws": 1,
     "teacher_forcing_updates": 0,
@@ -128,6 +130,10 @@ def _check_conflicts(
         (
             architecture.learn_keywords and (parallel or not architecture.diffusion),
             "--learn-keywords true needs --diffusion true and --rounding autoregressive.",
+        ),
+        (
+            settings.num_samples > 1 and not architecture.diffusion,
+            "--num-samples draws plans, and --diffusion false makes none. Drop one.",
         ),
         (
             parallel and opt["inference"] != "greedy",

@@ -17,6 +17,7 @@ from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.tensors import generator_for
 
 # GPT-2 starts and ends with one token, which ParlAI's search would take for a finished reply.
@@ -25,6 +26,7 @@ _NO_TOKEN, _START_OF_SEARCH = -1, -2
 
 class DcdialStageAgent(GroundedAgent):
     kind = run_name = storage.KIND
+    has_gate = True
     model: Dcdial
 
     add_model_flags = staticmethod(add_dcdial_flags)
@@ -65,6 +67,9 @@ class DcdialStageAgent(GroundedAgent):
 
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         return self.model.layout.history_ids(context)
+
+    def sentence_encoder(self) -> SentenceEncoder:
+        return self.model.sentences
 
     def draw_false_replies(self, batch: Batch) -> list[list[str]]:
         """New ones at every update. A held-out turn always gets the same, whatever its batch."""

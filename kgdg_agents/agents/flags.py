@@ -91,7 +91,8 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         "--knowledge-path",
         type="nonestr",
         default=None,
-        help="A text file whose sentences join the knowledge of every turn.",
+        help="A text, Markdown, JSON, JSON Lines or CSV file, or a folder of them, that joins "
+        "the knowledge of every turn.",
     )
     is_training = is_train_model(partial_opt)
     if not is_training and "seed" not in partial_opt:

@@ -15,33 +15,36 @@ class Conversation:
     """Keeps turns and knowledge apart. Knowledge lasts until a message brings other knowledge."""
 
     def __init__(self, document: tuple[Piece, ...], size: int) -> None:
-        self._document = document
+        self.document = document
         self._turns: deque[Turn] = deque(maxlen=size if size > 0 else _MOST_TURNS)
         self.reset()
 
     def reset(self) -> None:
         self._turns.clear()
-        self._pool = self._document
+        self.pool = self.document
         self._topic = ""
         self._is_new = True
+
+    def replace_document(self, document: tuple[Piece, ...]) -> None:
+        self.document = self.pool = document
 
     def update_history(self, message: Mapping[str, Any], temp_history: str | None = None) -> None:
         reading = read_message(message, opens_episode=self._is_new)
         self._is_new = False
         if reading.pool is not None:
-            self._pool = reading.pool + self._document
+            self.pool = reading.pool + self.document
         if reading.topic is not None:
             self._topic = reading.topic
         for said in reading.said:
-            pool = self._pool if said.pool is None else said.pool + self._document
+            pool = self.pool if said.pool is None else said.pool + self.document
             self._turns.append(Turn(said.text, said.by_bot, pool))
 
     def add_reply(self, text: str) -> None:
         if text := clean(text):
-            self._turns.append(Turn(text, by_bot=True, pool=self._pool))
+            self._turns.append(Turn(text, by_bot=True, pool=self.pool))
 
     def context(self) -> Context:
-        return Context(tuple(self._turns), self._pool, self._topic)
+        return Context(tuple(self._turns), self.pool, self._topic)
 
     def get_history_str(self) -> str:
         return "\n".join(turn.text for turn in self._turns)

@@ -7,7 +7,7 @@ from typing import Any
 
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.documents import split_sentences
+from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.metrics.scorer import Answer
 
 PERSONA = "your persona:"
@@ -121,6 +121,9 @@ class EvidenceField(dict[str, Any]):
     def of(cls, evidence: Evidence) -> "EvidenceField":
         piece = evidence.piece
         return cls(text=piece.text, score=evidence.score, title=piece.title, source=piece.source)
+
+    def evidence(self) -> Evidence:
+        return Evidence(Piece(self["text"], self["title"], self["source"]), self["score"])
 
     def __str__(self) -> str:
         notes = [f"score {self['score']:.2f}", self["title"], self["source"]]

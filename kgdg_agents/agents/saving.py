@@ -20,12 +20,16 @@ _FOR_ONE_RUN = {
     "beam_block_list_filename": None,
     "cuda_graphs": False,
     "dict_file": None,
+    "evidence_threshold": None,
+    "fallback_reply": None,
     "init_model": None,
     "knowledge_path": None,
     "meteor": True,
     "non_informative_path": None,
+    "persona": None,
     "precision": "auto",
     "skip_generation": False,
+    "strict": False,
     "word_vectors": None,
 }
 

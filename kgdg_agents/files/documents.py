@@ -1,89 +1,96 @@
 """Turns a person's document into knowledge pieces."""
 
-import re
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import accumulate, groupby
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby, pairwise, takewhile
 
-from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+from kgdg_agents.dialogue import SUBHEADING, Piece
+from kgdg_agents.files.markdown import plain_lines
+from kgdg_agents.files.passages import ANSWER_MARKER, QUESTION_MARKER, Passage, read_passages
+from kgdg_agents.files.sentences import has_stop, sentence_spans, split_sentences
 
-from kgdg_agents.dialogue import Piece
-from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import read_plain_text, tidy
-
-_SHORTENED_WORDS = (
-    "mr mrs ms dr prof st mt jr sr lt col gen capt sgt rev inc ltd co corp bros vs approx fig "
-    "e.g i.e a.m p.m u.s u.k d.c ph.d jan feb apr aug sept oct nov dec"
-)
-_ABBREVIATIONS = set(_SHORTENED_WORDS.split())
-_HEADING = re.compile(r"#{1,6}\s+(.*)")
-_LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
-_SENTENCE_END = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
-_INITIAL = re.compile(r"[A-Z]\.")
-_NARROWEST_COLUMN = 30
-
-_NumberedLine = tuple[int, str]
-
-_parameters = PunktParameters()
-_parameters.abbrev_types = _ABBREVIATIONS
-_splitter = PunktSentenceTokenizer(_parameters)
+_MOST_WORDS_OF_A_JOINED_LIST = 45
 
 
-def split_sentences(text: str) -> list[str]:
-    return _splitter.tokenize(" ".join(text.split()))
+def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[int, Piece]]:
+    """Pieces and their first lines. docs/knowledge.md has the rules."""
+    typed = document.split("\n")
+    passages = read_passages(plain_lines(document) if is_markdown else typed, typed)
+    # One question among other lines is more likely rhetorical than a FAQ.
+    is_faq = sum(_asks(a) and not _asks(b) for a, b in pairwise(passages)) > 1
+    headings: dict[int, str] = {}
+    for heading, body in _sections(passages):
+        if heading:
+            headings = {level: text for level, text in headings.items() if level < heading.level}
+            if heading.text.endswith("?"):
+                body = [heading, *body]
+            else:
+                headings[heading.level] = heading.text.removesuffix(":")
+        title = SUBHEADING.join(headings.values())
+        for number, text in _section_texts(list(_with_lists_joined(body)), is_faq):
+            if any(map(str.isalnum, text)):
+                yield number, Piece(text, title)
 
 
-def read_document(path: Path) -> tuple[Piece, ...]:
-    sentences = split_document(read_plain_text(path, "knowledge file"))
-    pieces = tuple(replace(piece, source=f"{path}:{number}") for number, piece in sentences)
-    if not pieces:
-        raise InputError(f"The knowledge file {path} has no sentences. Add some text to it.")
-    return pieces
+def _sections(passages: Sequence[Passage]) -> Iterator[tuple[Passage | None, list[Passage]]]:
+    starts = [index for index, passage in enumerate(passages) if passage.level]
+    for start, end in pairwise([-1, *starts, len(passages)]):
+        yield (passages[start] if start >= 0 else None), list(passages[start + 1 : end])
 
 
-def split_document(document: str) -> Iterator[tuple[int, Piece]]:
-    """Prose, a list, or a sentence a line, as pieces and their lines. `#` headings are titles."""
-    title = ""
-    for passage in _passages(document):
-        text = " ".join(line for _, line in passage)
-        if heading := _HEADING.fullmatch(text):
-            title = heading[1]
-            continue
-        line_ends = list(accumulate(len(line) + 1 for _, line in passage))
-        for start, end in _splitter.span_tokenize(text):
-            if any(character.isalnum() for character in text[start:end]):
-                number, _ = passage[bisect_right(line_ends, start)]
-                yield number, Piece(text[start:end], title)
+def _with_lists_joined(body: Sequence[Passage]) -> Iterator[Passage]:
+    """Items that are no sentences finish the line that leads in to them, if it ends in a colon."""
+    runs = [list(run) for _, run in groupby(body, lambda passage: passage.is_item)]
+    for run, after in pairwise([*runs, []]):
+        lead = run[-1] if run else None
+        if lead and after and after[0].is_item and lead.text.endswith(":"):
+            listed = ", ".join(item.text.rstrip(",;") for item in after)
+            if any(has_stop(item.text) for item in after[:-1]):
+                yield from run
+                continue
+            if len(listed.split()) <= _MOST_WORDS_OF_A_JOINED_LIST:
+                lead.lines.append((after[0].number, listed))
+                after.clear()
+        yield from run
 
 
-def _passages(text: str) -> Iterator[list[_NumberedLine]]:
-    """Group the lines that a sentence may run across."""
-    lines = [(number, tidy(line)) for number, line in enumerate(text.split("\n"), 1)]
-    for has_text, group in groupby(lines, key=lambda numbered: bool(numbered[1])):
-        if not has_text:
-            continue
-        block = list(group)
-        # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
-        is_prose = any(_SENTENCE_END.search(line) for _, line in block)
-        width = max(_NARROWEST_COLUMN, *(len(line) for _, line in block))
-        passage: list[_NumberedLine] = []
-        for number, line in block:
-            if passage and not (is_prose and _continues(passage[-1][1], line, width)):
-                yield passage
-                passage = []
-            marker = _LIST_MARKER.match(line)
-            passage.append((number, line[marker.end() :] if marker else line))
-        yield passage
+def _section_texts(body: Sequence[Passage], is_faq: bool) -> Iterator[tuple[int, str]]:
+    def is_question(passage: Passage) -> bool:
+        marked = passage.level or QUESTION_MARKER.match(passage.text)
+        return bool(marked or (is_faq and _asks(passage)))
+
+    starts = [index for index, passage in enumerate(body) if is_question(passage)]
+    for start, end in pairwise([0, *starts, len(body)]):
+        passages = body[start:end]
+        if passages and is_question(passages[0]):
+            answer = _answer(passages)
+            yield answer[0].number, " ".join(_unmarked(part.text) for part in answer)
+            passages = passages[len(answer) :]
+        for passage in passages:
+            yield from _sentences(passage)
 
 
-def _continues(previous: str, line: str, width: int) -> bool:
-    if _HEADING.match(previous) or _HEADING.match(line) or _LIST_MARKER.match(line):
-        return False
-    if _SENTENCE_END.search(previous):
-        last_word = previous.split()[-1].lstrip("(")
-        return bool(_INITIAL.fullmatch(last_word)) or last_word[:-1].lower() in _ABBREVIATIONS
-    # A line that had room for the next word was ended on purpose, as a title is.
-    was_full = len(previous) + 1 + len(line.split()[0]) > width
-    return was_full or (line[0].islower() and not previous.islower())
+def _answer(passages: Sequence[Passage]) -> Sequence[Passage]:
+    """The question, the paragraph that answers it, and a list below that. A heading takes all."""
+    question = passages[0]
+    if question.level:
+        return passages
+    opening = passages[: 2 if len(split_sentences(_unmarked(question.text))) <= 1 else 1]
+    rest = passages[len(opening) :]
+    return [*opening, *takewhile(lambda p: p.is_item or not p.opens_block, rest)]
+
+
+def _unmarked(text: str) -> str:
+    marker = QUESTION_MARKER.match(text) or ANSWER_MARKER.match(text)
+    return text[marker.end() :] if marker else text
+
+
+def _asks(passage: Passage) -> bool:
+    return "?" in passage.text and split_sentences(_unmarked(passage.text))[0].endswith("?")
+
+
+def _sentences(passage: Passage) -> Iterator[tuple[int, str]]:
+    text = passage.text
+    line_ends = list(accumulate(len(line) + 1 for _, line in passage.lines))
+    for start, end in sentence_spans(text):
+        yield passage.lines[bisect_right(line_ends, start)][0], text[start:end]

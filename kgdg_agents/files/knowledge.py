@@ -9,9 +9,10 @@ from typing import Any
 
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.documents import read_document, split_document
+from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.json_values import json_values
+from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.tables import table_rows
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, wording
 
@@ -61,7 +62,7 @@ def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
     elif suffix in TABLE_SUFFIXES:
         items = list(table_rows(path, role, _PIECE, notes))
     else:
-        return Knowledge(read_document(path))
+        return Knowledge(read_path(path, notes))
     knowledge = _listed(items, notes)
     if not knowledge.pieces:
         raise InputError(f"The {role} {path} has no sentences. Add some text to it.")

@@ -18,6 +18,8 @@ _LINES_ABOVE_A_HEADER = 30
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ONLY_STRINGS = re.compile(rf"\[\s*(?:{_STRING}\s*)+\]")
+# A sentence, a long phrase or a number: the first row is data.
+_NOT_A_NAME = re.compile(r"\s.*\s.*[.!?]$|(\s\S+){6}|^\W*\d[\d\W]*$")
 _QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
 
 
@@ -25,15 +27,55 @@ def table_rows(
     path: Path, role: str, schema: Schema, notes: Notes
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
+    lines = _lines(path, role)
+    found = _find_header(path, lines, schema)
+    if not found:
+        raise InputError(
+            f"{path} has no header with a `text` column. Add a first row that names the columns, "
+            f"out of {', '.join(schema.names)}."
+        )
+    place, header, rows = _table(path, lines, *found, notes)
+    layout = schema.layout(header, place, notes)
+    for place, cells in rows:
+        yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
+
+
+def table_records(
+    path: Path, role: str, schema: Schema, notes: Notes
+) -> Iterator[tuple[Place, dict[str, str]]]:
+    """Each row's cells under their own headings, of which none need be the schema's."""
+    lines = _lines(path, role)
+    found = _find_header(path, lines, schema) or _widest_line(lines)
+    place, header, rows = _table(path, lines, *found, notes)
+    names = [name for name in header if name]
+    for name in names:
+        if _NOT_A_NAME.search(name):
+            raise place.error(f"{name!r:.60} names no column. Add a first row that names them.")
+        if names.count(name) > 1:
+            raise place.error(f"`{name}` is given twice. Keep one.")
+    for place, cells in rows:
+        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _lines(path: Path, role: str) -> list[str]:
     # Joining exports with `cat` leaves their byte-order marks at the start of a line.
-    lines = [line.lstrip("\ufeff").rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
-    start, separator = _find_header(path, lines, schema)
+    return [line.lstrip("\ufeff").rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
+
+
+def _table(
+    path: Path, lines: list[str], start: int, separator: str, notes: Notes
+) -> tuple[Place, list[str], Iterator[tuple[Place, list[str]]]]:
     for number, line in enumerate(lines[:start], 1):
         if line.strip(_SEPARATORS + ' "\n') and not line.lower().startswith("sep="):
             notes.add(Place(path, number), "a line above the header is not read.")
     rows = _rows(path, lines, start, separator)
-    place, header = next(rows)
-    layout = schema.layout(header, place, notes)
+    place, header = next(rows, (Place(path), []))
+    return place, header, _checked(rows, header, separator, notes)
+
+
+def _checked(
+    rows: Iterator[tuple[Place, list[str]]], header: list[str], separator: str, notes: Notes
+) -> Iterator[tuple[Place, list[str]]]:
     named = {index for index, name in enumerate(header) if name}
     for place, cells in rows:
         if cells == header:  # Several exports, joined.
@@ -41,9 +83,9 @@ def table_rows(
         # pandas writes its index as a first column with no name.
         if any(cell and index not in named for index, cell in enumerate(cells) if index):
             raise place.error(f"the row has a cell under no heading. {_QUOTING}")
-        if separator == "," and len(cells) <= max(named):
+        if separator == "," and len(cells) <= max(named, default=0):
             notes.add(place, f"the row has fewer cells than the header. {_QUOTING}")
-        yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
+        yield place, cells
 
 
 def cell_value(cell: str, place: Place) -> Any:
@@ -58,7 +100,7 @@ def cell_value(cell: str, place: Place) -> Any:
     raise place.error('the cell starts as a list, but is none. Write ["One.", "Two."].')
 
 
-def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str]:
+def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str] | None:
     """The earliest line and separator that name the most fields."""
     counts = {}
     for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
@@ -66,12 +108,16 @@ def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str
             fields = {schema.field_of(name) for name in line.split(separator)} - {None}
             if "text" in fields:
                 counts[index, separator] = len(fields)
-    if not counts:
-        raise InputError(
-            f"{path} has no header with a `text` column. Add a first row that names the columns, "
-            f"out of {', '.join(schema.names)}."
-        )
-    return max(counts, key=counts.__getitem__)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _widest_line(lines: list[str]) -> tuple[int, str]:
+    """The first line with several cells, and the separator that gives it the most."""
+    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
+        widths = {s: sum(bool(cell.strip()) for cell in line.split(s)) for s in _SEPARATORS}
+        if max(widths.values()) > 1:
+            return index, max(widths, key=widths.__getitem__)
+    return 0, ","
 
 
 def _rows(

@@ -27,7 +27,7 @@ _stemmer = PorterStemmer()
 
 def grounding(reply: str, evidence: Sequence[Piece]) -> float | None:
     """The share of the reply's content words that are in its evidence. None if it has none."""
-    content = _content(reply)
+    content = content_stems(reply)
     supported = frozenset().union(*map(_vocabulary, evidence))
     return sum(word in supported for word in content) / len(content) if content else None
 
@@ -40,7 +40,7 @@ def content_words(text: str) -> list[str]:
 
 def best_support(reply: str, pool: Sequence[Piece]) -> tuple[Piece, ...]:
     """Evidence for a system that cites none: the one piece that supports its reply most."""
-    content = _content(reply)
+    content = content_stems(reply)
     counts = [sum(map(_vocabulary(piece).__contains__, content)) for piece in pool]
     most = max(counts, default=0)
     if not most:
@@ -58,10 +58,10 @@ def cites_gold(evidence: Sequence[Piece], gold: Sequence[Piece]) -> bool:
 
 @lru_cache(maxsize=2**17)
 def _vocabulary(piece: Piece) -> frozenset[str]:
-    return frozenset(_content(f"{piece.title} {piece.text}"))
+    return frozenset(content_stems(f"{piece.title} {piece.text}"))
 
 
-def _content(text: str) -> list[str]:
+def content_stems(text: str) -> list[str]:
     return [stem for stem in map(_stem, plain_words(text)) if stem]
 
 

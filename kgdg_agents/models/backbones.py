@@ -47,6 +47,10 @@ class Tokenizer:
         encoding.truncate(limit)
         return self._tokenizer.post_process(encoding).ids
 
+    def spell(self, token: int) -> str:
+        """With the space that it starts with, if any. A special token is empty."""
+        return self._tokenizer.decode([token], skip_special_tokens=True)
+
     def decode(self, ids: list[int]) -> str:
         return " ".join(self._tokenizer.decode(ids, skip_special_tokens=True).split())
 

@@ -35,6 +35,7 @@ class Settings:
     diffusion_steps: int = 4
     plan_level: float = 2.5
     plan_temperature: float = 0.5
+    num_samples: int = 1
     dual_iterations: int = 1
     seed: int = 0
 

@@ -19,6 +19,7 @@ from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
 from kgdg_agents.models.conddl.inputs import Segment, Source
 from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
+from kgdg_agents.models.conddl.watching import Watcher
 from kgdg_agents.models.decoding import Search, greedy
 from kgdg_agents.models.lora import add_adapters
 from kgdg_agents.models.losses import Loss
@@ -50,6 +51,10 @@ class Encoded:
     def keywords(self) -> list[Keywords]:
         return [source.keywords for source in self.sources]
 
+    def rows(self, index: Tensor) -> "Encoded":
+        sources = [self.sources[row] for row in index.tolist()]
+        return Encoded(sources, self.ids[index], self.mask[index], self.states[index], self.task)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -58,6 +63,9 @@ class Plan:
     embeddings: Tensor
     tokens: Tensor
     summary: Tensor
+
+    def rows(self, index: Tensor) -> "Plan":
+        return Plan(self.embeddings[index], self.tokens[index], self.summary[index])
 
 
 @dataclass(frozen=True)
@@ -110,16 +118,24 @@ class Generator(nn.Module):
         return Encoded(sources, ids, mask, states, self.direction_embedding[direction])
 
     def plan(
-        self, encoded: Encoded, generators: Sequence[torch.Generator], steps: int
+        self,
+        encoded: Encoded,
+        generators: Sequence[torch.Generator],
+        steps: int,
+        watcher: Watcher | None = None,
     ) -> Plan | None:
+        """One plan for each generator. With several for each source, they go round the sources."""
         if self.denoiser is None:
             return None
         # Parallel rounding has only the plan to go by, so it runs until no doubt is left.
         level = self.settings.plan_level if self.rounder else MAX_LEVEL
         levels = torch.full((len(generators),), level, device=encoded.ids.device)
         memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
+        if len(generators) > len(encoded.sources):
+            rows = torch.arange(len(generators), device=levels.device) % len(encoded.sources)
+            memory, encoded = memory.rows(rows), encoded.rows(rows)
         conditions = (memory, self._vocabulary(encoded), encoded.task, encoded.keywords)
-        return self._sample(*conditions, levels, steps, generators)
+        return self._sample(*conditions, levels, steps, generators, watcher)
 
     def write(
         self,
@@ -228,12 +244,15 @@ class Generator(nn.Module):
         levels: Tensor,
         steps: int,
         generators: Sequence[torch.Generator],
+        watcher: Watcher | None = None,
     ) -> Plan:
         assert self.denoiser is not None
         denoise: diffusion.Denoiser
         denoise = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
         if any(keywords):
             denoise = Planter(denoise, vocabulary, keywords)
+        if watcher:
+            denoise = watcher.wrap(denoise, vocabulary.ids)
         temperature = self.settings.plan_temperature
         estimate = diffusion.sample(
             denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators

@@ -1,5 +1,6 @@
 """ConDDL's parts put together, and how they reply (§3.4)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
+from kgdg_agents.metrics.overlap import f1
 from kgdg_agents.models.backbones import Backbone, Tokenizer
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
 from kgdg_agents.models.conddl.inputs import Layout, Source
 from kgdg_agents.models.conddl.selector import Candidates, Selector, Stage
+from kgdg_agents.models.conddl.watching import Trace, Watcher
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.lora import add_adapters
 from kgdg_agents.models.losses import Loss
@@ -28,6 +31,9 @@ class Reply:
     knowledge_cut: int
     loss: Loss | None
     reselected: bool = False
+    plan: Trace = ()
+    # The first reply, where the dual loop has looked at it.
+    draft: "Reply | None" = None
 
     @property
     def pieces(self) -> list[Piece]:
@@ -70,22 +76,25 @@ class Conddl(nn.Module):
         return [self.generator]
 
     @torch.no_grad()
-    def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
+    def reply(
+        self, examples: Sequence[Example], search: Search, write: bool = True, watch: bool = False
+    ) -> list[Reply]:
         """Reply to each context. Only the gold mode lets an example's answers shape its reply.
 
-        Without `write`, text is generated only where the dual loop needs it.
+        Without `write`, text is generated only where the dual loop needs it. With `watch`,
+        replies keep a trace of their plans.
         """
         mode = self.settings.knowledge_mode
         if mode != "selected":
             given = [self._gold_evidence(e) if mode == "gold" else () for e in examples]
-            return self._respond(examples, given, search if write else None)
+            return self._respond(examples, given, search if write else None, watch)
 
         pools = [self.selector.read(example.context) for example in examples]
         evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
         iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
-        replies = self._respond(examples, evidence, search if write or iterations else None)
-        first_pieces = [reply.pieces for reply in replies]
-        unsettled = [row for row, pool in enumerate(pools) if pool.pieces]
+        replies = self._respond(examples, evidence, search if write or iterations else None, watch)
+        unsettled = [row for row, pool in enumerate(pools) if iterations and pool.leaves_a_choice]
+        first = {row: replies[row] for row in unsettled}
         for _ in range(iterations):
             before = [reply.pieces for reply in replies]
             drafts = [(examples[row].context, pools[row], replies[row].text) for row in unsettled]
@@ -97,9 +106,13 @@ class Conddl(nn.Module):
                 [examples[row] for row in unsettled],
                 [replies[row].evidence for row in unsettled],
                 search,
+                watch,
             )
             for row, reply in zip(unsettled, refined, strict=True):
-                replies[row] = replace(reply, reselected=reply.pieces != first_pieces[row])
+                replies[row] = reply
+        for row, draft in first.items():
+            reselected = replies[row].pieces != draft.pieces
+            replies[row] = replace(replies[row], reselected=reselected, draft=draft)
         return replies
 
     @torch.no_grad()
@@ -128,6 +141,7 @@ class Conddl(nn.Module):
         examples: Sequence[Example],
         evidence: Sequence[tuple[Evidence, ...]],
         search: Search | None,
+        watch: bool = False,
     ) -> list[Reply]:
         """The forward model, R' = f_FW(U, K). It scores the references once its plans are made."""
         if not examples:
@@ -136,18 +150,24 @@ class Conddl(nn.Module):
             self.layout.forward(example.context, [item.piece for item in chosen])
             for example, chosen in zip(examples, evidence, strict=True)
         ]
-        encoded, plan, generators = self._plan(sources, Direction.FORWARD)
-        texts = self._write(encoded, plan, search, generators) if search else [""] * len(sources)
+        count, samples = len(sources), self.settings.num_samples if search else 1
+        watcher = Watcher() if watch else None
+        encoded, plan, generators = self._plan(sources, Direction.FORWARD, samples, watcher)
+        rows = torch.arange(count * samples, device=encoded.ids.device)
+        repeated = encoded.rows(rows % count) if samples > 1 else encoded
+        texts = self._write(repeated, plan, search, generators) if search else [""] * count
+        picked = [row + count * consensus(texts[row::count]) for row in range(count)]
         loss = None
         if any(example.reference is not None for example in examples):
             targets = [self.layout.reply_target(example.reference or "") for example in examples]
-            loss = self.generator.likelihood(encoded, plan, targets)
+            loss = self.generator.likelihood(encoded, plan and plan.rows(rows[:count]), targets)
         return [
             Reply(
-                texts[row],
+                texts[picked[row]],
                 evidence[row],
                 sources[row].knowledge_cut,
                 loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
+                plan=watcher.trace(picked[row], self.tokenizer) if watcher else (),
             )
             for row, example in enumerate(examples)
         ]
@@ -175,12 +195,18 @@ class Conddl(nn.Module):
         return tuple(Evidence(piece, 1.0) for piece in gold[: self.settings.num_evidence])
 
     def _plan(
-        self, sources: Sequence[Source], direction: Direction
+        self,
+        sources: Sequence[Source],
+        direction: Direction,
+        samples: int = 1,
+        watcher: Watcher | None = None,
     ) -> tuple[Encoded, Plan | None, list[torch.Generator]]:
         # Seeded by its own source, an example's noise does not depend on its batch.
         generators = [generator_for(self.settings.seed, source.ids) for source in sources]
+        for sample in range(1, samples):
+            generators += [generator_for(self.settings.seed, s.ids, sample) for s in sources]
         encoded = self.generator.encode(sources, direction)
-        plan = self.generator.plan(encoded, generators, self.settings.diffusion_steps)
+        plan = self.generator.plan(encoded, generators, self.settings.diffusion_steps, watcher)
         return encoded, plan, generators
 
     def _write(
@@ -188,3 +214,14 @@ class Conddl(nn.Module):
     ) -> list[str]:
         written = self.generator.write(encoded, plan, search, generators)
         return [self.tokenizer.decode(ids) for ids in written]
+
+
+def consensus(texts: Sequence[str]) -> int:
+    """The place of the text with the highest mean F1 against the others. The first wins a tie."""
+    if len(texts) == 1:
+        return 0
+    totals = [
+        math.fsum(f1(text, [other]) for j, other in enumerate(texts) if j != i)
+        for i, text in enumerate(texts)
+    ]
+    return totals.index(max(totals))

@@ -55,16 +55,25 @@ class Candidates:
     title_of: Tensor  # [N]
     views: Tensor  # h_u [4, D]
     used: Tensor  # [N], the similarity to the closest of the bot's earlier replies
+    is_needed: bool = False
 
     @property
     def no_knowledge(self) -> int:
         """The index after the last piece, which stands for using none."""
         return len(self.pieces)
 
+    @property
+    def leaves_a_choice(self) -> bool:
+        return len(self.pieces) > self.is_needed
+
     def choose(self, logits: Tensor, count: int) -> tuple[Evidence, ...]:
         """The best pieces, or none if no knowledge is likelier than all pieces together."""
         probabilities = logits.detach().softmax(0)
-        return () if probabilities[-1] > 0.5 else self.rank(probabilities, count)
+        return (
+            ()
+            if probabilities[-1] > 0.5 and not self.is_needed
+            else self.rank(probabilities, count)
+        )
 
     def rank(self, probabilities: Tensor, count: int) -> tuple[Evidence, ...]:
         best = probabilities[:-1].argsort(descending=True, stable=True)[:count].tolist()
@@ -103,7 +112,8 @@ class Selector(nn.Module):
         topic, said = vectors[0], vectors[1:]
         views = torch.stack([said[-1], said[-2], F.normalize(said[:-2].sum(0), dim=0), topic])
         own = said[[0, *(2 + place for place, turn in enumerate(turns) if turn.by_bot)]]
-        return Candidates(*index, views, cosines(index.sentences, own.T).amax(1))
+        used = cosines(index.sentences, own.T).amax(1)
+        return Candidates(*index, views, used, context.needs_knowledge)
 
     def _index(self, pool: Sequence[Piece]) -> _Index:
         # Sorted, so that neither a tie nor a rounding error depends on the pool's order.

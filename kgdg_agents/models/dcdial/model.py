@@ -90,6 +90,8 @@ class Dcdial(nn.Module):
         gate_logits, past = self.decoder.read(prompts, self.summarise(examples))
         gates = None if gate_logits is None else self._gate_probabilities(gate_logits, prompts)
         chances = self._chances_of_knowledge(gates, len(prompts))
+        needed = [example.context.needs_knowledge for example in examples]
+        chances = torch.maximum(chances, chances.new_tensor(needed))
         losses = self._score(examples, past, chances)
         tags = (chances >= 0.5).long()
         texts = [""] * len(prompts)

@@ -1,0 +1,63 @@
+"""Makes `parlai interactive`'s agent for a caller that is not a ParlAI script."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from parlai.core.agents import create_agent
+from parlai.core.build_data import modelzoo_path
+from parlai.scripts.interactive import Interactive
+from parlai.utils import logging
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import read_text
+
+_MODELS = ("kgdg_agents/conddl", "kgdg_agents/dcdial")
+# ParlAI would unpickle the flags of whatever file these name.
+_OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
+
+
+def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> GroundedAgent:
+    parser = Interactive.setup_args()
+    parser.error = _refuse
+    early, _ = parser.parse_known_args(list(arguments), nohelp=True)
+    for name in _OTHER_FILES:
+        if getattr(early, name, None):
+            raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
+    datapath = early.datapath or parser.parse_args([])["datapath"]
+    path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
+    parser = Interactive.setup_args()
+    parser.error = _refuse
+    fixed = ["-mf", str(path), "--interactive-task", "false", "--loglevel", loglevel]
+    with _keeping_log_level():
+        return create_agent(parser.parse_args([*fixed, *arguments]), requireModelExists=True)
+
+
+def _checked(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_wow/model."
+        )
+    try:
+        flags = json.loads(read_text(Path(f"{path}.opt"), "model's flags"))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}.opt is not JSON. Copy it again from the model.") from error
+    if not isinstance(flags, dict) or flags.get("model") not in _MODELS:
+        raise InputError(f"{path} is not a model of {' or '.join(_MODELS)}. Give one that is.")
+    return path
+
+
+def _refuse(message: str) -> NoReturn:
+    raise InputError(f"{message[0].upper()}{message[1:]}. `parlai interactive -h` lists the flags.")
+
+
+@contextmanager
+def _keeping_log_level() -> Iterator[None]:
+    level = logging.logger.level
+    try:
+        yield
+    finally:
+        logging.logger.setLevel(level)

@@ -1,0 +1,178 @@
+"""The Python interface: `load` a model, open a chat, and ask it for replies."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from threading import RLock
+from typing import Any
+from warnings import warn
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.loading import load_agent
+from kgdg_agents.agents.messages import clean
+from kgdg_agents.chat.rules import Origin
+from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.errors import CommandError, InputError
+from kgdg_agents.files.fields import as_text
+from kgdg_agents.files.sources import read_given
+from kgdg_agents.files.text import Notes, Place
+
+Knowledge = str | os.PathLike[str] | Sequence[str | Piece | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """ConDDL's first reply and its evidence, before the dual loop chose again."""
+
+    text: str
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    evidence: tuple[Evidence, ...]
+    # Who wrote the text: the "model", its evidence ("quote"), or you ("fallback").
+    origin: Origin
+    # DcDial's probability of using knowledge.
+    gate: float | None = None
+    # For each of ConDDL's diffusion steps, each position's likeliest token and its probability.
+    plan: tuple[tuple[tuple[str, float], ...], ...] = ()
+    draft: Draft | None = None
+
+
+class Chat:
+    """One conversation, with its own history and knowledge. `Bot.chat` makes it."""
+
+    def __init__(self, agent: GroundedAgent, lock: RLock) -> None:
+        self._agent, self._lock = agent, lock
+
+    @property
+    def knowledge(self) -> tuple[Piece, ...]:
+        """Assign to it to replace the knowledge. The history stays."""
+        return self._agent.history.document
+
+    @knowledge.setter
+    def knowledge(self, knowledge: Knowledge) -> None:
+        if isinstance(knowledge, str) and _names_a_file(knowledge):
+            raise InputError(
+                f"The knowledge {knowledge!r} looks like a path, but a string is read as text. "
+                f"Give Path({knowledge!r}), or put the text in a list."
+            )
+        notes = Notes()
+        pieces = read_given(knowledge, notes)
+        for note in notes:
+            warn(note, stacklevel=2)
+        with self._lock:
+            self._agent.replace_knowledge(pieces)
+
+    def reply(
+        self,
+        text: str,
+        *,
+        pin: str | Piece | Evidence | None = None,
+        keywords: Sequence[str] = (),
+        strict: bool | None = None,
+    ) -> Reply:
+        """`pin` is the piece to reply from. `strict` overrules the chat's, for this reply."""
+        if not isinstance(text, str):
+            raise InputError(f"The message is a {type(text).__name__}. Give a string.")
+        piece = pin.piece if isinstance(pin, Evidence) else pin
+        message = {
+            "text": as_text(clean(text), Place(Path("message"))),
+            # Without this, a message that spells one of ParlAI's markers would act as one.
+            "text_lines": [{"speaker": "partner"}],
+            "pinned": asdict(piece) if isinstance(piece, Piece) else piece,
+            "keywords": keywords,
+            "explain": True,
+            "episode_done": False,
+        }
+        with self._lock, _as_input_error():
+            rules = self._agent.rules
+            self._agent.rules = rules if strict is None else replace(rules, strict=strict)
+            try:
+                self._agent.observe(message)
+                return _reply(self._agent.act())
+            finally:
+                self._agent.rules = rules
+
+    def reset(self) -> None:
+        """Forget what was said. The knowledge stays."""
+        with self._lock:
+            self._agent.reset()
+
+
+class Bot:
+    """A loaded model. Its chats may be used from any thread, and take turns at the model."""
+
+    def __init__(self, agent: GroundedAgent) -> None:
+        self._agent, self._lock = agent, RLock()
+
+    @property
+    def kind(self) -> str:
+        """Which model it is: "conddl" or "dcdial"."""
+        return self._agent.kind
+
+    @property
+    def takes_keywords(self) -> bool:
+        return bool(self._agent.opt.get("learn_keywords"))
+
+    def chat(
+        self,
+        knowledge: Knowledge | None = None,
+        *,
+        evidence_threshold: float | None = None,
+        fallback_reply: str | None = None,
+        strict: bool | None = None,
+    ) -> Chat:
+        """What is left out is as `load` had it."""
+        given: dict[str, Any] = {
+            "evidence_threshold": evidence_threshold,
+            "fallback_reply": fallback_reply,
+            "strict": strict,
+        }
+        with self._lock:
+            agent = self._agent.clone()
+        agent.rules = replace(agent.rules, **{k: v for k, v in given.items() if v is not None})
+        chat = Chat(agent, self._lock)
+        if knowledge is not None:
+            chat.knowledge = knowledge
+        return chat
+
+
+def load(model_file: str | os.PathLike[str], **flags: Any) -> Bot:
+    """Flags are those of `parlai interactive`, as in `load(path, num_samples=4)`."""
+    arguments = [f"--{name.replace('_', '-')}={v}" for name, v in flags.items() if v is not None]
+    with _as_input_error():
+        return Bot(load_agent(os.fspath(model_file), arguments))
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    """An error that ends a command should not end a caller's program."""
+    try:
+        yield
+    except CommandError as error:
+        raise InputError(str(error)) from None
+
+
+def _names_a_file(text: str) -> bool:
+    is_one_word = len(text.split()) == 1
+    return os.path.exists(text) or (is_one_word and Path(text).suffix[1:].isalpha())
+
+
+def _reply(message: Mapping[str, Any]) -> Reply:
+    def evidence(holder: Mapping[str, Any]) -> tuple[Evidence, ...]:
+        return tuple(field.evidence() for field in holder["evidence"])
+
+    draft = message.get("draft")
+    return Reply(
+        message["text"],
+        evidence(message),
+        message["origin"],
+        message.get("gate"),
+        message.get("plan") or (),
+        Draft(draft["text"], evidence(draft)) if draft else None,
+    )

@@ -1,0 +1,113 @@
+"""Groups a document's lines into headings, list items, and runs that a sentence may cross."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from kgdg_agents.files.sentences import ends_in_abbreviation, has_stop
+from kgdg_agents.files.text import tidy
+
+_HEADING = re.compile(r"(#{1,6})\s+(.*)")
+_LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
+QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
+ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
+_RULE = re.compile(r"={3,}|-{3,}")
+_STATEMENT = re.compile(r"^(I|We|You|He|She|It|They|My)\b|\b(is|are|was|were|has|have)\b|: ")
+_NARROWEST_COLUMN = 30
+_MOST_WORDS_OF_A_HEADING = 8
+_MOST_WORDS_IN_LOWER_CASE = 4
+_UNMARKED_LEVEL = 8
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    width: int  # As it was typed, with any markup.
+    is_indented: bool
+
+
+@dataclass
+class Passage:
+    lines: list[tuple[int, str]] = field(default_factory=list)
+    opens_block: bool = False
+    is_item: bool = False
+    # A heading's depth, from 1. Text has 0.
+    level: int = 0
+
+    @property
+    def number(self) -> int:
+        return self.lines[0][0]
+
+    @property
+    def text(self) -> str:
+        return " ".join(text for _, text in self.lines)
+
+
+def read_passages(plain: Sequence[str], typed: Sequence[str]) -> list[Passage]:
+    """`typed` has the same lines before their markup was taken out."""
+    lines = (
+        _Line(number, tidy(text), len(tidy(raw)), raw[:1].isspace())
+        for number, (text, raw) in enumerate(zip(plain, typed, strict=True), 1)
+    )
+    blocks = (list(group) for kept, group in groupby(lines, lambda line: bool(line.text)) if kept)
+    passages = [passage for block in blocks for passage in _split(block)]
+    for passage, after in reversed(list(pairwise(passages))):
+        if passage.opens_block and not passage.level and _looks_like_heading(passage):
+            if after.level == _UNMARKED_LEVEL:
+                passage.level = _UNMARKED_LEVEL - 1
+            elif after.is_item or has_stop(after.text) or after.text.endswith(":"):
+                passage.level = _UNMARKED_LEVEL
+    return passages
+
+
+def _split(block: list[_Line]) -> Iterator[Passage]:
+    # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
+    is_prose = any(has_stop(line.text) or line.text.endswith(":") for line in block)
+    width = max(_NARROWEST_COLUMN, *(line.width for line in block))
+    passage, previous = Passage(opens_block=True), block[0]
+    for line in block:
+        if _RULE.fullmatch(line.text):
+            if len(passage.lines) == 1 and not (passage.is_item or has_stop(passage.text)):
+                passage.level = passage.level or (1 if line.text[0] == "=" else 2)
+            yield from [passage] * bool(passage.lines)
+            passage = Passage(opens_block=True)
+            continue
+        if passage.lines:
+            hangs = passage.is_item and line.is_indented and not has_stop(previous.text)
+            wraps = hangs or (is_prose and _wraps(previous, line, width))
+            if passage.level or _opens(line.text) or not wraps:
+                yield passage
+                passage = Passage(opens_block=bool(passage.level))
+        text = line.text
+        if marker := _LIST_MARKER.match(text):
+            passage.is_item, text = True, text[marker.end() :]
+        if heading := _HEADING.fullmatch(text):
+            # In a list, bold words are a label rather than a heading.
+            passage.level, text = len(heading[1]) * (not passage.is_item), heading[2]
+        passage.lines.append((line.number, text))
+        previous = line
+    yield from [passage] * bool(passage.lines)
+
+
+def _opens(text: str) -> bool:
+    return any(m.match(text) for m in (_HEADING, _LIST_MARKER, QUESTION_MARKER, ANSWER_MARKER))
+
+
+def _wraps(previous: _Line, line: _Line, width: int) -> bool:
+    if has_stop(previous.text):
+        return ends_in_abbreviation(previous.text)
+    # A line that had room for the next word was ended on purpose, as a title is.
+    was_full = previous.width + 1 + len(line.text.split()[0]) > width
+    return was_full or (line.text[0].islower() and not previous.text.islower())
+
+
+def _looks_like_heading(passage: Passage) -> bool:
+    text = passage.text
+    words = text.split()
+    if passage.is_item or len(passage.lines) > 1 or has_stop(text) or text[-1] in ":,;":
+        return False
+    is_title_case = all(not word[0].islower() for word in words if len(word) > 3)
+    most = _MOST_WORDS_OF_A_HEADING if is_title_case else _MOST_WORDS_IN_LOWER_CASE
+    return text[0].isupper() and len(words) <= most and not _STATEMENT.search(text)
