@@ -103,7 +103,7 @@ def find_pinned(pinned: object, pool: Sequence[Piece]) -> Piece:
         found = [p for p in found if wanted.get(name, getattr(p, name)) == getattr(p, name)]
     if not found:
         raise InputError(
-            f"The pinned sentence {text!r:.80} is not in the knowledge. Give one of its pieces whole."
+            f"The pinned sentence {text!r:.80} is not in the knowledge. Give a whole piece."
         )
     if len({piece.title for piece in found}) > 1:
         raise InputError(

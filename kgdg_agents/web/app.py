@@ -1,0 +1,128 @@
+"""The routes of the JSON API, and the page that uses them. docs/serving.md lists them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, ConfigDict
+
+from kgdg_agents.api import Bot, Chat
+from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.sources import read_given
+from kgdg_agents.files.text import Notes
+from kgdg_agents.web.limits import Guard, Limits, Queue, refusal
+from kgdg_agents.web.sessions import Sessions
+from kgdg_agents.web.uploads import read_upload
+
+Json = dict[str, Any]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class NewChat(_Body):
+    knowledge: Any = None
+
+
+class NewKnowledge(_Body):
+    knowledge: Any
+
+
+class Said(_Body):
+    text: str
+    pin: int | None = None
+    keywords: list[str] = []
+    strict: bool = False
+
+
+def create_app(bot: Bot, limits: Limits, hosts: frozenset[str] | None) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from the internet.
+    app = FastAPI(title="kgdg-agents", version="1", docs_url=None, redoc_url=None)
+    app.middleware("http")(Guard(limits, hosts))
+    app.exception_handler(InputError)(_refuse_input)
+    app.exception_handler(RequestValidationError)(_refuse_body)
+    sessions, queue = Sessions(limits), Queue(limits.max_queue)
+
+    @app.get("/api/v1/model")
+    async def describe() -> Json:
+        return {"kind": bot.kind, "takes_keywords": bot.takes_keywords, "limits": asdict(limits)}
+
+    @app.post("/api/v1/chats", status_code=201)
+    async def open_chat(body: NewChat | None = None) -> Json:
+        sessions.check_room()
+        chat = await queue.run(bot.chat)
+        listed = _listed(chat, [])
+        if body and body.knowledge is not None:
+            listed = await queue.run(lambda: _give(chat, *_read(body.knowledge)))
+        return {"id": sessions.add(chat), **listed}
+
+    @app.put("/api/v1/chats/{key}/knowledge")
+    async def replace_knowledge(key: str, body: NewKnowledge) -> Json:
+        chat = sessions.get(key)
+        return await queue.run(lambda: _give(chat, *_read(body.knowledge)))
+
+    @app.put("/api/v1/chats/{key}/file")
+    async def upload(key: str, name: str, request: Request) -> Json:
+        chat, content = sessions.get(key), await request.body()
+        return await queue.run(lambda: _give(chat, *read_upload(name, content)))
+
+    @app.post("/api/v1/chats/{key}/replies")
+    async def reply(key: str, body: Said) -> Json:
+        chat = sessions.get(key)
+        return await queue.run(lambda: _answer(chat, body))
+
+    @app.delete("/api/v1/chats/{key}", status_code=204)
+    async def close_chat(key: str) -> None:
+        sessions.close(key)
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    return app
+
+
+def _read(knowledge: Any) -> tuple[tuple[Piece, ...], list[str]]:
+    notes = Notes()
+    return read_given(knowledge, notes), list(notes)
+
+
+def _give(chat: Chat, pieces: Sequence[Piece], notes: list[str]) -> Json:
+    chat.knowledge = pieces
+    return _listed(chat, notes)
+
+
+def _listed(chat: Chat, notes: list[str]) -> Json:
+    return {"pieces": [asdict(piece) for piece in chat.knowledge], "notes": notes}
+
+
+def _answer(chat: Chat, said: Said) -> Json:
+    pieces = chat.knowledge
+    if said.pin is not None and said.pin not in range(len(pieces)):
+        raise InputError(
+            f"`pin` is {said.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
+        )
+    pin = None if said.pin is None else pieces[said.pin]
+    # A visitor may turn strict mode on, but not the server's off.
+    reply = chat.reply(said.text, pin=pin, keywords=said.keywords, strict=said.strict or None)
+
+    def listed(evidence: Sequence[Evidence]) -> list[Json]:
+        return [
+            {**asdict(item.piece), "score": item.score, "index": pieces.index(item.piece)}
+            for item in evidence
+        ]
+
+    draft = reply.draft and {"text": reply.draft.text, "evidence": listed(reply.draft.evidence)}
+    return vars(reply) | {"evidence": listed(reply.evidence), "draft": draft}
+
+
+async def _refuse_input(_: Request, error: InputError) -> Response:
+    return refusal(400, str(error))
+
+
+async def _refuse_body(_: Request, error: RequestValidationError) -> Response:
+    faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+    return refusal(422, f"{' '.join(faults)} Send a JSON object, as /openapi.json describes.")
