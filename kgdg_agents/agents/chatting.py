@@ -97,7 +97,7 @@ def find_pinned(pinned: object, pool: Sequence[Piece]) -> Piece:
     wanted = pinned if isinstance(pinned, Mapping) else {"text": pinned}
     if not isinstance(wanted.get("text"), str):
         raise InputError(f"The pin is {pinned!r:.80}. Give a sentence of the knowledge.")
-    text = clean(wanted["text"])
+    text = clean(str(wanted["text"]))
     found = [piece for piece in pool if piece.text == text]
     for name in ("title", "source"):
         found = [p for p in found if wanted.get(name, getattr(p, name)) == getattr(p, name)]
