@@ -20,10 +20,11 @@ from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
 _WORDS_WEIGHT = 0.2
 _ASPECT_BONUS = 0.05
 _EARLIER_WEIGHT = 0.25
+_ALONE_WEIGHT = 0.5
 # Pieces this close to the best are left to the model's own choice.
-_MARGIN = 0.03
+_MARGIN = 0.04
 _MOST_CLOSE_PIECES = 4
-_MOST_PIECES_FOR_SMALL_TALK = 32
+_SHORTLIST = 12
 _FEWEST_WORDS_OF_AN_ANSWER = 4
 _MOST_WORDS_READ = 45
 _POINTERS = frozenset(["it", "its", "that", "this", "they", "them", "those", "there", "one"])
@@ -73,21 +74,25 @@ class Document:
     @torch.no_grad()
     def find(self, turns: Sequence[Turn], threshold: float) -> tuple[Evidence, ...]:
         """The best first. A score is the cosine similarity to the last message."""
-        message = last_message(turns)
-        query = self._encoder([message])[0].cpu()
+        index, message = self._index, last_message(turns)
+        names, aspects = index.subjects.follow(turn.text for turn in turns if not turn.by_bot)
+        # Every piece that is left is about the name, so the rest of the message must decide.
+        query, rest = self._encoder([message, index.subjects.without(names, message)]).cpu()
         ranks = self._ranks(turns, query)
-        chats = is_small_talk(message)
-        count = _MOST_PIECES_FOR_SMALL_TALK if chats else _MOST_CLOSE_PIECES
-        best = ranks.argsort(descending=True, stable=True)[:count]
-        best = best[ranks[best] > (-torch.inf if chats else ranks[best[0]] - _MARGIN)]
+        ranks += _ASPECT_BONUS * torch.tensor(index.subjects.under(aspects))[index.title_of]
+        allowed = torch.tensor(index.subjects.allowed(names))[index.title_of].nonzero()[:, 0]
+        best = allowed[ranks[allowed].argsort(descending=True, stable=True)[:_SHORTLIST]]
         pieces = [self.pieces[place] for place in best.tolist()]
-        if not pieces:
-            return ()
         # A long title waters a short sentence down, so the sentence alone counts too.
         alone = self._encoder([piece.text for piece in pieces]).cpu()
-        scores = torch.maximum(cosines(self._index.vectors[best], query), cosines(alone, query))
-        found = map(Evidence, pieces, scores.tolist())
-        return tuple(item for item in found if chats or item.score >= threshold)
+        scores = torch.maximum(cosines(index.vectors[best], query), cosines(alone, query))
+        found = [Evidence(*pair) for pair in zip(pieces, scores.tolist(), strict=True)]
+        if is_small_talk(message):
+            return tuple(found)
+        ranks = ranks[best] + _ALONE_WEIGHT * cosines(alone, rest)
+        order = ranks.argsort(descending=True, stable=True)[:_MOST_CLOSE_PIECES].tolist()
+        close = (found[place] for place in order if ranks[place] > ranks.max() - _MARGIN)
+        return tuple(item for item in close if item.score >= threshold)
 
     @torch.no_grad()
     def part_to_read(self, piece: Piece, message: str) -> Piece:
@@ -102,17 +107,12 @@ class Document:
         return Piece(" ".join(answer), title, piece.source)
 
     def _ranks(self, turns: Sequence[Turn], query: Tensor) -> Tensor:
-        """[N], and minus infinity for a piece that is about something else."""
         index, message = self._index, last_message(turns)
         if is_small_talk(message) or not _POINTERS.isdisjoint(plain_words(message)):
             earlier = self._encoder(["", *(turn.text for turn in turns[-3:-1])]).cpu().sum(0)
             query = query + _EARLIER_WEIGHT * F.normalize(earlier, dim=0)
         shared_words = (index.word_weights @ index.words.transform([message]).T).toarray()[:, 0]
-        ranks = cosines(index.vectors, query) + _WORDS_WEIGHT * torch.from_numpy(shared_words)
-        names, aspects = index.subjects.follow(turn.text for turn in turns if not turn.by_bot)
-        ranks += _ASPECT_BONUS * torch.tensor(index.subjects.under(aspects))[index.title_of]
-        allowed = torch.tensor(index.subjects.allowed(names))[index.title_of]
-        return ranks.masked_fill(~allowed, -torch.inf)
+        return cosines(index.vectors, query) + _WORDS_WEIGHT * torch.from_numpy(shared_words)
 
 
 def last_message(turns: Sequence[Turn]) -> str:

@@ -55,6 +55,16 @@ class Subjects:
             aspects = {h for h in touched - self._names if self._stems[h] <= stems} or aspects
         return names, aspects
 
+    def without(self, names: set[Heading], message: str) -> str:
+        stems = {
+            stem
+            for name in names
+            for part in _ancestry(name)
+            if part in self._names
+            for stem in self._stems[part]
+        }
+        return " ".join(word for word in message.split() if stems.isdisjoint(content_stems(word)))
+
     def allowed(self, names: set[Heading]) -> list[bool]:
         """For each title: whether it stands under no name other than these and their parents."""
         lineage = {name[:depth] for name in names for depth in range(1, len(name) + 1)}

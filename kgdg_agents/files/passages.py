@@ -15,6 +15,7 @@ QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
 ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
 _RULE = re.compile(r"={3,}|-{3,}")
 _STATEMENT = re.compile(r"^(I|We|You|He|She|It|They|My)\b|\b(is|are|was|were|has|have)\b|: ")
+_UNFINISHED = re.compile(r"(,| (a|an|the|and|or|of)|[a-z]{4}[.!?] [A-Z][^.!?:]*)$")
 _NARROWEST_COLUMN = 30
 _MOST_WORDS_OF_A_HEADING = 8
 _MOST_WORDS_IN_LOWER_CASE = 4
@@ -98,6 +99,8 @@ def _opens(text: str) -> bool:
 def _wraps(previous: _Line, line: _Line, width: int) -> bool:
     if has_stop(previous.text):
         return ends_in_abbreviation(previous.text)
+    if _UNFINISHED.search(previous.text):
+        return True
     # A line that had room for the next word was ended on purpose, as a title is.
     was_full = previous.width + 1 + len(line.text.split()[0]) > width
     return was_full or (line.text[0].islower() and not previous.text.islower())
