@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 
+from kgdg_agents import load
 from kgdg_agents.metrics.scorer import has_wordnet
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
@@ -78,6 +79,23 @@ def trained_dcdial(gpt2, tmp_path_factory):
     flags = ["-tstep", "30", "-lr", "2e-3", "--stage1-max-train-steps", "4"]
     tiny.train_dcdial(gpt2, model_file, *flags)
     return model_file
+
+
+@pytest.fixture(scope="session")
+def trained_for_keywords(backbones, tmp_path_factory):
+    model_file = tmp_path_factory.mktemp("keywords") / "model"
+    tiny.train(backbones, model_file, "--learn-keywords", "true", "--lora-rank", "2")
+    return model_file
+
+
+@pytest.fixture(scope="session")
+def conddl_bot(trained_for_keywords):
+    return load(trained_for_keywords)
+
+
+@pytest.fixture(scope="session")
+def dcdial_bot(trained_dcdial):
+    return load(trained_dcdial)
 
 
 @pytest.fixture

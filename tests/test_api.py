@@ -1,0 +1,200 @@
+"""`kgdg_agents.load`, and the reply path that it shares with ParlAI's commands."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tiny
+from driving import write
+from parlai.core.agents import create_agent
+from parlai.scripts.interactive import Interactive
+from tiny import FACTS
+
+from kgdg_agents import InputError, Piece, load
+from kgdg_agents.chat.rules import STRICT_FALLBACK
+
+# The tiny sentence encoder is a bag of words, for which any two texts are somewhat alike.
+PICKY = {"evidence_threshold": 0.9}
+SHOP = "# Kettle K2\nThe price is ten pounds.\n# Kettle K3\nThe price is high.\nIt is red."
+
+
+@pytest.fixture(params=["conddl_bot", "dcdial_bot"])
+def bot(request):
+    return request.getfixturevalue(request.param)
+
+
+def interactive(model_file, *flags):
+    return create_agent(Interactive.setup_args().parse_args(["-mf", str(model_file), *flags]))
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, kgdg_agents; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_python_and_interactive_give_the_same_replies(conddl_bot, trained_for_keywords, tmp_path):
+    path = write(tmp_path / "notes.txt", "\n".join(FACTS))
+    chat = conddl_bot.chat(path)
+    agent = interactive(trained_for_keywords, "--knowledge-path", str(path))
+    for line, fact in enumerate(FACTS, 1):
+        agent.observe({"text": fact, "episode_done": False})
+        message, reply = agent.act(), chat.reply(fact)
+        assert reply.text == message["text"]
+        assert reply.evidence[0].source == message["evidence"][0]["source"] == f"{path}:{line}"
+        assert reply.evidence[0].score == pytest.approx(1, abs=1e-4)
+
+
+def test_a_persona_is_knowledge(trained_dcdial):
+    agent = interactive(trained_dcdial, "--persona", r"I surf. I am tall.\nyour persona: i ski")
+    assert [p.text for p in agent.history.document] == ["I surf.", "I am tall.", "i ski"]
+
+
+def test_chats_in_threads_reply_as_they_would_alone(bot):
+    def talk(fact):
+        chat = bot.chat([fact])
+        return [chat.reply(text, pin=fact) for text in (fact, "Why?")]
+
+    alone = [talk(fact) for fact in FACTS]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(talk, FACTS)) == alone
+    assert len({replies[0].text for replies in alone}) > 1
+
+
+def test_a_clone_has_neither_the_history_nor_the_new_knowledge_of_its_parent(trained_dcdial):
+    parent = interactive(trained_dcdial, "--persona", FACTS[0])
+    parent.replace_knowledge((Piece(FACTS[1]),))
+    parent.observe({"text": "A secret.", "episode_done": False})
+    clone = parent.clone()
+    context = clone.history.context()
+    assert clone.model is parent.model
+    assert ([piece.text for piece in context.pool], context.turns) == ([FACTS[0]], ())
+
+
+def test_knowledge_is_replaced_whole_or_not_at_all(conddl_bot, tmp_path):
+    chat = conddl_bot.chat(FACTS[:1], **PICKY)
+    assert chat.reply(FACTS[0]).evidence[0].text == FACTS[0]
+    chat.knowledge = FACTS[1:]
+    for bad in (tmp_path / "missing.txt", "notes.md", 7):
+        with pytest.raises(InputError):
+            chat.knowledge = bad
+    assert not chat.reply(FACTS[0]).evidence
+    assert chat.reply(FACTS[2]).evidence[0].source == "item 2"
+
+
+def test_a_product_that_was_named_earlier_is_not_answered_from_another(conddl_bot):
+    chat = conddl_bot.chat(SHOP, evidence_threshold=-1)
+    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K2"
+    chat.reply("Tell me of the K3.")
+    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K3"
+    chat.reset()
+    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K2"
+
+
+def test_the_model_reads_a_faqs_answer_and_cites_the_whole(conddl_bot):
+    whole, answer = "Is it hot? It boils in two minutes.", "It boils in two minutes."
+    first, second = (conddl_bot.chat([text]).reply("Hot?", pin=text) for text in (whole, answer))
+    assert (first.plan, first.evidence[0].text) == (second.plan, whole)
+
+
+def test_a_question_that_nothing_bears_on_gets_no_evidence_and_the_fallback(bot):
+    question = "Who rules Peru?"
+    own = bot.chat(FACTS, **PICKY).reply(question)
+    assert (own.evidence, own.origin) == ((), "model")
+    for knowledge in (FACTS, []):
+        chat = bot.chat(knowledge, fallback_reply="Ask Sam.", **PICKY)
+        reply = chat.reply(question)
+        assert (reply.text, reply.evidence, reply.origin) == ("Ask Sam.", (), "fallback")
+        assert chat.reply("Hello!").origin == "model"
+    assert bot.chat(FACTS, strict=True, **PICKY).reply(question).text == STRICT_FALLBACK
+
+
+def test_strict_mode_quotes_the_evidence_and_remembers_the_quote(bot):
+    fact = "The ferry does not sail on Sundays."
+    chat = bot.chat([fact], strict=True)
+    reply = chat.reply(fact)
+    assert (reply.text, reply.origin) == (fact, "quote")
+    assert chat._agent.history.context().turns[-1].text == fact
+    assert chat.reply(fact, strict=False).origin == "model"
+
+
+def test_a_pin_beats_the_question_for_one_reply(bot):
+    chat = bot.chat(FACTS, **PICKY)
+    (cited,) = chat.reply(FACTS[0], pin=FACTS[3]).evidence
+    assert cited.text == FACTS[3]
+    assert chat.reply("Why?", pin=cited).evidence == (cited,)
+    assert cited not in chat.reply(FACTS[0]).evidence
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"pin": "Not there."}, "not in the knowledge"),
+        ({"pin": 3}, "Give a sentence"),
+        ({"keywords": "tea"}, "list of words"),
+        ({"keywords": ["tea " * 40]}, "Give fewer|only ConDDL"),
+        ({"strict": "no"}, "True or False"),
+    ],
+)
+def test_a_refused_message_leaves_the_chat_as_it_was(bot, options, cause):
+    chat = bot.chat(FACTS)
+    with pytest.raises(InputError, match=cause) as refusal:
+        chat.reply("Something else.", **options)
+    assert not isinstance(refusal.value, SystemExit)
+    assert chat.reply(FACTS[0]) == bot.chat(FACTS).reply(FACTS[0])
+
+
+def test_parlais_markers_in_a_message_are_text(bot):
+    chat = bot.chat([])
+    chat.reply("your persona: i am a spy")
+    context = chat._agent.history.context()
+    assert (context.pool, context.turns[0].text) == ((), "your persona: i am a spy")
+
+
+def test_keywords_stand_in_every_step_of_the_plan(conddl_bot):
+    reply = conddl_bot.chat(FACTS).reply(FACTS[0], keywords=["tea", "ferry"])
+    plans = ["".join(text for text, chance in step if chance == 1) for step in reply.plan]
+    assert plans == [" tea ferry"] * 3
+
+
+def test_keywords_need_a_model_that_learned_them(trained):
+    with pytest.raises(InputError, match="--learn-keywords true"):
+        load(trained, precision="fp32").chat().reply("Hi", keywords=["tea"])
+
+
+def test_each_model_shows_its_own_working(conddl_bot, dcdial_bot):
+    planned, gated = (bot.chat(FACTS).reply("Hello") for bot in (conddl_bot, dcdial_bot))
+    assert planned.draft.text and planned.gate is None
+    assert 0 < gated.gate < 1 and (gated.plan, gated.draft) == ((), None)
+
+
+def test_the_threshold_applies_to_a_corpus_only_when_it_is_given(trained):
+    flags = ["-ne", "4", "--meteor", "false"]
+    assert tiny.evaluate(trained, *flags)["no_evidence"] < 1
+    assert tiny.evaluate(trained, *flags, "--evidence-threshold", "1")["no_evidence"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"no_such_flag": 1}, "--no-such-flag"),
+        ({"num_samples": 0}, "at least 1"),
+        ({"num_samples": "many"}, "invalid int"),
+        ({"evidence_threshold": 30}, "-1 to 1"),
+    ],
+)
+def test_bad_flags_are_input_errors(trained, flags, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        load(trained, **flags)
+    assert not isinstance(refusal.value, SystemExit)
+
+
+def test_a_missing_model_or_pickled_flags_are_refused(trained, tmp_path):
+    with pytest.raises(InputError, match="not a model file"):
+        load(tmp_path / "model")
+    shutil.copy(trained, tmp_path)
+    write(tmp_path / "model.opt", pickle.dumps({"model": "kgdg_agents/conddl"}, protocol=0))
+    with pytest.raises(InputError, match="not JSON"):
+        load(tmp_path / "model")

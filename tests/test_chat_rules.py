@@ -1,0 +1,75 @@
+"""Which subject a chat is about, and which replies strict mode lets through."""
+
+import pytest
+
+from kgdg_agents.chat.claims import is_supported
+from kgdg_agents.chat.subjects import Subjects
+from kgdg_agents.dialogue import Piece
+
+
+class Spelling:
+    """A vocabulary in which only these words are commoner with a capital."""
+
+    def encode(self, text):
+        is_usual = text[1].isupper() == (text.strip().lower() in {"paris", "oslo", "lisbon"})
+        return (1,) if is_usual else (2,)
+
+
+EVIDENCE = [Piece("Ada paid £1,200 for two boats in Oslo, and did not sell them.", "Kettle K2")]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Well, I know Ada didn't sell them.",
+        "she paid £1,200 for two boats in oslo, but did not sell.",
+        "The K2 was Ada's, and she did not sell it.",
+    ],
+)
+def test_a_reply_that_adds_no_claim_passes(reply):
+    assert is_supported(reply, EVIDENCE, Spelling())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Then Bob did not sell them.",
+        "she did not sell them in paris.",
+        "Paris did not sell them.",
+        "She paid £1,300 and did not sell.",
+        "She paid $1,200 and did not sell.",
+        "She paid £200 and did not sell.",
+        "She did not sell three boats.",
+        "She did not sell for two years.",
+        "She did not pay.",
+        "She would sell them.",
+    ],
+)
+def test_a_changed_name_number_or_negation_fails(reply):
+    assert not is_supported(reply, EVIDENCE, Spelling())
+
+
+def test_a_negation_needs_one_in_the_evidence():
+    assert not is_supported("It isn\u2019t safe.", [Piece("It is safe.")], Spelling())
+    assert is_supported("Yes, it is safe.", [Piece("It is safe.")], Spelling())
+
+
+TITLES = ["Kettle K2 > Price", "Kettle K2 > Care", "Kettle K3 > Price", "Lisbon", "Returns"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "allowed"),
+    [
+        (["What does it cost?"], [0, 1, 2, 3, 4]),
+        (["Is the K2 good?"], [0, 1, 4]),
+        (["Is the k3 good?", "Thanks.", "What does it cost?"], [2, 4]),
+        (["Is the K3 good?", "Is the kettle loud?"], [2, 4]),
+        (["Is the K3 good?", "And the K2?"], [0, 1, 4]),
+        (["Is the K2 better than the K3?"], [0, 1, 2, 4]),
+        (["Is the K2 good?", "Tell me about lisbon."], [3, 4]),
+    ],
+)
+def test_a_name_rules_out_other_names_but_not_general_sections(messages, allowed):
+    subjects = Subjects([Piece("Text.", title) for title in TITLES], Spelling())
+    names, _ = subjects.follow(messages)
+    assert [place for place, ok in enumerate(subjects.allowed(names)) if ok] == allowed

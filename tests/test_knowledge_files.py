@@ -1,0 +1,131 @@
+"""A chat's knowledge in each format. Plain text is in test_documents.py."""
+
+import csv
+import io
+import json
+
+import pytest
+from driving import write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.sources import read_given, read_path
+from kgdg_agents.files.text import Notes
+
+FAQ = [
+    ("Kettle", "Is it loud?", "No. It hums, like a fridge."),
+    ("Kettle", "What does it cost?", 'It costs £20; "cheap", they say.'),
+    ("Toaster", "What does it cost?", "It costs £35."),
+]
+EXPECTED = [(f"{question} {answer}", title) for title, question, answer in FAQ]
+RECORDS = [dict(zip(["product", "question", "answer"], row, strict=True)) for row in FAQ]
+
+
+def read(folder, name, content):
+    pieces = read_path(write(folder / name, content), Notes())
+    return [(p.text, p.title, int(p.source.rpartition(":")[2])) for p in pieces]
+
+
+def written_faq(heading, entry):
+    lines, last = [], None
+    for title, question, answer in FAQ:
+        lines += [heading.format(title)] * (title != last) + [entry.format(question, answer)]
+        last = title
+    return "\n\n".join(lines)
+
+
+def table(delimiter, header):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *FAQ])
+    return text.getvalue()
+
+
+LAYOUTS = [
+    ("faq.md", written_faq("## {}", "### {}\n{}")),
+    ("faq.md", written_faq("# {}", "**{}**\n{}")),
+    ("faq.MD", written_faq("{}\n=======", "**Q:** {}  \n**A:** {}")),
+    ("faq.txt", written_faq("{}", "Q: {}\nA: {}")),
+    ("faq.txt", written_faq("# {}", "{}\n\n{}")),
+    ("faq.txt", written_faq("# {}", "{} {}")),
+    ("faq.json", json.dumps(RECORDS)),
+    ("faq.json", json.dumps({"faqs": RECORDS}, indent=2)),
+    ("faq.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+    ("faq.csv", table(",", ["product", "question", "answer"])),
+    ("faq.csv", table(";", ["Title", " QUESTION", "Answer"])),
+    ("faq.tsv", table("\t", ["name", "q", "a"])),
+]
+
+
+@pytest.mark.parametrize(("name", "content"), LAYOUTS, ids=range(len(LAYOUTS)))
+@settings(derandomize=True, deadline=None, max_examples=12)
+@given(newline=st.sampled_from(["\n", "\r\n"]), mark=st.sampled_from(["", "\ufeff", "\n"]))
+def test_a_faq_is_the_same_in_any_layout(tmp_path_factory, name, content, newline, mark):
+    content = mark + content.replace("\n", newline)
+    found = read(tmp_path_factory.getbasetemp(), name, content)
+    assert [(text, title) for text, title, _ in found] == EXPECTED
+    for (*_, line), (_, question, _) in zip(found, FAQ, strict=True):
+        assert question in content.split("\n")[line - 1]
+
+
+def test_markdown_loses_its_markup_and_keeps_its_lines(tmp_path):
+    text = (
+        "---\ntitle: Notes\n---\n# Shop\n## Tea\nIt is *very* [hot](http://a.b), and\n"
+        "`wet`. <b>Really</b> so.\n\nYou need:\n\n- a pot\n- two cups\n\n"
+        "## Prices\n| Drink | Price |\n|--|--|\n| Tea | £2 |\n"
+    )
+    assert read(tmp_path, "notes.md", text) == [
+        ("It is very hot, and wet.", "Shop > Tea", 6),
+        ("<b>Really</b> so.", "Shop > Tea", 7),
+        ("You need: a pot, two cups", "Shop > Tea", 9),
+        ("Drink: Tea; Price: £2", "Shop > Prices", 17),
+    ]
+
+
+def test_a_ragged_line_that_is_plainly_unfinished_goes_on(tmp_path):
+    text = "He ran fast. His wife,\nMarta, is a dentist who works in the old town of\nPorto."
+    assert read(tmp_path, "a.txt", text)[1][0].startswith("His wife, Marta, is a dentist")
+
+
+def test_a_table_without_sentences_gives_a_fact_for_each_cell(tmp_path):
+    assert read(tmp_path, "a.csv", "name,price,in_stock\nKettle,£20,yes\nToaster,£35,\n") == [
+        ("price: £20", "Kettle", 2),
+        ("in stock: yes", "Kettle", 2),
+        ("price: £35", "Toaster", 3),
+    ]
+
+
+def test_a_folder_is_titled_by_its_files_and_says_what_it_left_out(tmp_path):
+    write(tmp_path / "new_york.txt", "It is large.")
+    write(tmp_path / "more" / "b.md", "# Oslo\nIt is cold.")
+    write(tmp_path / "map.pdf", b"%PDF")
+    write(tmp_path / ".git" / "notes.txt", "Hidden.")
+    notes = Notes()
+    pieces = read_path(tmp_path, notes)
+    assert {(p.text, p.title) for p in pieces} == {
+        ("It is large.", "New York"),
+        ("It is cold.", "Oslo"),
+    }
+    assert ["map.pdf: not read" in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.jsonl", '{"text": "Fine."}\n{"text": oops}', "a.jsonl, line 2"),
+        ("a.csv", "question,answer\nWhy?,So.\nWhen?,\n", "line 3.*no `answer`"),
+        ("a.json", "[]", "no sentences"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_place(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, name, content)
+
+
+def test_python_values_say_where_each_piece_stood():
+    listed = read_given(["One. Two.", {"text": "Three.", "title": "T", "source": "db"}], Notes())
+    assert [(p.text, p.title, p.source) for p in listed] == [
+        ("One. Two.", "", "item 1"),
+        ("Three.", "T", "db"),
+    ]
+    assert [p.source for p in read_given("One.\n\nTwo.", Notes())] == ["line 1", "line 3"]

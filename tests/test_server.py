@@ -1,0 +1,123 @@
+"""The JSON API of `kgdg serve`."""
+
+import asyncio
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from fastapi import HTTPException
+from serving import serving
+from tiny import FACTS
+
+from kgdg_agents.cli import main
+from kgdg_agents.web import sessions
+from kgdg_agents.web.limits import Limits, Queue
+
+
+@pytest.fixture(scope="module")
+def api(trained_for_keywords):
+    flags = ["--max-chats", "40", "--max-request-bytes", "5000", "--persona", "I surf."]
+    with serving(trained_for_keywords, *flags) as address:
+        yield f"{address}/api/v1"
+
+
+def open_chat(api, **body):
+    response = requests.post(f"{api}/chats", json=body)
+    assert response.status_code == 201, response.text
+    return f"{api}/chats/{response.json()['id']}"
+
+
+def test_twenty_chats_at_once_reply_as_they_would_alone(api):
+    def talk(number):
+        fact = f"Locker {number} opens with the code {7 * number}."
+        chat = open_chat(api, knowledge=[fact])
+        answers = [requests.post(f"{chat}/replies", json={"text": t}) for t in (fact, f"{fact}?")]
+        assert requests.delete(chat).status_code == 204
+        for answer in answers:
+            assert answer.status_code == 200, answer.text
+            assert [item["text"] for item in answer.json()["evidence"]] == [fact]
+        return [answer.json() for answer in answers]
+
+    with ThreadPoolExecutor(20) as pool:
+        together = list(pool.map(talk, range(20)))
+    assert together == [talk(number) for number in range(20)]
+
+
+def test_a_chat_starts_with_the_knowledge_of_the_flags(api):
+    pieces = requests.post(f"{api}/chats").json()["pieces"]
+    assert pieces == [{"text": "I surf.", "title": "", "source": "--persona"}]
+
+
+def test_an_upload_is_read_by_its_name_and_a_bad_one_changes_nothing(api):
+    chat = open_chat(api)
+    table = "\ufeffQuestion;Answer\r\nIs it hot?;Very.\r\nWhy?;It boils.".encode()
+    assert requests.put(f"{chat}/file", table, params={"name": "dir/faq.csv"}).ok
+    refusal = requests.put(f"{chat}/file", b"\xff", params={"name": "b.txt"})
+    assert refusal.status_code == 400 and refusal.json()["detail"].startswith("b.txt, line 1")
+    (cited,) = requests.post(f"{chat}/replies", json={"text": "Hi", "pin": 1}).json()["evidence"]
+    assert (cited["text"], cited["source"], cited["index"]) == ("Why? It boils.", "faq.csv:3", 1)
+
+
+def test_a_path_in_a_request_is_only_text(api, tmp_path):
+    (tmp_path / "private.txt").write_text("A secret.")
+    opened = requests.post(f"{api}/chats", json={"knowledge": str(tmp_path / "private.txt")})
+    assert [piece["text"] for piece in opened.json()["pieces"]] == [str(tmp_path / "private.txt")]
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "cause"),
+    [
+        ({"json": {"txt": "Hi"}}, 422, "body.text: Field required"),
+        ({"data": "{", "headers": {"Content-Type": "application/json"}}, 422, "JSON"),
+        ({"json": {"text": "Hi", "pin": -1}}, 400, "Give an index"),
+        ({"json": {"text": "\ud83d"}}, 400, "half a character"),
+        ({"json": {"text": "Hi", "keywords": ["\ud83d"]}}, 400, "half a character"),
+        ({"json": {"text": "long " * 1001}}, 413, "--max-request-bytes"),
+        ({"data": iter([b"{}"])}, 411, "Content-Length"),
+        ({"json": {"text": "Hi"}, "headers": {"Origin": "http://site.invalid"}}, 403, "another"),
+        ({"json": {"text": "Hi"}, "headers": {"Host": "site.invalid"}}, 403, "localhost"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(api, options, status, cause):
+    chat = open_chat(api, knowledge=FACTS)
+    response = requests.post(f"{chat}/replies", **options)
+    assert (response.status_code, cause in response.json()["detail"]) == (status, True)
+    requests.delete(chat)
+    assert requests.post(f"{chat}/replies", json={"text": "Hi"}).status_code == 404
+
+
+def test_chats_are_bounded_and_idle_ones_make_room(monkeypatch):
+    now = 0
+    monkeypatch.setattr(sessions, "monotonic", lambda: now)
+    chats = sessions.Sessions(Limits(2, 1, 1, 1))
+    idle, used = chats.add("idle"), chats.add("used")
+    now = 50
+    chats.get(used)
+    with pytest.raises(HTTPException, match="--max-chats"):
+        chats.add("third")
+    now = 70
+    assert (chats.get(chats.add("third")), chats.get(used)) == ("third", "used")
+    with pytest.raises(HTTPException, match="no such chat"):
+        chats.get(idle)
+
+
+def test_a_full_queue_refuses_and_then_recovers():
+    async def crowd():
+        queue, gate = Queue(2), threading.Event()
+        waiting = [asyncio.create_task(queue.run(gate.wait)) for _ in range(2)]
+        await asyncio.sleep(0)
+        try:
+            with pytest.raises(HTTPException, match="queue is full"):
+                await asyncio.wait_for(queue.run(str), 10)
+        finally:
+            gate.set()
+        return await asyncio.gather(*waiting), await queue.run(str)
+
+    assert asyncio.run(crowd()) == ([True, True], "")
+
+
+def test_a_port_in_use_is_explained():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match="--port"):
+        main(["serve", "-mf", "unread", "--port", str(taken.getsockname()[1])])
