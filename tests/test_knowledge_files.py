@@ -114,7 +114,7 @@ def test_a_folder_is_titled_by_its_files_and_says_what_it_left_out(tmp_path):
     [
         ("a.jsonl", '{"text": "Fine."}\n{"text": oops}', "a.jsonl, line 2"),
         ("a.csv", "question,answer\nWhy?,So.\nWhen?,\n", "line 3.*no `answer`"),
-        ("a.json", "[]", "no sentences"),
+        ("a.json", "[]", "is empty"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_place(tmp_path, name, content, cause):

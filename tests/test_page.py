@@ -18,7 +18,9 @@ def browser():
         pytest.skip("needs chromium on the PATH")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-component-update"]
+        )
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,10 @@ from kgdg_agents.agents.messages import PERSONA, EvidenceField, clean
 from kgdg_agents.chat.rules import THRESHOLD, Focus, Rules, vet
 from kgdg_agents.dialogue import Context, Evidence, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
-from kgdg_agents.files.text import Notes
+from kgdg_agents.files.text import Notes, Place
 from kgdg_agents.models.backbones import Tokenizer
 
 
@@ -89,7 +90,8 @@ def read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
     given = message.get("keywords") or ()
     if not isinstance(given, list | tuple) or not all(isinstance(word, str) for word in given):
         raise InputError(f'`keywords` is {given!r:.80}. Give a list of words, such as ["tea"].')
-    return tuple(dict.fromkeys(filter(None, map(clean, given))))
+    words = (as_text(word, Place(Path("keywords"))) for word in given)
+    return tuple(dict.fromkeys(filter(None, words)))
 
 
 def find_pinned(pinned: object, pool: Sequence[Piece]) -> Piece:

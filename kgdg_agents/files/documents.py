@@ -17,7 +17,9 @@ def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[i
     typed = document.split("\n")
     passages = read_passages(plain_lines(document) if is_markdown else typed, typed)
     # One question among other lines is more likely rhetorical than a FAQ.
-    is_faq = sum(_asks(a) and not _asks(b) for a, b in pairwise(passages)) > 1
+    answered = [a for a, b in pairwise(passages) if a.text.endswith("?") and not _asks(b)]
+    answered += [passage for passage in passages if not passage.text.endswith("?")]
+    is_faq = sum(map(_asks, answered)) > 1
     headings: dict[int, str] = {}
     for heading, body in _sections(passages):
         if heading:
