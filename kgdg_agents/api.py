@@ -61,6 +61,9 @@ class Chat:
                 f"The knowledge {knowledge!r} looks like a path, but a string is read as text. "
                 f"Give Path({knowledge!r}), or put the text in a list."
             )
+        is_listed = isinstance(knowledge, list | tuple) and knowledge
+        if is_listed and all(isinstance(i, str) and os.path.isfile(i) for i in is_listed):
+            raise InputError("The knowledge lists files, not sentences. Give their folder's Path.")
         notes = Notes()
         pieces = read_given(knowledge, notes)
         for note in notes:
@@ -144,6 +147,11 @@ class Bot:
 
 def load(model_file: str | os.PathLike[str], **flags: Any) -> Bot:
     """Flags are those of `parlai interactive`, as in `load(path, num_samples=4)`."""
+    if not isinstance(model_file, str | os.PathLike):
+        raise InputError(f"The model file is {model_file!r}. Give its path.")
+    for name, value in flags.items():
+        if isinstance(value, list | tuple | set | dict):
+            raise InputError(f"`{name}` is a {type(value).__name__}. Give one string or number.")
     arguments = [f"--{name.replace('_', '-')}={v}" for name, v in flags.items() if v is not None]
     with _as_input_error():
         return Bot(load_agent(os.fspath(model_file), arguments))

@@ -129,3 +129,75 @@ def test_python_values_say_where_each_piece_stood():
         ("Three.", "T", "db"),
     ]
     assert [p.source for p in read_given("One.\n\nTwo.", Notes())] == ["line 1", "line 3"]
+
+
+QUESTION = "I lost my card. What do I do?"
+AS_PEOPLE_TYPE = [
+    (
+        "a.md",
+        "## Which colours?\n\nBlack and white\n\n## Next\nHi.",
+        ["Which colours? Black and white", "Next|Hi."],
+    ),
+    ("a.md", "# Pot\n**Keep dry**\n## Care\nWipe it.", ["Pot|Keep dry", "Pot > Care|Wipe it."]),
+    ("a.md", "## Is it safe?\n**Yes**\nIt has a fuse.", ["Is it safe? Yes It has a fuse."]),
+    (
+        "a.md",
+        "## What is K2?\nA pot.\n### Price\n£5.",
+        ["What is K2? A pot.", "What is K2? > Price|£5."],
+    ),
+    ("a.md", "- K3\n  - Price: £45\n- It is red.", ["K3: Price: £45", "It is red."]),
+    ("a.md", "- Hold it for\n5 seconds", ["Hold it for 5 seconds"]),
+    ("a.md", "1867. Born in Warsaw.", ["1867: Born in Warsaw."]),
+    ("a.txt", "K2\nPrice: £30\n\nK3\nPrice: £45", ["K2|Price: £30", "K3|Price: £45"]),
+    (
+        "a.txt",
+        "Oslo:\nIt is cold.\n\nPorto:\nIt is warm.",
+        ["Oslo|It is cold.", "Porto|It is warm."],
+    ),
+    (
+        "a.txt",
+        "Oslo\n\nPrices\nHigh.\n\nPorto\n\nWet.\n\nPrices\nLow.",
+        ["Oslo > Prices|High.", "Porto|Wet.", "Porto > Prices|Low."],
+    ),
+    (
+        "a.txt",
+        "We left No. 10 in Mar. 1990. No. It is 6 ft. tall.",
+        ["We left No. 10 in Mar. 1990.", "No.", "It is 6 ft. tall."],
+    ),
+    (
+        "a.txt",
+        "The number of the staff was fewer than\n12. Most were young.",
+        ["The number of the staff was fewer than 12.", "Most were young."],
+    ),
+    ("a.txt", f"Q: {QUESTION}\n\nA: Ask us.", [f"{QUESTION} Ask us."]),
+    ("a.txt", "Q. Why?\nA. It is so.", ["Why? It is so."]),
+    ("a.txt", "Why?\n----\nIt is so.", ["Why? It is so."]),
+    ("a.csv", "Questions,Response\nWhy?,So.", ["Why? So."]),
+    ("a.csv", "Name,Title\nBob,Manager", ["Bob|Title: Manager"]),
+    ("a.csv", ",Price\nKettle,30", ["Kettle|Price: 30"]),
+    ("a.json", '{"id": "K2", "price": 30, "new": true}', ["K2|price: 30", "K2|new: yes"]),
+    ("a.json", '[{"question": "Hot?", "answer": true}]', ["Hot? yes"]),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "expected"), AS_PEOPLE_TYPE)
+def test_loose_layouts_lose_no_text_and_get_their_titles(tmp_path, name, content, expected):
+    found = read(tmp_path, name, content)
+    assert [f"{title}|{text}".lstrip("|") for text, title, _ in found] == expected
+
+
+def test_each_json_field_has_its_own_line(tmp_path):
+    shop = {"K2": {"watts": 2000, "litres": 2, "new": True}, "K3": {"watts": 2000}}
+    assert [line for *_, line in read(tmp_path, "a.json", json.dumps(shop, indent=1))] == [
+        3,
+        4,
+        5,
+        8,
+    ]
+
+
+def test_files_with_one_name_or_heading_are_told_apart_by_their_paths(tmp_path):
+    for name in ("oslo/info.md", "porto/info.md"):
+        write(tmp_path / name, "# Guide\nIt is open.")
+    titles = [piece.title for piece in read_path(tmp_path, Notes())]
+    assert titles == ["Oslo > Info > Guide", "Porto > Info > Guide"]

@@ -9,14 +9,14 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
-from kgdg_agents.agents.messages import PERSONA, EvidenceField, clean
+from kgdg_agents.agents.messages import PERSONA, EvidenceField
 from kgdg_agents.chat.rules import THRESHOLD, Focus, Rules, vet
 from kgdg_agents.dialogue import Context, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.text import Notes, Place, tidy
 from kgdg_agents.models.backbones import Tokenizer
 
 
@@ -64,8 +64,10 @@ def rules_of(opt: Opt) -> Rules:
 def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
     pieces: tuple[Piece, ...] = ()
     if (path := opt.get("knowledge_path")) is not None:
+        if not path:
+            raise InputError("--knowledge-path is empty. Give a file or a folder.")
         notes = Notes()
-        pieces = read_path(Path(path).expanduser(), notes)
+        pieces = read_path(Path(path), notes)
         titles = {piece.title for piece in pieces} - {""}
         under = f" under {_counted(len(titles), 'heading')}" if titles else ""
         logging.report(f"Read {_counted(len(pieces), 'sentence')}{under} from {path}")
@@ -99,8 +101,8 @@ def find_pinned(pinned: object, pool: Sequence[Piece]) -> Piece:
     wanted = pinned if isinstance(pinned, Mapping) else {"text": pinned}
     if not isinstance(wanted.get("text"), str):
         raise InputError(f"The pin is {pinned!r:.80}. Give a sentence of the knowledge.")
-    text = clean(str(wanted["text"]))
-    found = [piece for piece in pool if piece.text == text]
+    text = tidy(str(wanted["text"]))
+    found = [piece for piece in pool if tidy(piece.text) == text]
     for name in ("title", "source"):
         found = [p for p in found if wanted.get(name, getattr(p, name)) == getattr(p, name)]
     if not found:

@@ -16,6 +16,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import read_text
 
 _MODELS = ("kgdg_agents/conddl", "kgdg_agents/dcdial")
+_ZOO = "zoo:kgdg/"
 # ParlAI would unpickle the flags of whatever file these name.
 _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
 
@@ -27,6 +28,8 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     for name in _OTHER_FILES:
         if getattr(early, name, None):
             raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
+    if model_file.startswith(("zoo:", "models:", "izoo:")) and not model_file.startswith(_ZOO):
+        raise InputError(f"{model_file} is not one of our models, whose names start {_ZOO}.")
     datapath = early.datapath or parser.parse_args([])["datapath"]
     path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
     parser = Interactive.setup_args()

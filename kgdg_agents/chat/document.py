@@ -1,5 +1,6 @@
 """Finds the pieces of a person's document that bear on their message."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.chat.subjects import Subjects
 from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece, Turn
-from kgdg_agents.files.sentences import split_sentences
+from kgdg_agents.files.sentences import split_question
 from kgdg_agents.metrics.grounding import content_stems
 from kgdg_agents.metrics.words import plain_words
 from kgdg_agents.models.backbones import Tokenizer
@@ -28,12 +29,12 @@ _SHORTLIST = 12
 _FEWEST_WORDS_OF_AN_ANSWER = 4
 _MOST_WORDS_READ = 45
 _POINTERS = frozenset(["it", "its", "that", "this", "they", "them", "those", "there", "one"])
-_SMALL_TALK = frozenset(
-    content_stems(
-        "thanks thank please bye goodbye good morning afternoon evening great nice cool wow "
-        "interesting tell more else go see know sure right no something anything today sounds"
-    )
-)
+_PLEASANTRIES = """
+thanks thank lot much cheers please bye goodbye good morning afternoon evening night great nice cool
+wow interesting tell more else go see know sure right no something anything today sounds
+"""
+_SMALL_TALK = frozenset(content_stems(_PLEASANTRIES))
+_ASKS = re.compile(r"\?|^\W*(who|what|where|when|why|how|which|is|can|does)\b", re.IGNORECASE)
 
 
 class _Index(NamedTuple):
@@ -46,7 +47,9 @@ class _Index(NamedTuple):
 
 def is_small_talk(message: str) -> bool:
     """It names nothing to look for, as with "Hello" or "Tell me more"."""
-    return _SMALL_TALK.issuperset(content_stems(message))
+    is_social = not {"you", "else", "more", "going", "up"}.isdisjoint(plain_words(message))
+    asks = _ASKS.search(message) and not is_social
+    return not asks and _SMALL_TALK.issuperset(content_stems(message))
 
 
 class Document:
@@ -75,6 +78,8 @@ class Document:
     def find(self, turns: Sequence[Turn], threshold: float) -> tuple[Evidence, ...]:
         """The best first. A score is the cosine similarity to the last message."""
         index, message = self._index, last_message(turns)
+        if not message:
+            return ()
         names, aspects = index.subjects.follow(turn.text for turn in turns if not turn.by_bot)
         # Every piece that is left is about the name, so the rest of the message must decide.
         query, rest = self._encoder([message, index.subjects.without(names, message)]).cpu()
@@ -97,9 +102,9 @@ class Document:
     @torch.no_grad()
     def part_to_read(self, piece: Piece, message: str) -> Piece:
         """Models copy from a piece's start, so they get a FAQ's answer without its question."""
-        question, *answer = split_sentences(piece.text) or [""]
+        question, answer = split_question(piece.text)
         title = piece.title.rpartition(SUBHEADING)[2]
-        if not question.endswith("?") or _length(answer) < _FEWEST_WORDS_OF_AN_ANSWER:
+        if not question or _length(answer) < _FEWEST_WORDS_OF_AN_ANSWER:
             return Piece(piece.text, title, piece.source)
         if _length(answer) > _MOST_WORDS_READ:
             fits = cosines(self._encoder([question, *answer]), self._encoder([message])[0])
@@ -108,7 +113,9 @@ class Document:
 
     def _ranks(self, turns: Sequence[Turn], query: Tensor) -> Tensor:
         index, message = self._index, last_message(turns)
-        if is_small_talk(message) or not _POINTERS.isdisjoint(plain_words(message)):
+        if _SMALL_TALK.issuperset(content_stems(message)) or not _POINTERS.isdisjoint(
+            plain_words(message)
+        ):
             earlier = self._encoder(["", *(turn.text for turn in turns[-3:-1])]).cpu().sum(0)
             query = query + _EARLIER_WEIGHT * F.normalize(earlier, dim=0)
         shared_words = (index.word_weights @ index.words.transform([message]).T).toarray()[:, 0]

@@ -24,11 +24,12 @@ def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[i
     for heading, body in _sections(passages):
         if heading:
             headings = {level: text for level, text in headings.items() if level < heading.level}
-            if heading.text.endswith("?"):
-                body = [heading, *body]
-            else:
-                headings[heading.level] = heading.text.removesuffix(":")
-        title = SUBHEADING.join(headings.values())
+            headings[heading.level] = heading.text.removesuffix(":")
+        titles = list(headings.values())
+        if heading and heading.text.endswith("?"):
+            titles.pop()
+            body = [heading, *body]
+        title = SUBHEADING.join(titles)
         for number, text in _section_texts(list(_with_lists_joined(body)), is_faq):
             if any(map(str.isalnum, text)):
                 yield number, Piece(text, title)
@@ -66,7 +67,7 @@ def _section_texts(body: Sequence[Passage], is_faq: bool) -> Iterator[tuple[int,
         passages = body[start:end]
         if passages and is_question(passages[0]):
             answer = _answer(passages)
-            yield answer[0].number, " ".join(_unmarked(part.text) for part in answer)
+            yield answer[0].number, _joined(answer)
             passages = passages[len(answer) :]
         for passage in passages:
             yield from _sentences(passage)
@@ -77,9 +78,17 @@ def _answer(passages: Sequence[Passage]) -> Sequence[Passage]:
     question = passages[0]
     if question.level:
         return passages
-    opening = passages[: 2 if len(split_sentences(_unmarked(question.text))) <= 1 else 1]
+    is_bare = question.text.endswith("?") or len(split_sentences(_unmarked(question.text))) <= 1
+    opening = passages[: 1 + is_bare]
     rest = passages[len(opening) :]
     return [*opening, *takewhile(lambda p: p.is_item or not p.opens_block, rest)]
+
+
+def _joined(passages: Sequence[Passage]) -> str:
+    texts = [_unmarked(passage.text) for passage in passages]
+    if passages[0].text.startswith("Q."):  # Elsewhere, "A." is more likely an initial.
+        texts = [text.removeprefix("A. ") for text in texts]
+    return " ".join(texts)
 
 
 def _unmarked(text: str) -> str:
@@ -88,7 +97,10 @@ def _unmarked(text: str) -> str:
 
 
 def _asks(passage: Passage) -> bool:
-    return "?" in passage.text and split_sentences(_unmarked(passage.text))[0].endswith("?")
+    if "?" not in passage.text:
+        return False
+    first, *rest = split_sentences(_unmarked(passage.text))
+    return first.endswith("?") or (len(rest) == 1 and rest[0].endswith("?"))
 
 
 def _sentences(passage: Passage) -> Iterator[tuple[int, str]]:

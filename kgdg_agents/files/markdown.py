@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?:[\w-]+:.*\n(?:[ \t]+\S.*\n|- .*\n)*)+---[ \t]*$", re.M)
+_FRONT_MATTER = re.compile(
+    r"\A---[ \t]*\n(?:#.*\n)*(?:[\w-]+:.*\n(?:[ \t]+\S.*\n|- .*\n|#.*\n)*)+---[ \t]*$", re.M
+)
 _BOLD = ["strong_open", "text", "strong_close"]
 _MOST_WORDS_OF_A_HEADING = 12
 
@@ -28,7 +30,8 @@ def plain_lines(markdown: str) -> list[str]:
             case "heading_open":
                 prefix = f"{token.markup} "
             case "list_item_open":
-                prefix = "- "
+                # To Markdown, a year with a full stop is an item's number.
+                prefix = f"- {token.info}: " if len(token.info) > 2 else "- "
             case "hr":
                 lines[first] = token.markup
             case "fence" | "code_block":

@@ -1,6 +1,7 @@
 """Groups a document's lines into headings, list items, and runs that a sentence may cross."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -11,6 +12,7 @@ from kgdg_agents.files.text import tidy
 
 _HEADING = re.compile(r"(#{1,6})\s+(.*)")
 _LIST_MARKER = re.compile(r"([-*+•]|\d{1,2}[.)])\s+")
+_WRAPPED_NUMBER = re.compile(r"(?!1\.)\d+\.")
 QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
 ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
 _RULE = re.compile(r"={3,}|-{3,}")
@@ -19,6 +21,8 @@ _UNFINISHED = re.compile(r"(,| (a|an|the|and|or|of)|[a-z]{4}[.!?] [A-Z][^.!?:]*)
 _NARROWEST_COLUMN = 30
 _MOST_WORDS_OF_A_HEADING = 8
 _MOST_WORDS_IN_LOWER_CASE = 4
+_MOST_WORDS_OF_A_LABEL = 3
+BOLD_LEVEL = 6
 _UNMARKED_LEVEL = 8
 
 
@@ -34,6 +38,7 @@ class Passage:
     lines: list[tuple[int, str]] = field(default_factory=list)
     opens_block: bool = False
     is_item: bool = False
+    is_indented: bool = False
     # A heading's depth, from 1. Text has 0.
     level: int = 0
 
@@ -49,41 +54,86 @@ class Passage:
 def read_passages(plain: Sequence[str], typed: Sequence[str]) -> list[Passage]:
     """`typed` has the same lines before their markup was taken out."""
     lines = (
-        _Line(number, tidy(text), len(tidy(raw)), raw[:1].isspace())
+        _Line(number, tidy(text), len(tidy(raw)), " " in (raw[:1].expandtabs(1), text[:1]))
         for number, (text, raw) in enumerate(zip(plain, typed, strict=True), 1)
     )
     blocks = (list(group) for kept, group in groupby(lines, lambda line: bool(line.text)) if kept)
     passages = [passage for block in blocks for passage in _split(block)]
+    _find_unmarked_headings(passages)
+    for before, passage, after in zip(
+        [None, *passages], passages, [*passages[1:], None], strict=False
+    ):
+        answers = before is not None and before.text.endswith("?")
+        heads_nothing = after is None or 0 < after.level <= passage.level
+        # A guess at a heading must not cost its text.
+        if (
+            passage.level >= BOLD_LEVEL
+            and not passage.text.endswith("?")
+            and (answers or heads_nothing)
+        ):
+            passage.level = 0
+    return list(_with_parents_joined(passages))
+
+
+def _find_unmarked_headings(passages: Sequence[Passage]) -> None:
+    found = []
     for passage, after in reversed(list(pairwise(passages))):
-        if passage.opens_block and not passage.level and _looks_like_heading(passage):
-            if after.level == _UNMARKED_LEVEL:
-                passage.level = _UNMARKED_LEVEL - 1
-            elif after.is_item or has_stop(after.text) or after.text.endswith(":"):
+        if passage.opens_block and not passage.level and _looks_like_heading(passage, after):
+            has_text = after.is_item or has_stop(after.text) or ":" in after.text
+            if after.level == _UNMARKED_LEVEL or (has_text and not after.level):
                 passage.level = _UNMARKED_LEVEL
-    return passages
+                found.append((passage, after))
+    counts = Counter(passage.text for passage, _ in found)
+    for passage, after in found:
+        if after.level:  # It heads other headings.
+            passage.level = min(passage.level, after.level - 1)
+        elif counts[passage.text] > 1:  # Such as "Prices", under each of several places.
+            passage.level += 1
+
+
+def _with_parents_joined(passages: Sequence[Passage]) -> Iterator[Passage]:
+    """A short item is the subject of the items that are nested under it."""
+    parent = ""
+    for passage, after in pairwise([*passages, Passage()]):
+        if passage.is_item and passage.is_indented:
+            passage.lines[:0] = [(passage.number, f"{parent}:")] * bool(parent)
+        else:
+            is_short = len(passage.text.split()) <= _MOST_WORDS_IN_LOWER_CASE
+            nests = passage.is_item and after.is_item and after.is_indented
+            parent = passage.text.rstrip(":") * (nests and is_short and not has_stop(passage.text))
+            if parent:
+                continue
+        yield passage
 
 
 def _split(block: list[_Line]) -> Iterator[Passage]:
     # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
-    is_prose = any(has_stop(line.text) or line.text.endswith(":") for line in block)
+    is_prose = any(has_stop(line.text) for line in block) or any(
+        line.text.endswith(":") for line in block[1:]
+    )
     width = max(_NARROWEST_COLUMN, *(line.width for line in block))
     passage, previous = Passage(opens_block=True), block[0]
     for line in block:
         if _RULE.fullmatch(line.text):
-            if len(passage.lines) == 1 and not (passage.is_item or has_stop(passage.text)):
+            states = has_stop(passage.text) and not passage.text.endswith("?")
+            if len(passage.lines) == 1 and not (passage.is_item or states):
                 passage.level = passage.level or (1 if line.text[0] == "=" else 2)
             yield from [passage] * bool(passage.lines)
             passage = Passage(opens_block=True)
             continue
+        ends_sentence = False
         if passage.lines:
             hangs = passage.is_item and line.is_indented and not has_stop(previous.text)
             wraps = hangs or (is_prose and _wraps(previous, line, width))
-            if passage.level or _opens(line.text) or not wraps:
+            is_open = wraps and not (passage.is_item or passage.level or previous.text[-1] == ":")
+            ends_sentence = is_open and bool(_WRAPPED_NUMBER.match(line.text))
+            if passage.level or (_opens(line.text) and not ends_sentence) or not wraps:
                 yield passage
                 passage = Passage(opens_block=bool(passage.level))
         text = line.text
-        if marker := _LIST_MARKER.match(text):
-            passage.is_item, text = True, text[marker.end() :]
+        if not ends_sentence and (marker := _LIST_MARKER.match(text)):
+            passage.is_item, passage.is_indented = True, line.is_indented
+            text = text[marker.end() :]
         if heading := _HEADING.fullmatch(text):
             # In a list, bold words are a label rather than a heading.
             passage.level, text = len(heading[1]) * (not passage.is_item), heading[2]
@@ -106,11 +156,13 @@ def _wraps(previous: _Line, line: _Line, width: int) -> bool:
     return was_full or (line.text[0].islower() and not previous.text.islower())
 
 
-def _looks_like_heading(passage: Passage) -> bool:
+def _looks_like_heading(passage: Passage, after: Passage) -> bool:
     text = passage.text
     words = text.split()
-    if passage.is_item or len(passage.lines) > 1 or has_stop(text) or text[-1] in ":,;":
+    if passage.is_item or len(passage.lines) > 1 or has_stop(text) or text[-1] in ",;":
         return False
     is_title_case = all(not word[0].islower() for word in words if len(word) > 3)
+    if text[-1] == ":":
+        return is_title_case and len(words) <= _MOST_WORDS_OF_A_LABEL and has_stop(after.text)
     most = _MOST_WORDS_OF_A_HEADING if is_title_case else _MOST_WORDS_IN_LOWER_CASE
     return text[0].isupper() and len(words) <= most and not _STATEMENT.search(text)

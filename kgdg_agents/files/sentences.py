@@ -1,7 +1,6 @@
 """Where a sentence ends."""
 
 import re
-from collections.abc import Iterator
 
 from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
@@ -10,6 +9,10 @@ _SHORTENED_WORDS = (
     "e.g i.e a.m p.m u.s u.k d.c ph.d jan feb apr aug sept oct nov dec tbsp tsp oz lb lbs vol ave"
 )
 _ABBREVIATIONS = set(_SHORTENED_WORDS.split())
+# These also end sentences, so it takes a capital after them to tell.
+_MAY_BE_SHORTENED = re.compile(
+    r"\b(No|Mar|Jun|Jul|Sep|Mon|Tues?|Wed|Thu|Fri|Sat|Sun|ft|mins?|hrs?|max|etc|ext|incl|pp?)\. $"
+)
 _STOP = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
 _INITIAL = re.compile(r"[A-Z]\.")
 
@@ -19,11 +22,25 @@ _splitter = PunktSentenceTokenizer(_parameters)
 
 
 def split_sentences(text: str) -> list[str]:
-    return _splitter.tokenize(" ".join(text.split()))
+    text = " ".join(text.split())
+    return [text[start:end] for start, end in sentence_spans(text)]
 
 
-def sentence_spans(text: str) -> Iterator[tuple[int, int]]:
-    return _splitter.span_tokenize(text)
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    for start, end in _splitter.span_tokenize(text):
+        before = text[max(0, start - 8) : start]
+        if spans and _MAY_BE_SHORTENED.search(before) and not text[start].isupper():
+            start = spans.pop()[0]
+        spans.append((start, end))
+    return spans
+
+
+def split_question(text: str) -> tuple[str, list[str]]:
+    """The question that a FAQ's piece opens with, if any, and the sentences after it."""
+    sentences = split_sentences(text)
+    length = max((n for n, s in enumerate(sentences[:-1][:2], 1) if s.endswith("?")), default=0)
+    return " ".join(sentences[:length]), sentences[length:]
 
 
 def has_stop(text: str) -> bool:

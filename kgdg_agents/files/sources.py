@@ -1,8 +1,13 @@
 """The knowledge of a chat, from a file, a folder or a Python value."""
 
 import json
+import math
 import os
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +25,15 @@ _ROLE = "knowledge file"
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
 _SUFFIXES = (".txt", *_MARKDOWN_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
 _NEEDS_EXPORT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".xls", ".xlsx", ".ods")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _GIVEN = Place(Path("knowledge"))
 
 
 def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
-    pieces = tuple(_folder_pieces(path, notes) if path.is_dir() else _file_pieces(path, notes))
-    if not pieces and path.is_dir():
+    path = Path(os.path.expanduser(path))
+    is_folder = os.path.isdir(path)
+    pieces = tuple(_folder_pieces(path, notes) if is_folder else _file_pieces(path, notes))
+    if not pieces and is_folder:
         raise InputError(f"The folder {path} has no sentences. Add {', '.join(_SUFFIXES)} files.")
     if not pieces:
         raise InputError(f"The {_ROLE} {path} has no sentences. Add some text to it.")
@@ -35,20 +43,22 @@ def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
 def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
     """A path, a document as one string, or a list of pieces."""
     if isinstance(knowledge, os.PathLike):
-        return read_path(Path(knowledge).expanduser(), notes)
+        return read_path(Path(knowledge), notes)
     if isinstance(knowledge, str):
         as_text(knowledge, _GIVEN)
         lines = knowledge.removeprefix("\ufeff").splitlines()
-        found = split_document("\n".join(lines), is_markdown=True)
+        found = list(split_document("\n".join(lines), is_markdown=True))
+        if knowledge.strip() and not found:
+            raise InputError("The knowledge has no sentences. Add some text under its headings.")
         return tuple(replace(piece, source=f"line {number}") for number, piece in found)
     if not isinstance(knowledge, list | tuple):
         raise InputError(
             f"The knowledge is a {type(knowledge).__name__}. Give a list, a string or a Path."
         )
-    pieces = []
+    pieces: list[Piece] = []
     for number, item in enumerate(knowledge, 1):
         if isinstance(item, Piece):
-            pieces.append(item)
+            pieces.append(replace(item, text=as_text(item.text, _GIVEN.at(f"item {number}"))))
             continue
         for _, piece in record_pieces(item, _GIVEN.at(f"item {number}"), notes):
             pieces.append(replace(piece, source=piece.source or f"item {number}"))
@@ -63,19 +73,25 @@ def _folder_pieces(folder: Path, notes: Notes) -> Iterator[Piece]:
                 files.append(path)
             else:
                 notes.add(Place(path), f"not read. The kinds are {', '.join(_SUFFIXES)}.")
-    for path in files:
-        pieces = list(_file_pieces(path, notes))
+    read = {path: list(_file_pieces(path, notes)) for path in files}
+    tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
+    uses = Counter(top for titles in tops.values() for top in titles)
+    for path, pieces in read.items():
         if not pieces:
             notes.add(Place(path), "the file has no sentences.")
-        # A file's name says what it is about, unless one heading does.
-        tops = {piece.title.split(SUBHEADING)[0] for piece in pieces}
-        if len(files) > 1 and (len(tops) > 1 or tops == {""}):
-            words = path.stem.replace("_", " ").replace("-", " ").split()
-            name = " ".join(word[0].upper() + word[1:] for word in words)
-            pieces = [
-                replace(p, title=SUBHEADING.join(filter(None, (name, p.title)))) for p in pieces
-            ]
-        yield from pieces
+        # A file's name says what it is about, unless one heading of its own does.
+        is_headed = len(tops[path]) == 1 and all(top and uses[top] == 1 for top in tops[path])
+        parts = (
+            () if is_headed or len(files) == 1 else path.relative_to(folder).with_suffix("").parts
+        )
+        names = [_as_title(part) for part in parts]
+        for piece in pieces:
+            yield replace(piece, title=SUBHEADING.join(filter(None, (*names, piece.title))))
+
+
+def _as_title(file_name: str) -> str:
+    words = file_name.replace("_", " ").replace("-", " ").split()
+    return " ".join(word[0].upper() + word[1:] for word in words)
 
 
 def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
@@ -94,14 +110,22 @@ def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
 
 
 def _json_pieces(path: Path, notes: Notes) -> Iterator[tuple[int, Piece]]:
-    """The parser gives the lines of whole records only, so a value is looked for below its own."""
-    lines = read_text(path, _ROLE).split("\n")
+    """The parser gives the lines of whole records only, so strings are looked up in order."""
     records = list(json_values(path, _ROLE))
-    ends = [*(place.line for place, _ in records[1:]), len(lines)]
+    spots: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for number, line in enumerate(read_text(path, _ROLE).split("\n"), 1):
+        for found in _JSON_STRING.finditer(line):
+            with suppress(ValueError):
+                spots[json.loads(found[0])].append((number, found.start()))
+    ends = [*(place.line for place, _ in records[1:]), math.inf]
     for (place, record), end in zip(records, ends, strict=True):
-        number = place.line
+        spot, last = (place.line, -1), None
         for value, piece in record_pieces(record, place, notes):
-            spellings = {json.dumps(value), json.dumps(value, ensure_ascii=False)}
-            below = range(number, end + 1 if end > place.line + 1 else number)
-            number = next((n for n in below if any(s in lines[n - 1] for s in spellings)), number)
-            yield number, piece
+            later = spots.get(value, [])
+            index = bisect_right(later, spot)
+            # A long text gives several pieces, which all stand where it does.
+            is_again = value is last and len(str(value)) > len(piece.text)
+            if index < len(later) and later[index][0] <= end and not is_again:
+                spot = later[index]
+            last = value
+            yield spot[0], piece

@@ -54,7 +54,9 @@ def table_records(
         if names.count(name) > 1:
             raise place.error(f"`{name}` is given twice. Keep one.")
     for place, cells in rows:
-        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        record = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        is_labelled = not header[0] and not cells[0].isdecimal()
+        yield place, {"name": cells[0]} | record if is_labelled else record
 
 
 def _lines(path: Path, role: str) -> list[str]:
@@ -115,6 +117,8 @@ def _widest_line(lines: list[str]) -> tuple[int, str]:
     """The first line with several cells, and the separator that gives it the most."""
     for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
         widths = {s: sum(bool(cell.strip()) for cell in line.split(s)) for s in _SEPARATORS}
+        if line[0] in _SEPARATORS and line[1:2].isalpha():  # Row labels have no heading.
+            return index, line[0]
         if max(widths.values()) > 1:
             return index, max(widths, key=widths.__getitem__)
     return 0, ","

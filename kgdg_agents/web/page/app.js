@@ -1,7 +1,7 @@
 import { documentView, element, replyView } from "./views.js";
 
 const $ = (id) => document.getElementById(id);
-const state = { chat: null, pieces: [], pin: null, isOwn: false, mostBytes: Infinity };
+const state = { chat: null, pieces: [], pin: null, given: null, mostBytes: Infinity };
 
 async function call(method, path, body) {
   const isFile = body instanceof Blob;
@@ -64,15 +64,16 @@ function closeChat() {
 
 async function openChat() {
   await closeChat();
-  const opened = await call("POST", "chats", state.isOwn ? { knowledge: state.pieces } : {});
+  const opened = await call("POST", "chats", {});
   state.chat = opened.id;
   $("log").replaceChildren();
   showDocument(opened);
+  if (state.given) await replaceDocument(...state.given);
 }
 
 async function replaceDocument(path, body) {
   showDocument(await call("PUT", `chats/${state.chat}/${path}`, body));
-  state.isOwn = true;
+  state.given = [path, body];
 }
 
 async function send() {
