@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := kgdg-runs/demo
+DOCUMENT := tasks/sample/lighthouse.txt
+ZOO_MODEL := zoo:kgdg/conddl_wow/model
 
 # ParlAI warns about one of its own imports at every start.
 export PYTHONWARNINGS := ignore:pkg_resources is deprecated
@@ -19,19 +21,16 @@ $(VENV)/.installed: requirements-dev.txt pyproject.toml setup.py
 	touch $@
 
 demo: install
+	@echo "== 1/3 Asking the zoo's ConDDL about $(DOCUMENT)"
+	@$(BIN)/python examples/ask.py $(ZOO_MODEL) $(DOCUMENT) tasks/sample/questions.txt
+	@echo "To chat yourself: $(BIN)/parlai interactive -mf $(ZOO_MODEL) --knowledge-path $(DOCUMENT)"
+	@echo "== 2/3 Fine-tuning it on the sample corpus"
 	rm -rf $(DEMO)
-	@echo "== 1/3 Fine-tuning BART-base on the sample corpus"
 	$(BIN)/parlai train_model -m kgdg_agents/conddl -t kgdg:sample -mf $(DEMO)/model \
-		-dt train:ordered --max-train-steps 33 --warmup-updates 4 --lr-scheduler linear \
-		--learningrate 1e-4 --teacher-forcing-updates 24 --plan-length 24 --truncate 48 \
-		--validation-max-exs 8 --log-every-n-steps 3 --seed 1
-	@echo "== 2/3 Evaluating it on documents that it has not seen"
-	$(BIN)/parlai eval_model -mf $(DEMO)/model -t kgdg:sample -dt test -bs 2 --loglevel report
-	@echo "== 3/3 Asking it about tasks/sample/lighthouse.txt"
-	@$(BIN)/python examples/ask.py $(DEMO)/model \
-		tasks/sample/lighthouse.txt tasks/sample/questions.txt
-	@echo "To chat yourself:"
-	@echo "  $(BIN)/parlai interactive -mf $(DEMO)/model --knowledge-path tasks/sample/lighthouse.txt"
+		--init-model $(ZOO_MODEL) -dt train:ordered --max-train-steps 11 --warmup-updates 2 \
+		--validation-max-exs 8 --log-every-n-steps 2 --seed 1
+	@echo "== 3/3 Asking the fine-tuned model"
+	@$(BIN)/python examples/ask.py $(DEMO)/model $(DOCUMENT) tasks/sample/questions.txt
 
 test: install
 	$(BIN)/pytest

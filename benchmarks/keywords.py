@@ -9,6 +9,7 @@ from parlai.core.message import Message
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.eval_model import EvalModel
 
+from kgdg_agents.agents.loading import quiet_log
 from kgdg_agents.metrics.faults import stutters
 from kgdg_agents.metrics.grounding import content_words
 from kgdg_agents.metrics.overlap import f1
@@ -20,9 +21,9 @@ _SHOWN = 20
 def main() -> None:
     parser = EvalModel.setup_args()
     parser.description = __doc__
-    parser.set_defaults(loglevel="warn")
     opt = parser.parse_args()
-    agent, teacher = create_agent(opt, True), create_task_agent_from_taskname(opt)[0]
+    with quiet_log("warn"):
+        agent, teacher = create_agent(opt, True), create_task_agent_from_taskname(opt)[0]
     rng = random.Random(0)
     turns = teacher.num_examples() if opt["num_examples"] < 0 else opt["num_examples"]
     results: dict[str, list[float]] = defaultdict(list)

@@ -11,6 +11,7 @@ import tiny
 from driving import write
 from parlai.core.agents import create_agent
 from parlai.scripts.interactive import Interactive
+from parlai.utils.logging import logger
 from tiny import FACTS
 
 from kgdg_agents import InputError, Piece, load
@@ -91,6 +92,27 @@ def test_a_product_that_was_named_earlier_is_not_answered_from_another(conddl_bo
     assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K3"
     chat.reset()
     assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K2"
+
+
+def test_earlier_turns_shape_small_talk_but_not_an_answer(conddl_bot):
+    def plan_after(opening, message):
+        chat = conddl_bot.chat(FACTS)
+        chat.reply(opening)
+        return chat.reply(message, pin=FACTS[0]).plan
+
+    assert plan_after(FACTS[1], "When is it?") == plan_after(FACTS[2], "When is it?")
+    assert plan_after(FACTS[1], "Tell me more.") != plan_after(FACTS[2], "Tell me more.")
+
+
+def test_loading_is_quiet_unless_asked(trained, caplog):
+    logger.addHandler(caplog.handler)
+    try:
+        load(trained, precision="fp32")
+        assert not caplog.records
+        load(trained, precision="fp32", loglevel="info")
+        assert caplog.records
+    finally:
+        logger.removeHandler(caplog.handler)
 
 
 def test_the_model_reads_a_faqs_answer_and_cites_the_whole(conddl_bot):

@@ -43,6 +43,7 @@ def test_a_reply_that_adds_no_claim_passes(reply):
         "She did not sell three boats.",
         "She did not sell for two years.",
         "She did not pay.",
+        "she did not sell the k3.",
         "She would sell them.",
     ],
 )
@@ -71,7 +72,8 @@ TITLES = ["Kettle K2 > Price", "Kettle K2 > Care", "Kettle K3 > Price", "Lisbon"
     ],
 )
 def test_a_name_rules_out_other_names_but_not_general_sections(messages, allowed):
-    subjects = Subjects([Piece("Text.", title) for title in TITLES], Spelling())
+    texts = ["Ten pounds.", "Wipe it.", "Twelve pounds.", "Sunny.", "Post it back."]
+    subjects = Subjects(list(map(Piece, texts, TITLES)), Spelling())
     names, _ = subjects.follow(messages)
     assert [place for place, ok in enumerate(subjects.allowed(names)) if ok] == allowed
 

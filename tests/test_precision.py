@@ -14,7 +14,7 @@ from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models import int8
 from kgdg_agents.models.conddl import training
-from kgdg_agents.models.lora import LowRankLinear
+from kgdg_agents.models.lora import LowRankLinear, weights_of
 from kgdg_agents.models.precision import autocast
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")
@@ -195,3 +195,14 @@ def test_a_model_trained_in_bf16_is_saved_and_evaluated_in_fp32(backbones, gpt2,
     agent = load(tmp_path / "model")
     assert agent.opt["precision"] == "fp32"
     assert all(p.dtype == torch.float32 and p.isfinite().all() for p in agent.model.parameters())
+
+
+def test_an_adapter_under_autocast_follows_its_updates_and_is_exact_outside_it():
+    torch.manual_seed(0)
+    layer, inputs = LowRankLinear(torch.nn.Linear(8, 4), 2), torch.randn(3, 8)
+    for _ in range(2):
+        torch.nn.init.normal_(layer.up, std=0.5)
+        expected = torch.nn.functional.linear(inputs, *weights_of(layer))
+        with autocast(True, CPU):
+            torch.testing.assert_close(layer(inputs).float(), expected, atol=0.1, rtol=0.05)
+        torch.testing.assert_close(layer(inputs), expected)

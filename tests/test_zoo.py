@@ -1,6 +1,7 @@
 """The zoo's files, and how they reach ParlAI. No backbone is downloaded."""
 
 import json
+import shlex
 
 import pytest
 import tiny
@@ -35,18 +36,7 @@ def test_a_zoo_path_works_wherever_a_model_file_does(tiny_zoo, trained_for_keywo
     packed, whole = (tiny.evaluate(model, *flags)["ppl"] for model in (NAME, trained_for_keywords))
     assert packed.value() == pytest.approx(whole.value(), rel=1e-2)
     assert load(NAME).chat().reply("Hello").text
-    tuned = [
-        "-m",
-        "kgdg_agents/conddl",
-        "-t",
-        "kgdg:sample",
-        "-tstep",
-        "1",
-        "-vme",
-        "2",
-        "-bs",
-        "4",
-    ]
+    tuned = shlex.split("-m kgdg_agents/conddl -t kgdg:sample -tstep 1 -vme 2 -bs 4")
     tiny.TrainModel.main(*tuned, "--init-model", NAME, "-mf", str(tmp_path / "tuned"))
     assert load(tmp_path / "tuned").takes_keywords
     with pytest.raises(InputError, match="would overwrite"):

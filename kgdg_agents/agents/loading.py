@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from logging import LogRecord, getLevelName
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,9 +35,10 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
     parser = Interactive.setup_args()
     parser.error = _refuse
-    fixed = ["-mf", str(path), "--interactive-task", "false", "--loglevel", loglevel]
-    with _keeping_log_level():
-        return create_agent(parser.parse_args([*fixed, *arguments]), requireModelExists=True)
+    parser.set_defaults(loglevel=loglevel)
+    opt = parser.parse_args(["-mf", str(path), "--interactive-task", "false", *arguments])
+    with quiet_log(opt["loglevel"]):
+        return create_agent(opt, requireModelExists=True)
 
 
 def _checked(path: Path) -> Path:
@@ -58,9 +60,17 @@ def _refuse(message: str) -> NoReturn:
 
 
 @contextmanager
-def _keeping_log_level() -> Iterator[None]:
-    level = logging.logger.level
+def quiet_log(level: str) -> Iterator[None]:
+    """ParlAI sets the level only in its scripts, and warns of every flag that a caller gives."""
+
+    least = getLevelName(level.upper())
+
+    # A filter, since ParlAI's logger goes on using a level that it has cached.
+    def is_news(record: LogRecord) -> bool:
+        return record.levelno >= least and not record.getMessage().startswith("Overriding opt")
+
+    logging.logger.addFilter(is_news)
     try:
         yield
     finally:
-        logging.logger.setLevel(level)
+        logging.logger.removeFilter(is_news)

@@ -44,7 +44,7 @@ def is_supported(reply: str, evidence: Sequence[Piece], tokenizer: Tokenizer) ->
     known = {_plain(word) for words in stated for word in words}
     denials = _denials(stated)
     # "No" denies its question, so a reply that takes up the question's words may affirm them.
-    echoes = (asked - _stems(sum(stated, []))) & _stems(sum(said, []))
+    echoes = (asked - _stems(*stated)) & _stems(*said)
     return (
         known.issuperset(_names(said, tokenizer))
         and _numbers_hold(said, stated)
@@ -60,7 +60,9 @@ def _names(sentences: Sequence[Words], tokenizer: Tokenizer) -> Iterator[str]:
             plain = _plain(word)
             may_open = _OPENERS.fullmatch(plain) or not content_stems(plain)
             is_capitalised = word[0].isupper() and plain != "i" and (place or not may_open)
-            if is_capitalised or (plain.isalpha() and looks_like_name(plain, tokenizer)):
+            is_code = plain[0].isalpha() and any(map(str.isnumeric, plain))
+            is_name = plain.isalpha() and looks_like_name(plain, tokenizer)
+            if is_capitalised or is_code or is_name:
                 yield plain
 
 
@@ -88,7 +90,8 @@ def _numbers(clause: Words) -> Iterator[tuple[str, str]]:
 
 
 def _is_number(word: str) -> bool:
-    return bool(_NUMBER.fullmatch(word)) or any(map(str.isnumeric, word))
+    is_code = word[0].isalpha()  # "K2" is checked as a name.
+    return bool(_NUMBER.fullmatch(word)) or (any(map(str.isnumeric, word)) and not is_code)
 
 
 def _denials(sentences: Sequence[Words]) -> set[str]:
@@ -112,8 +115,8 @@ def _sentences(text: str) -> list[Words]:
     return [_WORD.findall(part) for part in split_sentences(text.replace("\u2019", "'"))]
 
 
-def _stems(words: Words) -> set[str]:
-    return set(content_stems(" ".join(words)))
+def _stems(*parts: Words) -> set[str]:
+    return set(content_stems(" ".join(map(" ".join, parts))))
 
 
 def _plain(word: str) -> str:

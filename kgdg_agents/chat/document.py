@@ -23,7 +23,7 @@ _ASPECT_BONUS = 0.05
 _EARLIER_WEIGHT = 0.25
 _ALONE_WEIGHT = 0.5
 # Pieces this close to the best are left to the model's own choice.
-_MARGIN = 0.04
+_MARGIN = 0.01
 _MOST_CLOSE_PIECES = 4
 _SHORTLIST = 12
 _FEWEST_WORDS_OF_AN_ANSWER = 4

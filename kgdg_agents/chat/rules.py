@@ -59,7 +59,9 @@ def focus_on(
     pool = tuple(origins)
     # To judge whether a reply needs knowledge is a gate's whole job, so it is overruled less.
     answers = not is_small_talk(message) and (rules.strict or not has_gate)
-    turns = tuple(replace(turn, pool=pool) for turn in context.turns)
+    # The search has used the history. A model that reads it too mixes earlier facts into this one.
+    read = context.turns[-1:] if answers else context.turns
+    turns = tuple(replace(turn, pool=pool) for turn in read)
     needed = bool(pool and (pinned or answers))
     return Focus(replace(context, turns=turns, pool=pool, needs_knowledge=needed), origins)
 
