@@ -147,3 +147,17 @@ def test_odd_examples_train(build, size):
         objective.backward()
         assert objective.isfinite()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+
+
+def test_replies_that_open_with_a_quote_can_be_left_untaught(build):
+    context, gold = Context((Turn("Tell me."),), POOL), POOL[:1]
+    replies = [gold[0].text.upper(), f"Wow! {gold[0].text}"]
+    examples = [Example(context, reply, gold) for reply in replies]
+    every = step(build(dropout=0.0), examples).losses
+    some = step(build(dropout=0.0, learn_quoting=False), examples).losses
+    for name in ("reply_loss", "plan_loss"):
+        assert every[name].count.all() and some[name].count[0] == some[name].total[0] == 0
+        assert some[name].mean().item() == pytest.approx(
+            every[name].rows(slice(1, 2)).mean().item()
+        )
+    assert torch.equal(some["select_loss"].total, every["select_loss"].total)

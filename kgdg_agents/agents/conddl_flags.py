@@ -43,6 +43,7 @@ _HELP = {
         "backward_share": "Share of each batch that also trains the backward model.",
         "teacher_forcing_updates": "Updates in which the backward model gets only gold replies.",
         "pseudo_share": "Share of its replies that are drafts, after twice that many updates.",
+        "learn_quoting": "Also learn replies whose first word is in their knowledge.",
         "reply_weight": "Weight of reply_loss (Eq. 5).",
         "plan_weight": "Weight of plan_loss and backward_plan_loss (Eq. 4).",
         "selection_weight": "Weight of select_loss and reselect_loss (Eq. 9).",

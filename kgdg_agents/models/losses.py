@@ -19,6 +19,10 @@ class Loss:
     def rows(self, index: slice) -> "Loss":
         return Loss(self.total[index], self.count[index])
 
+    def only(self, kept: list[bool]) -> "Loss":
+        mask = self.count.new_tensor(kept)
+        return Loss(self.total * mask, self.count * mask)
+
     def spread(self, rows: list[int], batch_size: int) -> "Loss":
         """Move a loss that only some rows of a batch have to their places in that batch."""
         index = (torch.tensor(rows, dtype=torch.long, device=self.total.device),)

@@ -47,6 +47,7 @@ class Settings:
     backward_share: float = 0.5
     teacher_forcing_updates: int = 200
     pseudo_share: float = 0.5
+    learn_quoting: bool = True
 
     reply_weight: float = 1.0
     plan_weight: float = 1.0

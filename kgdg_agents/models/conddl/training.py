@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example, Piece
+from kgdg_agents.metrics.words import plain_words
 from kgdg_agents.models.conddl import keywords
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import TRAINING_PLAN_STEPS, Direction
@@ -128,14 +129,24 @@ def training_step(
     if model.architecture.learn_keywords:
         sources = [_planted(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
     lesson = model.generator.learn(sources, targets, Direction.FORWARD, rng)
+    taught = [_is_taught(examples[row], pieces, model.settings) for row, pieces in pairs]
     for name, loss in [("plan_loss", lesson.plan_loss), ("reply_loss", lesson.rounding_loss)]:
         if loss is not None:
-            losses[name] = loss.rows(slice(size))
+            losses[name] = loss.only(taught).rows(slice(size))
     forward_loss = lesson.rounding_loss or lesson.plan_loss
     if model.architecture.dual_learning and forward_loss is not None:
-        losses["pseudo_loss"] = forward_loss.rows(slice(size, None)).spread(list(recovered), size)
+        pseudo_loss = forward_loss.only(taught).rows(slice(size, None))
+        losses["pseudo_loss"] = pseudo_loss.spread(list(recovered), size)
     cuts = [source.knowledge_cut for source in sources[:size]]
     return Step(losses, selected, cuts, [row in recovered for row in range(size)])
+
+
+def _is_taught(example: Example, knowledge: Sequence[Piece], settings: Settings) -> bool:
+    """Few people open with a quote, but a greedy search makes a habit of it."""
+    if settings.learn_quoting:
+        return True
+    opening = set(plain_words(example.reference or "")[:1])
+    return all(opening.isdisjoint(plain_words(piece.text)) for piece in knowledge)
 
 
 def _planted(model: Conddl, source: Source, target: Sequence[int], rng: torch.Generator) -> Source:
