@@ -43,7 +43,7 @@ def test_cached_decoding_matches_uncached_when_rows_are_reordered(build):
     rounder = model.generator.rounder
     memory = rounder.remember(encoded.states, encoded.mask, torch.randn(2, 12, 32))
 
-    decoding = RoundingInProgress(rounder, memory, encoded.task, [s.ids for s in sources])
+    decoding = RoundingInProgress(rounder, memory, encoded.task, sources)
     decoding.advance(torch.tensor([0, 1, 1]), torch.tensor([10, 20, 30]))
     decoding.advance(torch.tensor([0, 2, 1]), torch.tensor([11, 31, 21]))
     decoding.advance(torch.tensor([1, 0]), torch.tensor([32, 12]))

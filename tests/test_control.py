@@ -7,6 +7,7 @@ import torch
 from parlai.core.metrics import F1Metric
 from tiny import EXAMPLES
 
+from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.model import consensus
 from kgdg_agents.models.decoding import greedy
@@ -82,3 +83,20 @@ def test_step_by_step_rounding_sees_keywords_as_training_does(build):
     for token, whole in zip(target, model.generator.words.logits(states[0]), strict=True):
         torch.testing.assert_close(decoding.logits()[0, 4:-1], whole[4:-1], atol=1e-4, rtol=1e-4)
         decoding.advance(torch.tensor([0]), torch.tensor([token]))
+
+
+def test_an_answer_opens_with_a_word_of_its_evidence_and_then_is_free(build):
+    model, seen = build(dual_iterations=0), []
+
+    def noting(decoding, generators):
+        seen.append(decoding.logits().isfinite())
+        decoding.advance(torch.arange(3), seen[0].int().argmax(1))
+        seen.append(decoding.logits().isfinite())
+        return [[]] * 3
+
+    context = replace(EXAMPLES[0].context, pool=(Piece("tea is hot"),), needs_knowledge=True)
+    contexts = [context, replace(context, needs_knowledge=False), replace(context, pool=())]
+    model.reply([Example(each) for each in contexts], noting)
+    openers = {model.tokenizer.encode(word)[0] for word in ("Tea", "Is", "Hot")}
+    assert set(seen[0][0].nonzero()[:, 0].tolist()) == openers
+    assert all(torch.equal(row, seen[1][1]) for row in (*seen[0][1:], seen[1][0]))

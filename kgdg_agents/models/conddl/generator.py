@@ -269,8 +269,7 @@ class Generator(nn.Module):
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
         memory = self._remember(encoded, plan.embeddings if plan else None)
-        sources = [source.ids for source in encoded.sources]
-        return RoundingInProgress(self.rounder, memory, encoded.task, sources, encoded.keywords)
+        return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources)
 
     def _remember(self, encoded: Encoded, plan: Tensor | None) -> Memory:
         """A plan's planted words pass through the encoder too: BART copies from its states."""

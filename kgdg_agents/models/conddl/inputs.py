@@ -33,6 +33,8 @@ class Source:
     knowledge_cut: int = 0
     # For the plan. The encoder does not read them with the rest.
     keywords: Keywords = ()
+    # The tokens that the reply may open with. Empty: any.
+    openers: tuple[int, ...] = ()
 
 
 class Layout:
@@ -73,7 +75,8 @@ class Layout:
                 room -= len(title) + 1
         source = self._join([*spans, *self._history(context, self._settings.text_truncate)])
         keywords = tokenize(context.keywords, self.tokenizer)
-        return replace(source, knowledge_cut=cut, keywords=keywords)
+        openers = self._openers(pieces) if context.needs_knowledge and not keywords else ()
+        return replace(source, knowledge_cut=cut, keywords=keywords, openers=openers)
 
     def backward(self, context: Context, reply: str) -> Source:
         kept = self.tokenizer.encode(reply)[: self._settings.label_truncate]
@@ -94,6 +97,11 @@ class Layout:
     def knowledge_target(self, piece: Piece | None) -> tuple[int, ...]:
         ids = self.tokenizer.encode(piece.text if piece else "")
         return (*ids, self._eos)[: self._settings.sentence_truncate]
+
+    def _openers(self, pieces: Sequence[Piece]) -> tuple[int, ...]:
+        """An answer opens with a word of its evidence. One that opens with "I" tends to stray."""
+        words = {word[0].upper() + word[1:] for piece in pieces for word in piece.text.split()}
+        return tuple(sorted({token for word in words for token in self.tokenizer.encode(word)[:1]}))
 
     def _history(self, context: Context, room: int) -> list[_Span]:
         topic = self.tokenizer.encode(context.topic)[: min(_TITLE_TOKENS, room // 4)]

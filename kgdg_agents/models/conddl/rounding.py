@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.attention import KeyValueCache
 from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.conddl.keywords import Keywords, spans, tokens_until_said
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
@@ -80,15 +81,13 @@ class RoundingInProgress:
     """The `Decoding` of a rounder, with cached keys and values."""
 
     def __init__(
-        self,
-        rounder: Rounder,
-        memory: Memory,
-        task: Tensor,
-        sources: Sequence[Sequence[int]],
-        planted: Sequence[Keywords] = (),
+        self, rounder: Rounder, memory: Memory, task: Tensor, sources: Sequence[Source]
     ) -> None:
-        self._planted = planted if any(planted) else ()
-        self.sources, self.end = sources, rounder.words.eos
+        planted = [source.keywords for source in sources]
+        self._planted = planted if any(planted) else []
+        self._openers = [source.openers for source in sources]
+        self.sources: Sequence[Sequence[int]] = [source.ids for source in sources]
+        self.end = rounder.words.eos
         self._rounder, self._memory, self._task = rounder, memory, task
         self._cache = KeyValueCache(rounder.stack.depth)
         self._source_of_row = torch.arange(len(sources), device=task.device)
@@ -102,9 +101,15 @@ class RoundingInProgress:
     def logits(self) -> Tensor:
         with in_float32(self._never.device):
             logits = self._rounder.words.logits(self._states.float())
+        for row, openers in enumerate(self._openers):
+            if openers:
+                is_barred = torch.ones_like(logits[row], dtype=torch.bool)
+                is_barred[list(openers)] = False
+                logits[row].masked_fill_(is_barred, -torch.inf)
         return logits.index_fill_(1, self._never, -torch.inf)
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
+        self._openers = []
         if not keeps_rows(parents, len(self._states)):
             source_of_row = self._source_of_row[parents]
             if not torch.equal(source_of_row, self._source_of_row):
