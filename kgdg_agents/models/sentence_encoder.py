@@ -51,7 +51,8 @@ class SentenceEncoder(nn.Module):
                 vectors[text] = self._cache[text].to(device)
         # A fixed order keeps the vectors the same, to the last bit, however a pool is shuffled.
         missing = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
-        for start in range(0, len(missing), _BATCH_SIZE):
+        # Longest first: each batch then fits in the memory that the last one freed.
+        for start in reversed(range(0, len(missing), _BATCH_SIZE)):
             batch = missing[start : start + _BATCH_SIZE]
             with all_cores() if len(batch) > _FEW else nullcontext():
                 encoded = dict(zip(batch, self._encode(batch, device), strict=True))
