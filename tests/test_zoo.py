@@ -43,6 +43,15 @@ def test_a_zoo_path_works_wherever_a_model_file_does(tiny_zoo, trained_for_keywo
         tiny.TrainModel.main(*tuned, "-mf", NAME)
 
 
+def test_a_packed_checkpoint_leaves_its_optimiser_behind(backbones, tmp_path):
+    flags = ["--lora-rank", "2", "-tstep", "3", "-vstep", "2", "--save-after-valid", "true"]
+    tiny.train(backbones, tmp_path / "run", *flags)
+    checkpoint = tmp_path / "run.checkpoint"
+    assert "optimizer" in read_model_file(checkpoint, "conddl")["training"]
+    pack.pack(checkpoint, tmp_path)
+    assert "optimizer" not in read_model_file(tmp_path / "model", "conddl")["training"]
+
+
 def test_a_damaged_copy_is_replaced_and_a_damaged_package_refused(tiny_zoo, tmp_path):
     copy = tmp_path / "models" / "kgdg" / "conddl_wow" / "model"
     shipped.install("conddl_wow", tmp_path)

@@ -24,6 +24,10 @@ def pack(model_file: Path, folder: Path) -> None:
         name: weight.half() if weight.dim() > 1 else weight
         for name, weight in contents["weights"].items()
     }
+    # A checkpoint also has the optimiser's state, which is four times the size of the rest.
+    contents["training"] = {
+        "number_training_updates": contents["training"]["number_training_updates"]
+    }
     folder.mkdir(parents=True, exist_ok=True)
     write_model_file(folder / "model", kind, contents)
     kept = {name: value for name, value in flags.items() if name not in _LOCAL_FLAGS}
