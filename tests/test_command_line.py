@@ -73,7 +73,7 @@ def test_the_demos_conversation_script(trained, tmp_path):
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     script = Path(__file__).parents[1] / "examples" / "ask.py"
     printed = output(tmp_path, sys.executable, script, trained, "notes.txt", "notes.txt")
-    assert printed.count("Bot: ") == 4 and f"evidence: {FACTS[0]}" in printed
+    assert printed.count("Bot: ") == 4 and f"notes.txt:1: {FACTS[0]}" in printed
 
 
 def test_discovery_is_light_and_loads_each_module_once(tmp_path):
