@@ -41,6 +41,11 @@ def digest(text: str) -> str:
 
 def share_of(episodes: Sequence[Episode], fraction: float, seed: int) -> list[Episode]:
     """Whole dialogues, in their order. With one seed, a smaller share lies within a larger one."""
+    count = len({episode.dialogue_id for episode in episodes})
+    return some_of(episodes, max(1, round(fraction * count)), seed)
+
+
+def some_of(episodes: Sequence[Episode], dialogues: int, seed: int = 0) -> list[Episode]:
     ids = sorted({e.dialogue_id for e in episodes}, key=lambda name: digest(f"{seed} {name}"))
-    kept = set(ids[: max(1, round(fraction * len(ids)))])
+    kept = set(ids[:dialogues])
     return [episode for episode in episodes if episode.dialogue_id in kept]

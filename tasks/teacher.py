@@ -25,7 +25,7 @@ from kgdg_agents.agents.messages import read_message
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.errors import InputError, as_command_error
 
-from .episodes import Episode, share_of
+from .episodes import Episode, share_of, some_of
 from .messages import message_for
 
 Flags = dict[str, dict[str, Any]]
@@ -48,6 +48,11 @@ _SHARED_FLAGS: Flags = {
         "type": int,
         "default": 0,
         "help": "Chooses that share. With one seed, a smaller share lies within a larger one.",
+    },
+    "eval_dialogues": {
+        "type": int,
+        "default": 0,
+        "help": "Score on this many dialogues, the same ones at any batch size; 0 takes all.",
     },
     "knowledge_in_text": {
         "choices": ["none", "pool", "gold"],
@@ -111,6 +116,7 @@ class GroundedTeacher(FixedDialogTeacher):
             if choices := spec.get("choices"):
                 require(self.opt, name, choices.__contains__, " or ".join(choices))
         require(self.opt, "train_fraction", lambda share: 0 < share <= 1, "above 0, up to 1")
+        require(self.opt, "eval_dialogues", lambda count: count >= 0, "0 for all, or a count")
 
     def _refuse_to_resume_on_other_data(self, names: list[str]) -> None:
         """Our agents choose a default model file, and resume whatever run is in it."""
@@ -135,6 +141,8 @@ class GroundedTeacher(FixedDialogTeacher):
             episodes = share_of(
                 episodes, self.opt["train_fraction"], self.opt["train_fraction_seed"]
             )
+        elif self.opt["eval_dialogues"]:
+            episodes = some_of(episodes, self.opt["eval_dialogues"])
         # Workers that draw at random need no shards. The others would all read the same turns.
         shard = episodes[distributed.get_rank() :: distributed.num_workers()]
         self._episodes = episodes if self.random or (self.training and not shard) else shard

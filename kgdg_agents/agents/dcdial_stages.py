@@ -5,6 +5,7 @@ schedule, patience and best model all belong to stage 2.
 """
 
 import os
+import random
 import shutil
 from itertools import product
 from pathlib import Path
@@ -99,9 +100,12 @@ def latest_file(opt: Opt) -> Path | None:
 
 def run_stage_1(opt: Opt) -> dict[str, Tensor]:
     """Train the encoder, or go on training it, and return its best weights."""
+    # Teachers draw from `random`. Stage 2 gets the batches that its seed gives any ablation.
+    state = random.getstate()
     loop = _StageLoop(_stage_1_opt(opt))
     for _ in loop.train_steps():
         pass
+    random.setstate(state)
     unfinished, finished = opt["model_file"] + _UNFINISHED, opt["model_file"] + _FINISHED
     for suffix in (".dict", ".opt", ".trainstats"):
         shutil.copy(unfinished + suffix, finished + suffix)

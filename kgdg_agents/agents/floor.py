@@ -58,22 +58,23 @@ class FloorAgent(Agent):
         with as_command_error():
             self._conversation.update_history(message)
             context = self._conversation.context()
-            reply.update(self._reply(context))
+            reply.update(floor_reply(self.opt["floor"], context, self.opt["floor_reply"]))
             reply["metrics"] = missing_metrics(self._scorer, message, context.pool, reply)
         self._conversation.add_reply(next(iter(read_labels(message)), reply["text"]))
         if message.get("episode_done"):
             self._conversation.reset()
         return reply
 
-    def _reply(self, context: Context) -> dict[str, Any]:
-        heard = "".join(turn.text for turn in context.turns[-1:] if not turn.by_bot)
-        if self.opt["floor"] != "quote":
-            return {"text": heard if self.opt["floor"] == "echo" else self.opt["floor_reply"]}
-        if not context.pool:
-            return {"text": "", "evidence": []}
-        cosines = _index(context.pool)(f"{context.topic} {heard}")
-        score, piece = max(zip(cosines, context.pool, strict=True), key=lambda pair: pair[0])
-        return {"text": piece.text, "evidence": [EvidenceField.of(Evidence(piece, score))]}
+
+def floor_reply(floor: str, context: Context, fixed: str = _FIXED_REPLY) -> dict[str, Any]:
+    heard = "".join(turn.text for turn in context.turns[-1:] if not turn.by_bot)
+    if floor != "quote":
+        return {"text": heard if floor == "echo" else fixed}
+    if not context.pool:
+        return {"text": "", "evidence": []}
+    cosines = _index(context.pool)(f"{context.topic} {heard}")
+    score, piece = max(zip(cosines, context.pool, strict=True), key=lambda pair: pair[0])
+    return {"text": piece.text, "evidence": [EvidenceField.of(Evidence(piece, score))]}
 
 
 @lru_cache(maxsize=64)

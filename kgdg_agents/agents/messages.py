@@ -102,12 +102,17 @@ def read_labels(message: Mapping[str, Any]) -> tuple[str, ...]:
 def read_answer(
     message: Mapping[str, Any], pool: Sequence[Piece], reply: Mapping[str, Any]
 ) -> Answer:
-    gold, cited = read_gold(message, pool), reply.get("evidence")
+    gold = read_gold(message, pool)
     gold_text = message.get("gold_passage") or message.get("checked_sentence")
     if gold_text is None and gold is not None:
         gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
-    evidence = None if cited is None else _listed_pieces(cited, "evidence")
+    evidence = read_evidence(reply)
     return Answer(reply.get("text"), read_labels(message), pool, evidence, gold, gold_text)
+
+
+def read_evidence(reply: Mapping[str, Any]) -> tuple[Piece, ...] | None:
+    cited = reply.get("evidence")
+    return None if cited is None else _listed_pieces(cited, "evidence")
 
 
 def clean(text: str) -> str:

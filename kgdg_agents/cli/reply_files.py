@@ -2,16 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from kgdg_agents.agents.history import Conversation
-from kgdg_agents.agents.messages import read_answer
+from kgdg_agents.agents.world_logs import LOG_AGAIN, logged_turns
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import JSON_SUFFIXES, Place, read_plain_text
 from kgdg_agents.metrics.scorer import Answer
-
-_LOG_AGAIN = "Write it with `parlai eval_model --world-logs FILE.jsonl`"
 
 
 def read_answers(paths: Sequence[Path]) -> Iterator[Answer]:
@@ -60,27 +55,7 @@ def _lines(path: Path, role: str) -> list[str]:
 
 
 def _logged(path: Path) -> Iterator[Answer]:
-    for place, episode in json_values(path, "world log"):
-        conversation = Conversation((), size=-1)
-        for message, reply in _exchanges(episode, place):
-            try:
-                conversation.update_history(message)
-                answer = read_answer(message, conversation.context().pool, reply)
-            except InputError as error:
-                raise place.error(str(error)) from error
-            if not answer.references:
-                raise place.error(f"a turn has no `eval_labels`. {_LOG_AGAIN}, with all fields.")
-            if not isinstance(answer.text, str):
-                raise place.error(f"a reply has no `text`. {_LOG_AGAIN}, with generation on.")
-            yield answer
-
-
-def _exchanges(episode: Any, place: Place) -> list[list[dict[str, Any]]]:
-    match episode:
-        case {"dialog": [_, *_] as exchanges} if all(map(_is_exchange, exchanges)):
-            return list(exchanges)
-    raise place.error(f"this is no world log: it has no `dialog` of message pairs. {_LOG_AGAIN}.")
-
-
-def _is_exchange(exchange: object) -> bool:
-    return isinstance(exchange, list) and [*map(type, exchange)] == [dict, dict]
+    for turn in logged_turns(path):
+        if turn.answer.text is None:
+            raise turn.place.error(f"a reply has no `text`. {LOG_AGAIN}, with generation on.")
+        yield turn.answer

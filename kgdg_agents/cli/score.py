@@ -19,11 +19,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="replies and references, one a line; or world logs, which are scored together",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_scorer_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def add_scorer_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-meteor", action="store_true", help="leave out METEOR, which is slow")
     parser.add_argument(
         "--word-vectors", type=Path, metavar="FILE", help="GloVe or word2vec text, for emb_ metrics"
     )
-    parser.set_defaults(run=run)
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -1,0 +1,16 @@
+"""Print the paths of a paper's presets, joined as ParlAI's -o takes them."""
+
+import argparse
+
+from kgdg_agents.research.papers import PAPERS, preset_path
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'Example: parlai train_model -o "$(kgdg preset conddl wow small)"'
+    parser.add_argument("paper", choices=PAPERS)
+    parser.add_argument("names", nargs="+", metavar="PRESET", help="a later one overrides")
+    parser.set_defaults(run=run)
+
+
+def run(flags: argparse.Namespace) -> None:
+    print(",".join(str(preset_path(flags.paper, name)) for name in flags.names))

@@ -1,0 +1,141 @@
+"""Sorts runs into systems, and systems into contests: those that answered the same examples."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+from kgdg_agents.agents.messages import clean
+from kgdg_agents.errors import InputError
+from kgdg_agents.research.runs import Case, Run
+
+_SAME_EXAMPLES = (
+    "Evaluate both with the same task, teacher flags and -dt. For a subset use --eval-dialogues, "
+    "as the turns that -ne takes depend on -bs."
+)
+
+
+@dataclass(eq=False)
+class System:
+    """Its runs differ in their seed alone."""
+
+    label: str
+    train_fraction: float
+    # The name of its experiment in `kgdg reproduce`, or "floors", or empty.
+    experiment: str
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def paper(self) -> str:
+        return step.paper if (step := self.runs[0].step) else ""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.runs[0].options
+
+
+@dataclass
+class Contest:
+    name: str
+    # The run whose log gives the examples.
+    source: Run
+    systems: list[System] = field(default_factory=list)
+
+    @property
+    def cases(self) -> Mapping[str, Case]:
+        return self.source.cases
+
+    def shuffled_ids(self, seed: int = 0) -> list[str]:
+        return sorted(self.cases, key=lambda name: _digest(f"{seed} {name}"))
+
+    def fingerprint(self) -> str:
+        cases = sorted((name, _reference(case)) for name, case in self.cases.items())
+        return _digest(ascii(cases))[:10]
+
+    def mismatch(self, run: Run) -> str:
+        """Empty if the run answered exactly these examples."""
+        ours, theirs = self.cases.keys(), run.replies.keys()
+        if ours != theirs:
+            sides = [(self.source.path, ours - theirs), (run.path, theirs - ours)]
+            return "; ".join(
+                f"{len(only)} only in {path}, such as {min(only)}" for path, only in sides if only
+            )
+        for name, case in run.cases.items():
+            if _reference(case) != _reference(self.cases[name]):
+                return f"{name} has one reference in {self.source.path}, and another in {run.path}"
+        return ""
+
+    def add(self, run: Run) -> None:
+        run = replace(run, cases={})  # Pools are large, and one copy is enough.
+        step, is_floor = run.step, run.options.get("model") == "kgdg_agents/floor"
+        is_gold = "gold" in (
+            run.options.get(key) for key in ("knowledge_mode", "knowledge_in_text")
+        )
+        label = run.label + " (given the gold knowledge)" * is_gold
+        fraction = step.train_fraction if step else 1.0
+        for system in self.systems:
+            if (system.label, system.train_fraction) == (label, fraction):
+                if system.experiment != "floors":  # Two papers' folders hold the same floors.
+                    _check_is_another_seed(system, run)
+                    system.runs.append(run)
+                return
+        experiment = step.experiment if step else "floors" * is_floor
+        self.systems.append(System(label, fraction, experiment, [run]))
+
+
+def sort_into_contests(runs: Iterable[Run]) -> list[Contest]:
+    """`kgdg reproduce` names its sets of examples. Any other run must have answered one of them."""
+    contests: dict[str, Contest] = {}
+    others: list[Run] = []
+    for run in runs:
+        if run.step is None:
+            others.append(run)
+        else:
+            name = run.step.examples
+            _join([contests.setdefault(name, Contest(name, run))], run)
+    if not contests:
+        log = next((run for run in others if run.cases), None)
+        if log is None:
+            raise InputError(
+                f"{others[0].path} has no references. Add a world log of the same examples: "
+                "parlai eval_model -m kgdg_agents/floor -t TASK -dt test --world-logs floor.jsonl"
+            )
+        name = str(log.options.get("datatype", "examples")).partition(":")[0]
+        contests[name] = Contest(name, log)
+    for run in others:
+        _join(list(contests.values()), run)
+    return list(contests.values())
+
+
+def _join(contests: list[Contest], run: Run) -> None:
+    for contest in contests:
+        if not contest.mismatch(run):
+            return contest.add(run)
+    nearest = max(contests, key=lambda contest: len(contest.cases.keys() & run.replies.keys()))
+    raise InputError(
+        f"These runs answered different examples: {nearest.mismatch(run)}. {_SAME_EXAMPLES}"
+    )
+
+
+def _check_is_another_seed(system: System, run: Run) -> None:
+    for other in system.runs:
+        is_same_seed = run.seed is not None and run.seed == other.seed
+        if is_same_seed or _recipe(run) != _recipe(other):
+            raise InputError(
+                f"{other.path} and {run.path} are both called {system.label}, but are not two "
+                "seeds of one command. Tell them apart as NAME=PATH."
+            )
+
+
+def _recipe(run: Run) -> list[str]:
+    words = [word for step in (run.training, run.step) if step for word in step.command]
+    return [word for before, word in pairwise(words) if before not in ("--seed", "--datapath")]
+
+
+def _reference(case: Case) -> str:
+    return clean(case.answer.references[0])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

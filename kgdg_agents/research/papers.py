@@ -1,0 +1,91 @@
+"""How a folder of `projects/` describes its paper's experiments and presets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from kgdg_agents.errors import InputError
+
+PAPERS = ("conddl", "dcdial")
+SIZES = ("small", "paper")
+CORPORA = ("wow", "cmu_dog", "personachat")
+FLOORS = {
+    "fixed": "Floor: one fixed sentence",
+    "echo": "Floor: echo the partner",
+    "quote": "Floor: quote the TF-IDF pick",
+}
+
+# ParlAI's options by name, as in a preset.
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One use of a variant's model. It writes a world log, unless it names a `script`."""
+
+    name: str
+    options: Options = field(default_factory=dict)
+    # Evaluations with one `examples` are compared in one table.
+    examples: str = "test"
+    # Follows the variant's label.
+    label: str = ""
+    # Empty: the variant's experiment.
+    experiment: str = ""
+    # A module that takes `eval_model`'s model and task flags, and writes `--output`.
+    script: str = ""
+
+
+@dataclass(frozen=True)
+class Variant:
+    experiment: str
+    name: str
+    label: str
+    # What training changes in the presets. None for an agent that is not trained.
+    options: Options | None
+    evaluations: Sequence[Evaluation]
+    takes_seeds: bool = True
+
+
+@dataclass(frozen=True)
+class Paper:
+    title: str
+    corpus: str
+    # From a size and a corpus.
+    variants: Callable[[str, str], list[Variant]]
+    # The options of every evaluation, by size.
+    scoring: Mapping[str, Options]
+    # Report keys, in the order of the paper's tables.
+    columns: Sequence[str]
+
+
+def load_paper(name: str) -> Paper:
+    return import_module(f"kgdg_projects.{name}.experiments").PAPER
+
+
+def project_file(paper: str, name: str) -> Path:
+    return Path(str(files(f"kgdg_projects.{paper}") / name))
+
+
+def preset_path(paper: str, name: str) -> Path:
+    path = project_file(paper, f"{name.removesuffix('.opt')}.opt")
+    if not path.is_file():
+        names = ", ".join(sorted(p.stem for p in project_file(paper, "").glob("*.opt")))
+        raise InputError(f"{paper} has no preset {name}. Give one of {names}.")
+    return path
+
+
+def held_out_evaluations(corpus: str, size: str) -> list[Evaluation]:
+    unseen = Evaluation("unseen", {"task": "kgdg:wow_unseen"}, examples="test, unseen topics")
+    return [Evaluation("test"), *([unseen] if (corpus, size) == ("wow", "paper") else [])]
+
+
+def floor_variants(evaluations: Sequence[Evaluation]) -> list[Variant]:
+    variants = []
+    for floor, label in FLOORS.items():
+        agent = {"model": "kgdg_agents/floor", "floor": floor}
+        own = [Evaluation(e.name, {**agent, **e.options}, e.examples) for e in evaluations]
+        variants.append(Variant("floors", f"floor-{floor}", label, None, own, takes_seeds=False))
+    return variants

@@ -1,0 +1,142 @@
+"""Turns a paper's variants into jobs: lists of ParlAI commands that need no other job."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from pathlib import Path
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.research.papers import Evaluation, Options, Variant, load_paper, preset_path
+from kgdg_agents.research.steps import FOLDER, Step
+
+Job = list[Step]
+
+# How the names of our corpora's own flags start.
+TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_")
+# A saved model brings its own flags to an evaluation. These must be typed again.
+_FOR_EVERY_COMMAND = (*TEACHER_FLAGS, "task", "datapath", "meteor", "word_vectors", "no_cuda")
+_SET_BY_THE_PLAN = ("model", "model_file", "seed", "world_logs", "report_filename", "init_opt")
+_SHORT_NAMES = {
+    **{"t": "task", "dp": "datapath", "m": "model", "mf": "model_file", "o": "init_opt"},
+    **{"bs": "batchsize", "lr": "learningrate", "tstep": "max_train_steps", "eps": "num_epochs"},
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    paper: str
+    size: str
+    corpus: str
+    folder: Path
+    seeds: Sequence[int] = (1,)
+    # Empty: all of them.
+    experiments: Sequence[str] = ()
+    training: Options = field(default_factory=dict)
+    scoring: Options = field(default_factory=dict)
+
+
+def read_options(words: Sequence[str]) -> dict[str, str | None]:
+    """ParlAI flags by name. One that takes no value has None."""
+    options: dict[str, str | None] = {}
+    name = ""
+    for word in words:
+        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+            flag, has_value, value = word.partition("=")
+            is_short = not flag.startswith("--")
+            name = _SHORT_NAMES.get(flag[1:], flag) if is_short else flag[2:].replace("-", "_")
+            if name in _SET_BY_THE_PLAN:
+                raise InputError(f"{flag} is set for each run by the plan. Leave it out.")
+            options[name] = value if has_value else None
+        elif name and options[name] is None:
+            options[name] = word
+        else:
+            raise InputError(f"{word} follows no flag. Write ParlAI's flags as --name value.")
+    return options
+
+
+def plan_jobs(request: Request) -> list[Job]:
+    variants = load_paper(request.paper).variants(request.size, request.corpus)
+    known = list(dict.fromkeys(name for variant in variants for name in _experiments(variant)))
+    for name in request.experiments:
+        if name not in known:
+            raise InputError(f"{request.paper} has no experiment {name}. Give {', '.join(known)}.")
+    wanted = set(request.experiments or known)
+    jobs = []
+    # One seed's table is whole before the next seed starts.
+    for index, seed in enumerate(dict.fromkeys(request.seeds)):
+        for rank, variant in enumerate(variants):
+            pairs = zip(variant.evaluations, _experiments(variant), strict=True)
+            chosen = [evaluation for evaluation, experiment in pairs if experiment in wanted]
+            if chosen and (variant.takes_seeds or not index):
+                jobs.append(list(_steps(request, replace(variant, evaluations=chosen), rank, seed)))
+    return jobs
+
+
+def _experiments(variant: Variant) -> list[str]:
+    return [evaluation.experiment or variant.experiment for evaluation in variant.evaluations]
+
+
+def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator[Step]:
+    names = [request.corpus, *(["small"] if request.size == "small" else [])]
+    training: dict[str, object] = {}
+    for name in names:
+        training |= json.loads(preset_path(request.paper, name).read_text())
+    if "task" in request.training:  # The preset's teacher goes, and its flags with it.
+        training = {n: v for n, v in training.items() if not n.startswith(TEACHER_FLAGS)}
+    training |= {**request.training, **(variant.options or {})}
+    common = {name: v for name, v in training.items() if name.startswith(_FOR_EVERY_COMMAND)}
+    trains = variant.options is not None
+    first = Step(
+        folder=request.folder / variant.name / (f"seed-{seed}" if trains else ""),
+        name="train",
+        kind="train",
+        command=[],
+        last_file="model.test",
+        paper=request.paper,
+        size=request.size,
+        experiment=variant.experiment,
+        label=variant.label,
+        rank=rank,
+        seed=seed if trains else None,
+        train_fraction=float(Fraction((variant.options or {}).get("train_fraction", 1))),
+    )
+    scoring = {**load_paper(request.paper).scoring[request.size], **request.scoring}
+    if trains:
+        common["model_file"] = f"{FOLDER}/model"
+        options = training | common | {"seed": seed}
+        yield replace(first, command=["parlai", "train_model", *_flags(options)])
+    else:
+        scoring = {name: value for name, value in scoring.items() if name == "eval_dialogues"}
+    for evaluation in variant.evaluations:
+        yield _evaluation(first, evaluation, common | {"datatype": "test"}, scoring)
+
+
+def _evaluation(first: Step, evaluation: Evaluation, common: Options, scoring: Options) -> Step:
+    stem = f"{FOLDER}/{evaluation.name}"
+    if evaluation.script:
+        options = {**common, **evaluation.options, "output": f"{stem}.json"}
+        command = ["python", "-m", evaluation.script, *_flags(options)]
+    else:
+        files = {"world_logs": f"{stem}.jsonl", "report_filename": f"{stem}.json"}
+        options = {**common, **scoring, **evaluation.options, **files}
+        command = ["parlai", "eval_model", *_flags(options)]
+    return replace(
+        first,
+        name=evaluation.name,
+        kind=evaluation.script or "replies",
+        command=command,
+        last_file=f"{evaluation.name}.json",
+        experiment=evaluation.experiment or first.experiment,
+        label=", ".join(filter(None, (first.label, evaluation.label))),
+        examples=evaluation.examples,
+    )
+
+
+def _flags(options: Options) -> list[str]:
+    words = []
+    for name, value in options.items():
+        words.append(name if name.startswith("-") else "--" + name.replace("_", "-"))
+        if value is not None:
+            words.append(str(value).lower() if isinstance(value, bool) else str(value))
+    return words

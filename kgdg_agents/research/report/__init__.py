@@ -1,0 +1,1 @@
+"""Compares systems' replies, and writes the tables and the page."""

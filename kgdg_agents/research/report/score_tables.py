@@ -1,0 +1,114 @@
+"""The tables of scores: ours beside the quoted ones, over seeds, by training size, and searched."""
+
+import json
+from collections.abc import Sequence
+from fractions import Fraction
+from statistics import stdev
+
+from kgdg_agents.research.contests import System
+from kgdg_agents.research.papers import PAPERS, project_file
+from kgdg_agents.research.report.board import Board
+from kgdg_agents.research.report.scores import COLUMNS
+from kgdg_agents.research.tables import Cell, Estimate, Table
+
+_UNITS = (
+    "Shares are percentages. Brackets hold 95% bootstrap intervals over dialogues, which leave out "
+    "the noise of training. Dist and Entropy have none, and change with the number of turns."
+)
+
+
+def share_name(system: System) -> str:
+    return str(Fraction(system.train_fraction).limit_denominator(10_000))
+
+
+def on_all_data(board: Board) -> list[System]:
+    apart = ("floors", "search", "low-resource")
+    return [system for system in board.systems if system.experiment not in apart]
+
+
+def on_the_curve(board: Board) -> list[System]:
+    """With the ends of the curves, which are trained on all the data."""
+    labels = [system.label for system in board.of("low-resource")]
+    systems = [system for system in board.systems if system.label in labels]
+    return sorted(systems, key=lambda system: (-system.train_fraction, labels.index(system.label)))
+
+
+def main_table(board: Board, keys: Sequence[str], data: str) -> Table:
+    systems, floors = on_all_data(board), board.of("floors")
+    keys = _measured(board, [*systems, *floors], keys)
+    groups = [[_row(board, s, keys) for s in group] for group in (systems, floors)]
+    notes = [data, _UNITS]
+    task = ":".join(str(board.contest.source.options.get("task")).split(":")[:2])
+    task = {"wizard_of_wikipedia": "wow", "convai2": "personachat"}.get(task, task)
+    for paper in dict.fromkeys(s.paper for s in systems if s.paper) or PAPERS:
+        for quoted in json.loads(project_file(paper, "quoted.json").read_text(encoding="utf-8")):
+            if quoted["task"] in (task, f"kgdg:{task}"):
+                groups.append([_quoted_row(n, row, keys) for n, row in quoted["rows"].items()])
+                notes.append(f"Quoted from {quoted['data']}. {quoted['note']}")
+    if len(groups) > 2:
+        notes.append("Quoted rows are on the paper's own examples, and are tested against nothing.")
+    return Table(
+        f"Scores: {board.contest.name}", ["System", "Seeds", *_titles(keys)], groups, notes
+    )
+
+
+def seed_table(board: Board, keys: Sequence[str]) -> Table:
+    systems = [system for system in board.systems if len(system.runs) > 1]
+    keys = _measured(board, systems, keys)
+    groups = []
+    for system in systems:
+        label = system.label + f", on {share_name(system)}" * (system.train_fraction < 1)
+        rows: list[list[Cell]] = [[label, str(run.seed or run.path.name)] for run in system.runs]
+        rows.append([label, "Standard deviation"])
+        for key in keys:
+            values = board.by_seed(system, key) if board.has(system, key) else []
+            cells = [Estimate(value, COLUMNS[key].digits + 1) for value in values]
+            cells += [Estimate(stdev(values), COLUMNS[key].digits + 1)] if values else []
+            for index, row in enumerate(rows):
+                row.append(cells[index] if cells else "")
+        groups.append(rows)
+    title = f"Spread over seeds: {board.contest.name}"
+    return Table(title, ["System", "Seed", *_titles(keys)], groups)
+
+
+def low_resource_table(board: Board, keys: Sequence[str]) -> Table:
+    systems = on_the_curve(board)
+    keys = _measured(board, systems, keys)
+    groups: dict[str, list[list[Cell]]] = {}
+    for system in systems:
+        label, *cells = _row(board, system, keys)
+        groups.setdefault(share_name(system), []).append([label, share_name(system), *cells])
+    header = ["System", "Training data", "Seeds", *_titles(keys)]
+    return Table(f"Less training data: {board.contest.name}", header, list(groups.values()))
+
+
+def search_table(board: Board, data: str) -> Table:
+    trials = by_perplexity(board)
+    keys = _measured(board, trials, ["ppl", "knowledge_acc"])
+    note = "Best first. Flags that a row does not name keep the preset's values."
+    rows = [_row(board, trial, keys) for trial in trials]
+    title = f"Search: {board.contest.name}"
+    return Table(title, ["Flags", "Seeds", *_titles(keys)], [rows], [data, note])
+
+
+def by_perplexity(board: Board) -> list[System]:
+    trials = [trial for trial in board.of("search") if board.has(trial, "ppl")]
+    return sorted(trials, key=lambda trial: board.by_seed(trial, "ppl"))
+
+
+def _measured(board: Board, systems: Sequence[System], keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if any(board.has(system, key) for system in systems)]
+
+
+def _titles(keys: Sequence[str]) -> list[str]:
+    return [COLUMNS[key].title for key in keys]
+
+
+def _row(board: Board, system: System, keys: Sequence[str]) -> list[Cell]:
+    seeds = "" if system.experiment == "floors" else str(len(system.runs))
+    return [system.label, seeds, *(board.estimate(system, key) or "" for key in keys)]
+
+
+def _quoted_row(label: str, figures: dict[str, str], keys: Sequence[str]) -> list[Cell]:
+    cells = {key: Estimate(float(f), len(f.partition(".")[2])) for key, f in figures.items()}
+    return [f"{label} (quoted)", "", *(cells.get(key, "") for key in keys)]

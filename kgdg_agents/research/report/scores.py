@@ -1,0 +1,102 @@
+"""Every metric of a run, counted by dialogue so that it can be resampled."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from kgdg_agents.metrics.scorer import Scorer
+from kgdg_agents.metrics.statistics import BLEU_EPSILON, Bleu, Mean, PooledNgrams
+from kgdg_agents.research.resampling import Array, Tally, ratio
+from kgdg_agents.research.runs import Case, Run
+
+# A float is a measure of diversity. Resampling repeats replies, which would only lower it.
+Score = Tally | float
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    scale: float = 100.0
+    digits: int = 1
+    lower_is_better: bool = False
+
+
+COLUMNS = {
+    "f1": Column("F1"),
+    "ppl": Column("Perplexity", scale=1, lower_is_better=True),
+    **{f"corpus_bleu_{order}": Column(f"BLEU-{order}") for order in range(1, 5)},
+    "rouge_1_f": Column("ROUGE-1"),
+    "rouge_l_f": Column("ROUGE-L"),
+    "meteor": Column("METEOR"),
+    **{f"emb_{name}": Column(name.title()) for name in ("average", "extrema", "greedy")},
+    "dist_1": Column("Dist-1"),
+    "dist_2": Column("Dist-2"),
+    "entropy_4": Column("Entropy", scale=1, digits=2),
+    "avg_len": Column("Length", scale=1),
+    "knowledge_acc": Column("Selection"),
+    "knowledge_f1": Column("Knowledge F1"),
+    "grounding": Column("Grounding"),
+    "empty_rate": Column("Empty", lower_is_better=True),
+    "stutter_rate": Column("Stutters", lower_is_better=True),
+    "loop_rate": Column("Loops", lower_is_better=True),
+    "copy_rate": Column("Copies", lower_is_better=True),
+}
+
+
+def score_run(run: Run, cases: Mapping[str, Case], scorer: Scorer) -> dict[str, Score]:
+    dialogues = {name: row for row, name in enumerate(sorted({c.dialogue for c in cases.values()}))}
+    sums: dict[str, dict[int, Any]] = defaultdict(dict)
+    # A turn that got no text among others that did is an empty reply, and must not drop out.
+    writes = any(given.text is not None for given in run.replies.values())
+    for name, case in cases.items():
+        given, row = run.replies[name], dialogues[case.dialogue]
+        text = (given.text or "") if writes else None
+        statistics = scorer.score(replace(case.answer, text=text, evidence=given.evidence))
+        for key, statistic in (statistics | ({"ppl": given.loss} if given.loss else {})).items():
+            sums[key][row] = sums[key][row] + statistic if row in sums[key] else statistic
+    return {key: _score(key, by_row, len(dialogues)) for key, by_row in sums.items()}
+
+
+def _score(key: str, by_row: dict[int, Any], rows: int) -> Score:
+    first, *others = by_row.values()
+    if isinstance(first, PooledNgrams):
+        return sum(others, first).value()
+    counts = np.zeros((rows, len(_counts(first))))
+    counts[list(by_row)] = [_counts(statistic) for statistic in by_row.values()]
+    return Tally(
+        counts, _perplexity if key == "ppl" else _bleu if isinstance(first, Bleu) else ratio
+    )
+
+
+def _counts(statistic: Mean | Bleu) -> tuple[float, ...]:
+    if isinstance(statistic, Mean):
+        return statistic.total, statistic.count
+    return *statistic.matched, *statistic.possible, statistic.length, statistic.reference_length
+
+
+def _perplexity(sums: Array) -> Array:
+    return np.exp(ratio(sums))
+
+
+def _bleu(sums: Array) -> Array:
+    """`Bleu.value`, for many resamples at once."""
+    matched, possible = np.split(sums[..., :-2], 2, axis=-1)
+    precision = np.log(np.maximum(matched, BLEU_EPSILON) / possible).mean(-1)
+    brevity = np.minimum(0, 1 - sums[..., -1] / np.maximum(sums[..., -2], BLEU_EPSILON))
+    return np.where(matched[..., 0] > 0, np.exp(precision + brevity), 0.0)
+
+
+def value_of(score: Score) -> float:
+    return score.value() if isinstance(score, Tally) else score
+
+
+def over_seeds(scores: Sequence[Score]) -> Score:
+    """Averages the counts, so that a dialogue is resampled with all its seeds."""
+    if not isinstance(scores[0], Tally):
+        return fmean(map(value_of, scores))
+    counts = [score.counts for score in scores if isinstance(score, Tally)]
+    return Tally(np.mean(counts, axis=0), scores[0].score)

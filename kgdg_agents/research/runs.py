@@ -1,0 +1,168 @@
+"""Reads systems' replies: folders of `kgdg reproduce`, world logs, and JSON Lines by example id."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from kgdg_agents.agents.messages import clean, read_evidence
+from kgdg_agents.agents.world_logs import logged_turns
+from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.fields import Schema, as_text, is_blank
+from kgdg_agents.files.json_values import json_values
+from kgdg_agents.files.text import Notes, Place, read_text
+from kgdg_agents.metrics.scorer import Answer
+from kgdg_agents.metrics.statistics import Mean
+from kgdg_agents.research.steps import SUFFIX, Step, read_step
+
+_REPLY_FIELDS = Schema(example_id="id", text="reply response prediction output", evidence="")
+
+
+@dataclass(frozen=True)
+class Case:
+    """An example, apart from any system's reply to it."""
+
+    dialogue: str
+    context: Context
+    answer: Answer
+
+
+@dataclass(frozen=True)
+class Given:
+    text: str | None
+    evidence: Sequence[Piece] | None = None
+    loss: Mean | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    path: Path
+    replies: Mapping[str, Given]
+    # Empty for a file of replies alone.
+    cases: Mapping[str, Case] = field(default_factory=dict)
+    # ParlAI's options, as far as they are on record.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    step: Step | None = None
+    training: Step | None = None
+
+    @property
+    def seed(self) -> int | None:
+        return self.step.seed if self.step else None
+
+
+def split_name(argument: str) -> tuple[str, Path]:
+    """From PATH or NAME=PATH."""
+    name, _, rest = argument.partition("=")
+    if rest and not Path(argument).exists():
+        return name, Path(rest).expanduser()
+    return "", Path(argument).expanduser()
+
+
+def steps_in(folder: Path) -> list[Step]:
+    steps = map(read_step, folder.rglob(f"*{SUFFIX}"))
+    return sorted(steps, key=lambda step: (step.paper, step.rank, step.label, step.seed or 0))
+
+
+def read_runs(arguments: Sequence[str], notes: Notes) -> Iterator[Run]:
+    named = [split_name(argument) for argument in arguments]
+    stems = Counter(path.stem for _, path in named)
+    seen: set[Path] = set()
+    for name, path in named:
+        if path.is_dir():
+            runs = _in_folder(name, path, notes)
+        else:
+            label = name or (path.stem if stems[path.stem] == 1 else str(path.with_suffix("")))
+            runs = iter([_from_file(label, path, notes)])
+        for run in runs:
+            if run.path.resolve() in seen:
+                raise InputError(f"{run.path} is given twice. Give it once.")
+            seen.add(run.path.resolve())
+            yield run
+
+
+def _in_folder(name: str, folder: Path, notes: Notes) -> Iterator[Run]:
+    steps = steps_in(folder)
+    trainings = {step.folder: step for step in steps if step.kind == "train"}
+    finished = [step for step in steps if step.kind == "replies" and step.is_done()]
+    if not finished:
+        raise InputError(
+            f"{folder} holds no finished run of `kgdg reproduce`. Run that first, or name the "
+            "world logs themselves."
+        )
+    for step in steps:
+        if step.kind != "train" and not step.is_done():
+            notes.add(Place(step.file("")), "not finished, so it is left out.")
+    for step in finished:
+        label = f"{name}: {step.label}" if name else step.label
+        run = _from_log(label, step.file(".jsonl"), step.folder / "model")
+        yield replace(run, step=step, training=trainings.get(step.folder))
+
+
+def _from_file(label: str, path: Path, notes: Notes) -> Run:
+    _, first = next(json_values(path, "file of replies"))
+    if isinstance(first, dict) and "dialog" in first:
+        return _from_log(label, path, None)
+    replies: dict[str, Given] = {}
+    for place, record in json_values(path, "file of replies"):
+        layout = (
+            _REPLY_FIELDS.layout(list(record), place, notes) if isinstance(record, dict) else {}
+        )
+        fields = {name: list(record.values())[index] for name, index in layout.items()}
+        if is_blank(fields.get("example_id")) or fields.get("text") is None:
+            raise place.error(
+                'this is neither a world log nor a reply. Write {"example_id": "...", '
+                '"text": "..."}, with "" for an empty reply.'
+            )
+        name = as_text(fields["example_id"], place.at("example_id"))
+        if name in replies:
+            raise place.error(f"{name} has a reply already. Give each seed a file of its own.")
+        try:
+            evidence = read_evidence(fields)
+        except InputError as error:
+            raise place.at("evidence").error(str(error)) from error
+        replies[name] = Given(as_text(fields["text"], place.at("text")), evidence)
+    return Run(label, path, replies)
+
+
+def _from_log(label: str, path: Path, model_file: Path | None) -> Run:
+    replies: dict[str, Given] = {}
+    cases: dict[str, Case] = {}
+    repeats = Counter[str]()
+    for turn in logged_turns(path):
+        answer, name = turn.answer, turn.example_id
+        if name is None:  # A stock teacher's turn is known by all that was said up to its end.
+            said = [*(said.text for said in turn.context.turns), clean(answer.references[0])]
+            name = hashlib.sha256(json.dumps(said).encode()).hexdigest()[:12]
+            repeats[name] += 1
+            name, dialogue = f"{name}#{repeats[name]}", str(turn.episode)
+        else:
+            dialogue = name.rpartition("/")[0] or str(turn.episode)
+        if name in replies:
+            raise turn.place.error(f"{name} has a reply already. Give each run a log of its own.")
+        replies[name] = Given(answer.text, answer.evidence, turn.loss)
+        cases[name] = Case(dialogue, turn.context, replace(answer, text=None, evidence=None))
+    return Run(label, path, replies, cases, _options(path, model_file))
+
+
+def _options(log: Path, model_file: Path | None) -> dict[str, Any]:
+    """ParlAI records a command's defaults, and not the saved model's values that replaced them."""
+    recorded = _json_object(log.with_suffix(".metadata")).get("opt") or {}
+    if not recorded.get("model_file"):
+        return recorded
+    saved = _json_object(Path(f"{model_file or recorded['model_file']}.opt"))
+    is_of_the_data = ("task", "datatype", "knowledge_in_text", "precision")
+    data = {name: recorded[name] for name in is_of_the_data if name in recorded}
+    return saved | data | recorded.get("override", {}) | {"override": recorded.get("override", {})}
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    with suppress(ValueError):  # A log may travel without its companions.
+        if isinstance(value := json.loads(read_text(path, "record")), dict):
+            return value
+    return {}

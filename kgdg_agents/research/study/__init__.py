@@ -1,0 +1,1 @@
+"""Manual evaluation: blind sheets out, and filled ones back in."""

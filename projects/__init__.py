@@ -1,0 +1,1 @@
+"""For each paper: presets for `-o`, its experiments, and its published figures."""

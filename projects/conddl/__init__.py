@@ -1,0 +1,1 @@
+"""ConDDL's paper."""

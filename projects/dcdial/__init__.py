@@ -1,0 +1,1 @@
+"""DcDial's paper."""

@@ -1,0 +1,50 @@
+"""The experiments of section 5, as `kgdg reproduce dcdial` runs them."""
+
+from kgdg_agents.research.papers import (
+    Evaluation,
+    Options,
+    Paper,
+    Variant,
+    floor_variants,
+    held_out_evaluations,
+)
+
+_SYSTEMS: dict[str, tuple[str, str, Options]] = {
+    "dcdial": ("main", "DcDial", {}),
+    "plain-gpt2": (
+        "baseline",
+        "Plain GPT-2",
+        {"semantic_encoder": False, "knowledge_classifier": False},
+    ),
+    "no-classifier": ("ablations", "Without the classifier", {"knowledge_classifier": False}),
+    "no-encoder": ("ablations", "Without the encoder", {"semantic_encoder": False}),
+    "one-stage": ("ablations", "Without two stages", {"two_stage": False}),
+}
+_ATTENTION = Evaluation(
+    "attention",
+    {"eval_dialogues": 10},
+    experiment="attention",
+    script="kgdg_projects.dcdial.attention",
+)
+_IN_FIGURE_3 = ("dcdial", "one-stage")
+
+
+def _variants(size: str, corpus: str) -> list[Variant]:
+    tests = held_out_evaluations(corpus, size)
+    systems = [
+        Variant(experiment, name, label, options, tests + [_ATTENTION] * (name in _IN_FIGURE_3))
+        for name, (experiment, label, options) in _SYSTEMS.items()
+    ]
+    return [*floor_variants(tests), *systems]
+
+
+PAPER = Paper(
+    title="DcDial",
+    corpus="cmu_dog",
+    variants=_variants,
+    scoring={"small": {"batchsize": 32, "eval_dialogues": 60}, "paper": {"batchsize": 32}},
+    columns=[
+        *("f1", "ppl", "emb_average", "emb_extrema", "emb_greedy", "avg_len", "entropy_4"),
+        *("rouge_l_f", "meteor", "corpus_bleu_4", "dist_2", "grounding"),
+    ],
+)
