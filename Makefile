@@ -8,7 +8,7 @@ ZOO_MODEL := zoo:kgdg/conddl_wow/model
 # ParlAI warns about one of its own imports at every start.
 export PYTHONWARNINGS := ignore:pkg_resources is deprecated
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench check-install
 
 install: $(VENV)/.installed
 
@@ -33,7 +33,7 @@ demo: install
 	@$(BIN)/python examples/ask.py $(DEMO)/model $(DOCUMENT) tasks/sample/questions.txt
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,3 +43,6 @@ lint: install
 bench: install
 	$(BIN)/python -m pip install --quiet ctranslate2
 	$(BIN)/python -m benchmarks $(BENCH)
+
+check-install:
+	$(PYTHON) tests/check_install.py $(INSTALLS)

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from argparse import ArgumentTypeError
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, ClassVar
 
 from parlai.core.message import Message
@@ -22,6 +21,7 @@ from kgdg_agents.agents.flags import (
     typed_flags,
 )
 from kgdg_agents.agents.messages import read_message
+from kgdg_agents.agents.saved_flags import flags_beside
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.errors import InputError, as_command_error
 
@@ -123,9 +123,8 @@ class GroundedTeacher(FixedDialogTeacher):
         opt = self.opt
         if not (self.training and is_train_model(opt) and "kgdg_agents" in (opt["model"] or "")):
             return
-        for suffix in (".checkpoint.opt", ".opt"):
-            saved = Path(f"{opt['model_file']}{suffix}")
-            before = Opt.load(str(saved)) if saved.exists() else {}
+        for suffix in (".checkpoint", ""):
+            before = flags_beside(f"{opt['model_file']}{suffix}")
             for name in names:
                 if before.get(name, opt[name]) != opt[name]:
                     raise InputError(
@@ -145,6 +144,8 @@ class GroundedTeacher(FixedDialogTeacher):
             episodes = some_of(episodes, self.opt["eval_dialogues"])
         # Workers that draw at random need no shards. The others would all read the same turns.
         shard = episodes[distributed.get_rank() :: distributed.num_workers()]
+        if self.opt.get("is_unsharded"):  # For DcDial's false replies.
+            shard = episodes
         self._episodes = episodes if self.random or (self.training and not shard) else shard
         # ParlAI adds up the workers' epochs, so each must count against the whole.
         self._size = sum(len(e.replies()) for e in (episodes if self.training else shard))

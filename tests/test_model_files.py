@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from driving import write
+from kgdg_projects.dcdial import attention
 from tiny import FACTS, QUESTIONS, evaluate, load, replies, train
 
+import kgdg_agents
+from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
 from kgdg_agents.models import model_file
 from kgdg_agents.models.model_file import read_model_file, write_model_file
@@ -121,18 +125,6 @@ def test_training_resumes_with_its_optimiser_and_update_count(backbones, tmp_pat
     assert "optimizer" not in section(tmp_path / "model", "training")
 
 
-def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path):
-    path, flags = tmp_path / "model", ["-vstep", "2", "-vmt", "ppl", "--lr-scheduler", "none"]
-    train(backbones, path, *flags)
-    best = path.read_bytes()
-    # No later validation can beat a perplexity of 1.
-    stats = json.loads(Path(f"{path}.checkpoint.trainstats").read_text()) | {"best_valid": 1.0}
-    Path(f"{path}.checkpoint.trainstats").write_text(json.dumps(stats))
-    valid, _ = train(backbones, path, *flags, "-tstep", "6")
-    assert path.read_bytes() == best
-    assert valid["ppl"].value() == pytest.approx(section(path, "validation")["value"])
-
-
 def test_a_run_does_not_resume_as_another_ablation(backbones, tmp_path):
     train(backbones, tmp_path / "model")
     with pytest.raises(InputError, match="which used --contrastive true"):
@@ -193,6 +185,66 @@ def test_a_file_of_format_1_still_behaves_as_when_it_was_written():
     assert evidence["text"] == FACTS[3]
     figures = evidence["score"], reply["metrics"]["loss"].value()
     assert figures == pytest.approx((0.9998, 5.1593), abs=1e-3)
+
+
+def test_a_dcdial_file_of_format_1_still_behaves_as_when_it_was_written():
+    agent = load(Path(__file__).parent / "fixtures" / "format-1" / "dcdial")
+    (reply,) = replies(agent, [{"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}])
+    figures = reply["gate"], reply["metrics"]["loss"].value()
+    assert figures == pytest.approx((0.6612, 5.4478), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda c: c.pop("architecture"), "is damaged"),
+        (lambda c: c["weights"].popitem(), "is damaged"),
+        (
+            lambda c: c["weights"].update(dict.fromkeys(c["weights"], torch.ones(1))),
+            "another shape",
+        ),
+        (lambda c: c["architecture"].update(wings=2), "not known here"),
+    ],
+)
+def test_a_file_with_parts_amiss_is_refused(trained, tmp_path, damage, message):
+    contents = read_model_file(trained, "conddl")
+    damage(contents)
+    write_model_file(tmp_path / "model", "conddl", contents)
+    shutil.copy(f"{trained}.opt", tmp_path / "model.opt")
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        kgdg_agents.load,
+        lambda path: main(["serve", "-mf", path]),
+        lambda path: main(["fetch", "-mf", path]),
+        lambda path: main(["fetch", "-m", "kgdg_agents/conddl", f"--init-model={path}"]),
+        lambda path: main(["fetch", "-o", f"{path}.opt"]),
+        lambda path: main(["fetch", "-o", str(write(Path(f"{path}-o"), [{"model_file": path}]))]),
+        lambda path: attention.main(["-mf", path, "--output", f"{path}.json"]),
+    ],
+)
+def test_our_own_commands_never_unpickle_flags(trained, tmp_path, entry):
+    path = shutil.copy(trained, tmp_path / "model")
+    Path(f"{path}.opt").write_bytes(pickle.dumps(Touches(tmp_path / "ran")))
+    with pytest.raises(InputError, match="is not JSON"):
+        entry(str(path))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_loads_without_its_training_data(gpt2, tmp_path):
+    data = shutil.copytree(tiny.SAMPLE, tmp_path / "old" / "data")
+    own = ["-t", "kgdg:file", "--kgdg-data", str(data)]
+    tiny.train_dcdial(copies_of(gpt2, tmp_path / "old"), tmp_path / "old" / "model", *own)
+    expected = behaviour(load(tmp_path / "old" / "model"))
+    for suffix in ("", ".opt"):
+        shutil.move(tmp_path / "old" / f"model{suffix}", tmp_path)
+    shutil.rmtree(tmp_path / "old")
+    assert behaviour(load(tmp_path / "model")) == expected
+    assert kgdg_agents.load(tmp_path / "model").chat(FACTS).reply("Eggs?").gate is not None
 
 
 def test_overwriting_the_file_of_a_loaded_model_changes_nothing(trained, tmp_path):

@@ -3,6 +3,7 @@ import json
 import math
 import re
 import shutil
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -17,6 +18,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.research.report.board import Difference
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import verdict
+from kgdg_agents.research.steps import read_step
 from kgdg_agents.research.tables import Estimate
 
 WANTED = references()
@@ -81,7 +83,7 @@ def test_every_figure_is_the_one_that_eval_model_reported(report, conddl_runs):
 def test_conddls_page_has_its_curve_search_and_replies(report, conddl_runs, tmp_path):
     rows = report(conddl_runs)
     assert [row["Training data"] for row in rows("Less training", "Plain BART")] == ["1", "1/64"]
-    assert {row["Against"] for row in rows("What each part", "Without diffusion")} == {"ConDDL"}
+    assert {row["Against"] for row in rows("Variants against", "Without diffusion")} == {"ConDDL"}
     assert {row["Against"] for row in rows("Against", "ConDDL")} == {"Plain BART"}
     trial = parlai_report(conddl_runs / "search-learningrate-0.0006-batchsize-8/seed-1/valid.json")
     (row,) = rows("Search: valid", "'--learningrate 0.0006 --batchsize 8")
@@ -114,6 +116,12 @@ def test_a_moved_folder_shows_its_seeds_and_attention(report, dcdial_runs, tmp_p
     with pytest.raises(InputError, match="not two seeds of one command"):
         report(dcdial_runs, moved)
     assert report(dcdial_runs, f"Again={moved}")("Scores", "Again: DcDial")
+
+
+def test_a_folder_of_format_1_still_opens(report, tmp_path):
+    runs = shutil.copytree(Path(__file__).parent / "fixtures/format-1/runs", tmp_path / "runs")
+    EvalModel.main(*read_step(runs / "floor-echo" / "test.step.json").arguments()[2:])
+    assert float(report(runs)("Scores: test", "Floor: echo the partner")[0]["F1"]) > 0
 
 
 def test_a_stock_agent_joins_a_folders_table(report, dcdial_runs, tmp_path):

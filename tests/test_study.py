@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import pytest
 from logs import garbled, references, world_log
@@ -175,3 +176,9 @@ def test_sheets_that_would_mislead_are_refused(export, read, tmp_path):
     key.write_text(json.dumps(json.loads(key.read_text()) | {"format": 2}))
     with pytest.raises(InputError, match="format 2 is newer"):
         read(sheet)
+
+
+def test_a_study_of_format_1_still_opens(read):
+    folder = Path(__file__).parent / "fixtures" / "format-1" / "study"
+    found = read(folder / "filled.csv", key=folder / "key.json")
+    assert (found["alpha", "Fluency"], found["beta", "Fluency"]) == ("1.0", "0.5")

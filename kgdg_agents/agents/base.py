@@ -1,4 +1,4 @@
-"""What all our agents do alike: read messages, search, report, and keep their model files."""
+"""What all our agents do alike: start up, read messages, search and report."""
 
 import copy
 from abc import abstractmethod
@@ -14,9 +14,9 @@ from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
-from parlai.core.torch_generator_agent import PPLMetric, TorchGeneratorAgent, TreeSearch
+from parlai.core.torch_generator_agent import PPLMetric, TreeSearch
 
-from kgdg_agents.agents import chatting
+from kgdg_agents.agents import chatting, train_loop
 from kgdg_agents.agents.dictionary import BackboneDictionary
 from kgdg_agents.agents.flags import (
     add_shared_flags,
@@ -34,9 +34,11 @@ from kgdg_agents.agents.speed import (
     add_speed_flags,
     choose_precision,
     fit_precision,
+    recompute_layers,
     reduce_weights,
     replay_steps,
 )
+from kgdg_agents.agents.trainable import TrainableAgent
 from kgdg_agents.chat.document import Document
 from kgdg_agents.chat.rules import Focus, Rules, focus_on
 from kgdg_agents.dialogue import Context, Example, Piece
@@ -50,7 +52,7 @@ from kgdg_agents.models.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.threads import lending_cores
 
 
-class GroundedAgent(TorchGeneratorAgent):
+class GroundedAgent(TrainableAgent):
     kind: ClassVar[str]
     # Names the default model folder.
     run_name: ClassVar[str]
@@ -117,7 +119,10 @@ class GroundedAgent(TorchGeneratorAgent):
         with as_command_error():
             self.replace_knowledge(knowledge)
         self._first_document = self._document
+        if self.opt["gradient_checkpointing"]:
+            recompute_layers(self.model)
         if trains:
+            train_loop.install()
             # `train_model` makes one more agent from these flags, for its closing report.
             # That one must load the saved model, not the checkpoint that this run resumed.
             typed_flags(opt)["load_from_checkpoint"] = False
@@ -127,16 +132,8 @@ class GroundedAgent(TorchGeneratorAgent):
         """Check the model's own flags and load it, before ParlAI asks for its parts."""
 
     @abstractmethod
-    def model_contents(self) -> dict[str, Any]:
-        """The model's part of a model file."""
-
-    @abstractmethod
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         """The history that the model will read, and its length before any cut."""
-
-    @abstractmethod
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """The weights to train, as an optimiser takes them."""
 
     @abstractmethod
     def sentence_encoder(self) -> SentenceEncoder | None:
@@ -144,26 +141,6 @@ class GroundedAgent(TorchGeneratorAgent):
 
     def check_keywords(self, keywords: Sequence[str]) -> None:
         raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
-
-    def _should_initialize_optimizer(self) -> bool:
-        return self.opt["precision"] != "int8" and super()._should_initialize_optimizer()
-
-    def train_step(self, batch: Batch) -> None:
-        with as_command_error():
-            if self.opt["precision"] == "int8":
-                raise InputError(
-                    "A message has `labels`, and an int8 model cannot learn from them. "
-                    "Use -dt train:evalmode, or --precision fp32."
-                )
-        super().train_step(batch)
-
-    def init_optim(self, params: object, *args: Any, **kwargs: Any) -> bool:
-        groups = self.parameter_groups()
-        if self.opt["optimizer"] == "adamw":
-            # ParlAI passes these to Adam, but not to AdamW.
-            for group in groups:
-                group.update(betas=tuple(self.opt["betas"]), eps=self.opt["adam_eps"], fused=True)
-        return super().init_optim(groups, *args, **kwargs)
 
     def share(self) -> dict[str, Any]:
         return super().share() | {"document": self._first_document, "scorer": self._scorer}
@@ -318,42 +295,3 @@ class GroundedAgent(TorchGeneratorAgent):
     def record_knowledge_cuts(self, cuts: Sequence[int]) -> None:
         self.record_local_metric("ktrunc", AverageMetric.many([cut > 0 for cut in cuts]))
         self.record_local_metric("ktrunclen", AverageMetric.many(cuts))
-
-    # Model files.
-
-    def receive_metrics(self, metrics_dict: dict[str, Any]) -> None:
-        super().receive_metrics(metrics_dict)
-        with as_command_error():
-            self._keeper.note_validation(metrics_dict, self._number_training_updates)
-
-    def shutdown(self) -> None:
-        if hasattr(self, "_keeper"):  # Clones have none.
-            self._keeper.warn_of_dropped_updates(self._number_training_updates)
-
-    def load(self, path: str) -> dict[str, Any]:
-        """The training state. `prepare` has read the weights already."""
-        return self._keeper.training_state(Path(path))
-
-    def build_lr_scheduler(
-        self, states: dict[str, Any] | None = None, hard_reset: bool = False
-    ) -> None:
-        states = {} if hard_reset else states or {}
-        rates = [group["lr"] for group in self.optimizer.param_groups]
-        super().build_lr_scheduler(states, hard_reset)
-        if "optimizer" in states:  # A new scheduler would take one step at the starting rate.
-            for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate
-        # ParlAI forgets the count when there is no scheduler.
-        self._number_training_updates = states.get("number_training_updates", 0)
-
-    def save(self, path: str | None = None) -> None:
-        path = path or self.opt.get("model_file")
-        if path and self._is_reduced:
-            raise InputError(
-                f"A model that runs in {self.opt['precision']} has lost its exact weights. "
-                "To save it, load it with --precision fp32."
-            )
-        if path:
-            training = {key: value for key, value in self.state_dict().items() if key != "model"}
-            self._keeper.save(Path(path), self.model_contents(), training)
-            self.dict.save(path + ".dict")

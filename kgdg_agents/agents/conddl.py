@@ -8,6 +8,7 @@ import torch
 from parlai.core.metrics import AverageMetric
 from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
+from parlai.utils.distributed import get_rank
 
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl_flags import TRAINING_FLAGS, add_conddl_flags, configure
@@ -82,8 +83,9 @@ class ConddlAgent(GroundedAgent):
             )
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
-        settings, updates = self.model.settings, self._number_training_updates
-        self._rng = self._rng or generator_for(settings.seed, "training", updates)
+        settings, updates = self.model.settings, self.updates
+        worker = (get_rank(),) if get_rank() else ()
+        self._rng = self._rng or generator_for(settings.seed, "training", updates, *worker)
         with self.in_precision():
             step = training.training_step(self.model, batch.examples, updates, self._rng)
         self.record_losses(step.losses)

@@ -44,7 +44,7 @@ class CorpusReplies:
     def _read(self, task: str, fold: str) -> list[str]:
         datatype = "train:ordered" if fold == "train" else fold
         datatype += ":stream" if DatatypeHelper.is_streaming(self._opt["datatype"]) else ""
-        opt = Opt(self._opt, task=task, datatype=datatype, batchsize=1)
+        opt = Opt(self._opt, task=task, datatype=datatype, batchsize=1, is_unsharded=True)
         replies = list(islice(_replies(opt), _MOST_REPLIES))
         if fold != "train" and len(set(replies)) < 2:  # A small file may hold out a single reply.
             replies += self._read(task, "train")

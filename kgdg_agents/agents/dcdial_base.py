@@ -73,7 +73,7 @@ class DcdialStageAgent(GroundedAgent):
 
     def draw_false_replies(self, batch: Batch) -> list[list[str]]:
         """New ones at every update. A held-out turn always gets the same, whatever its batch."""
-        update = self._number_training_updates if batch.is_training else None
+        update = self.updates if batch.is_training else None
         drawn = []
         for example in batch.examples:
             reply = example.reference or ""

@@ -14,14 +14,16 @@ from typing import Any
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.worlds import World
-from parlai.scripts.train_model import TrainLoop
 from parlai.utils import logging
+from parlai.utils.distributed import is_primary_worker, sync_object
 from torch import Tensor
 
 from kgdg_agents.agents import config_flags
 from kgdg_agents.agents.flags import flag, require, typed_flags
 from kgdg_agents.agents.saving import refuse_other_flags
+from kgdg_agents.agents.train_loop import SafeLoop
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.writing import replacing
 
 STAGE_1_DEFAULTS: dict[str, Any] = {
     "batchsize": 32,
@@ -106,13 +108,20 @@ def run_stage_1(opt: Opt) -> dict[str, Tensor]:
     for _ in loop.train_steps():
         pass
     random.setstate(state)
-    unfinished, finished = opt["model_file"] + _UNFINISHED, opt["model_file"] + _FINISHED
+    sync_object(None)  # Every worker has reloaded the best model before its files move.
+    if is_primary_worker():
+        _mark_as_finished(opt["model_file"])
+    return loop.agent.model.encoder.state_dict()
+
+
+def _mark_as_finished(model_file: str) -> None:
+    unfinished, finished = model_file + _UNFINISHED, model_file + _FINISHED
     for suffix in (".dict", ".opt", ".trainstats"):
-        shutil.copy(unfinished + suffix, finished + suffix)
+        with replacing(Path(finished + suffix)) as partial:
+            shutil.copy(unfinished + suffix, partial)
     os.replace(unfinished, finished)  # From here on, a resumed run goes straight to stage 2.
     for stem, suffix in product(("", ".checkpoint"), ("", ".dict", ".opt", ".trainstats")):
         Path(unfinished + stem + suffix).unlink(missing_ok=True)
-    return loop.agent.model.encoder.state_dict()  # ParlAI has reloaded the best model.
 
 
 def _stage_1_opt(opt: Opt) -> Opt:
@@ -131,7 +140,7 @@ def _stage_1_opt(opt: Opt) -> Opt:
     return Opt(flags, override=dict(flags))
 
 
-class _StageLoop(TrainLoop):
+class _StageLoop(SafeLoop):
     """Validates when the budget is spent, where ParlAI would drop the last updates."""
 
     def __init__(self, opt: Opt) -> None:
@@ -143,6 +152,10 @@ class _StageLoop(TrainLoop):
         except InputError as error:
             raise InputError(f"In stage 1, whose flags start with --stage1: {error}") from error
         self.max_train_steps = steps if steps > 0 else float("inf")
+
+    def _owes_validation(self) -> bool:
+        is_unvalidated = self._train_steps > self._last_valid_steps
+        return super()._owes_validation() or (self._is_finished() and is_unvalidated)
 
     def _get_time(self, world: World) -> tuple[float, ...]:
         times = super()._get_time(world)

@@ -1,7 +1,5 @@
 """The backbone's tokenizer, in the role of ParlAI's dictionary."""
 
-from pathlib import Path
-
 from parlai.core.dict import DictionaryAgent
 from parlai.core.opt import Opt
 
@@ -29,7 +27,3 @@ class BackboneDictionary(DictionaryAgent):
     def vec2txt(self, vector: list[int], delimiter: str = " ") -> str:
         assert self._backbone_tokenizer is not None
         return self._backbone_tokenizer.decode([int(token) for token in vector])
-
-    def save(self, filename: str, append: bool = False, sort: bool = True) -> None:
-        """An empty file, since ParlAI warns about a model that has no `.dict` beside it."""
-        Path(filename).touch()

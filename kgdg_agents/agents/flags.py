@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
-from parlai.utils.distributed import is_distributed
 
 from kgdg_agents.errors import InputError
 
@@ -50,6 +49,8 @@ _UNSUPPORTED = {
     "embedding_type": ("random", "the embeddings are the backbone's"),
     "history_reversed": (False, "turns are always read in order"),
     "compute_tokenized_bleu": (False, "it needs fairseq"),
+    "ddp_backend": ("ddp", "every worker holds the whole model"),
+    "model_parallel": (False, "a model stays on one GPU; multiprocessing_train uses several"),
     "gpu_beam_blocking": (False, "the search itself runs on the CPU"),
 }
 
@@ -159,8 +160,6 @@ def check_shared_flags(opt: Opt, is_training: bool) -> None:
     for name, (harmless, reason) in _UNSUPPORTED.items():
         if opt.get(name, harmless) != harmless:
             raise InputError(f"{flag(name)} is not supported: {reason}. Leave it out.")
-    if is_distributed():
-        raise InputError("Several processes are not supported. Use train_model or eval_model.")
     require(opt, "temperature", lambda value: value > 0, "a number above 0")
     require(opt, "beam_size", lambda value: value >= 1, "at least 1")
     if opt["inference"] == "greedy" and opt["beam_size"] > 1:
@@ -175,6 +174,7 @@ def check_shared_flags(opt: Opt, is_training: bool) -> None:
 
 
 def _check_training_flags(opt: Opt) -> None:
+    require(opt, "update_freq", lambda value: value >= 1, "at least 1")
     scheduler = opt["lr_scheduler"]
     if scheduler in ("linear", "cosine") and opt.get("max_train_steps", -1) <= 0:
         raise InputError(f"--lr-scheduler {scheduler} must know the end. Add --max-train-steps.")

@@ -1,22 +1,28 @@
-"""Makes `parlai interactive`'s agent for a caller that is not a ParlAI script."""
+"""Parses flags and loads an agent, for a caller that is not one of ParlAI's scripts."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from logging import LogRecord, getLevelName
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from parlai.core.agents import create_agent
 from parlai.core.build_data import modelzoo_path
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
 from parlai.scripts.interactive import Interactive
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.saved_flags import flags_beside, read_flags
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import read_text
+from kgdg_agents.models.conddl import storage as conddl
+from kgdg_agents.models.dcdial import storage as dcdial
 
-_MODELS = ("kgdg_agents/conddl", "kgdg_agents/dcdial")
+STORAGE: dict[str, Any] = {conddl.KIND: conddl, dcdial.KIND: dcdial}
+_MODELS = tuple(f"kgdg_agents/{kind}" for kind in STORAGE)
 _ZOO = "zoo:kgdg/"
 # ParlAI would unpickle the flags of whatever file these name.
 _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
@@ -29,8 +35,7 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     for name in _OTHER_FILES:
         if getattr(early, name, None):
             raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
-    if model_file.startswith(("zoo:", "models:", "izoo:")) and not model_file.startswith(_ZOO):
-        raise InputError(f"{model_file} is not one of our models, whose names start {_ZOO}.")
+    _check_is_ours(model_file)
     datapath = early.datapath or parser.parse_args([])["datapath"]
     path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
     parser = Interactive.setup_args()
@@ -41,22 +46,35 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
         return create_agent(opt, requireModelExists=True)
 
 
+def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
+    """ParlAI reads the presets and the flags of the models that are named, and would unpickle."""
+    parser.error = partial(_refuse, remedy="Check its spelling.")
+    early = vars(parser.parse_known_args(list(arguments), nohelp=True)[0])
+    presets = [read_flags(Path(path)) for path in (early["init_opt"] or "").split(",") if path]
+    for flags, name in product([early, *presets], ("model_file", "init_model")):
+        if model_file := flags.get(name):
+            _check_is_ours(model_file)
+            flags_beside(model_file)
+    return parser.parse_args(list(arguments))
+
+
+def _check_is_ours(model_file: str) -> None:
+    if model_file.startswith(("zoo:", "models:", "izoo:")) and not model_file.startswith(_ZOO):
+        raise InputError(f"{model_file} is not one of our models, whose names start {_ZOO}.")
+
+
 def _checked(path: Path) -> Path:
     if not path.is_file():
         raise InputError(
             f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_wow/model."
         )
-    try:
-        flags = json.loads(read_text(Path(f"{path}.opt"), "model's flags"))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}.opt is not JSON. Copy it again from the model.") from error
-    if not isinstance(flags, dict) or flags.get("model") not in _MODELS:
+    if read_flags(Path(f"{path}.opt")).get("model") not in _MODELS:
         raise InputError(f"{path} is not a model of {' or '.join(_MODELS)}. Give one that is.")
     return path
 
 
-def _refuse(message: str) -> NoReturn:
-    raise InputError(f"{message[0].upper()}{message[1:]}. `parlai interactive -h` lists the flags.")
+def _refuse(message: str, remedy: str = "`parlai interactive -h` lists the flags.") -> NoReturn:
+    raise InputError(f"{message[0].upper()}{message[1:]}. {remedy}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""`--precision` and `--cuda-graphs`: what each run allows, and what they do to a model."""
+"""The flags for speed and memory: what each run allows, and what they do to a model."""
 
 import os
 from importlib import import_module
@@ -14,6 +14,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models import int8
 from kgdg_agents.models.bart import Stack
 from kgdg_agents.models.gpt2 import Gpt2
+from kgdg_agents.models.language_model import LanguageModel
 from kgdg_agents.models.precision import cast_linears
 
 
@@ -24,6 +25,12 @@ def add_speed_flags(parser: ParlaiParser) -> None:
         type="bool",
         default=False,
         help="On a GPU, write single replies by replaying a CUDA graph. Untested.",
+    )
+    group.add_argument(
+        "--gradient-checkpointing",
+        type="bool",
+        default=False,
+        help="Train in less memory, by running the backbone's layers again in the backward pass.",
     )
     group.add_argument(
         "--precision",
@@ -82,3 +89,9 @@ def replay_steps(model: nn.Module) -> None:
             module.replays = True
         elif isinstance(module, Gpt2):
             module.blocks.replays = True
+
+
+def recompute_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, Stack | LanguageModel):
+            module.recompute_layers()

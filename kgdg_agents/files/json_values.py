@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.limits import too_deep
 from kgdg_agents.files.text import Place, read_text
 
 # Joining files with `cat` leaves their byte-order marks between the lines.
@@ -46,7 +47,7 @@ def _values(
                 "Check its quotes, commas and brackets. JSON has no comments."
             ) from error
         except RecursionError as error:
-            raise place.error("the JSON is nested too deeply. Flatten it.") from error
+            raise too_deep(place) from error
         except ValueError as error:
             raise place.error(str(error)) from error
         yield place, value

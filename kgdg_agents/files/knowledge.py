@@ -9,6 +9,7 @@ from typing import Any
 
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.files import limits
 from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.json_values import json_values
@@ -39,6 +40,7 @@ class Knowledge:
 def read_knowledge(value: Any, place: Place, notes: Notes) -> Knowledge:
     """A string is a document, and is split. The items of a list are pieces as they stand."""
     if isinstance(value, str):
+        limits.check_lines(value, place)
         as_text(value, place)
         document = _document(value)
         if not document.pieces and any(map(str.isalnum, value)):
@@ -52,6 +54,7 @@ def read_knowledge(value: Any, place: Place, notes: Notes) -> Knowledge:
 
 def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
     suffix, role = path.suffix.lower(), "knowledge file"
+    limits.check_files([path], path)
     if suffix in JSON_SUFFIXES:
         items = list(json_values(path, role))
         place, first = items[0]
@@ -63,6 +66,7 @@ def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
         items = list(table_rows(path, role, _PIECE, notes))
     else:
         return Knowledge(read_path(path, notes))
+    limits.check_count(items, Place(path))
     knowledge = _listed(items, notes)
     if not knowledge.pieces:
         raise InputError(f"The {role} {path} has no sentences. Add some text to it.")

@@ -6,6 +6,7 @@ from typing import Any
 from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
+from kgdg_agents.files.limits import check_lines
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import Notes, Place
 
@@ -29,6 +30,7 @@ def record_pieces(
     elif isinstance(value, Mapping):
         yield from _fields(value, place, notes, titles, is_listed)
     elif not is_blank(value):
+        check_lines(str(value), place)
         text = _words(value, place)
         is_document = len(text.split()) > _MOST_WORDS_OF_A_PIECE or "\n" in str(value).strip()
         document = [p for _, p in split_document(str(value), True)] if is_document else []

@@ -14,6 +14,7 @@ from typing import Any
 
 from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.files import limits
 from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.json_values import json_values
@@ -32,7 +33,10 @@ _GIVEN = Place(Path("knowledge"))
 def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
     path = Path(os.path.expanduser(path))
     is_folder = os.path.isdir(path)
-    pieces = tuple(_folder_pieces(path, notes) if is_folder else _file_pieces(path, notes))
+    files = _files_in(path, notes) if is_folder else [path]
+    limits.check_files(files, path)
+    pieces = tuple(_folder_pieces(path, files, notes) if is_folder else _file_pieces(path, notes))
+    limits.check_count(pieces, Place(path))
     if not pieces and is_folder:
         raise InputError(f"The folder {path} has no sentences. Add {', '.join(_SUFFIXES)} files.")
     if not pieces:
@@ -45,9 +49,12 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
     if isinstance(knowledge, os.PathLike):
         return read_path(Path(knowledge), notes)
     if isinstance(knowledge, str):
+        limits.check_size(len(knowledge), _GIVEN)
+        limits.check_lines(knowledge, _GIVEN)
         as_text(knowledge, _GIVEN)
         lines = knowledge.removeprefix("\ufeff").splitlines()
         found = list(split_document("\n".join(lines), is_markdown=True))
+        limits.check_count(found, _GIVEN)
         if knowledge.strip() and not found:
             raise InputError("The knowledge has no sentences. Add some text under its headings.")
         return tuple(replace(piece, source=f"line {number}") for number, piece in found)
@@ -55,6 +62,8 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
         raise InputError(
             f"The knowledge is a {type(knowledge).__name__}. Give a list, a string or a Path."
         )
+    limits.check_count(knowledge, _GIVEN)
+    limits.check_nesting(knowledge, _GIVEN)
     pieces: list[Piece] = []
     for number, item in enumerate(knowledge, 1):
         if isinstance(item, Piece):
@@ -65,7 +74,7 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
     return tuple(pieces)
 
 
-def _folder_pieces(folder: Path, notes: Notes) -> Iterator[Piece]:
+def _files_in(folder: Path, notes: Notes) -> list[Path]:
     files = []
     for path in sorted(folder.rglob("*")):
         if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts):
@@ -73,6 +82,10 @@ def _folder_pieces(folder: Path, notes: Notes) -> Iterator[Piece]:
                 files.append(path)
             else:
                 notes.add(Place(path), f"not read. The kinds are {', '.join(_SUFFIXES)}.")
+    return files
+
+
+def _folder_pieces(folder: Path, files: list[Path], notes: Notes) -> Iterator[Piece]:
     read = {path: list(_file_pieces(path, notes)) for path in files}
     tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
     uses = Counter(top for titles in tops.values() for top in titles)
@@ -105,7 +118,9 @@ def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
         rows = table_records(path, _ROLE, RECORD, notes)
         numbered = ((at.line, p) for at, row in rows for _, p in record_pieces(row, at, notes))
     else:
-        numbered = split_document(read_text(path, _ROLE), suffix in _MARKDOWN_SUFFIXES)
+        text = read_text(path, _ROLE)
+        limits.check_lines(text, Place(path))
+        numbered = split_document(text, suffix in _MARKDOWN_SUFFIXES)
     return (replace(piece, source=f"{path}:{number}") for number, piece in numbered)
 
 
@@ -119,6 +134,7 @@ def _json_pieces(path: Path, notes: Notes) -> Iterator[tuple[int, Piece]]:
                 spots[json.loads(found[0])].append((number, found.start()))
     ends = [*(place.line for place, _ in records[1:]), math.inf]
     for (place, record), end in zip(records, ends, strict=True):
+        limits.check_nesting(record, place)
         spot, last = (place.line, -1), None
         for value, piece in record_pieces(record, place, notes):
             later = spots.get(value, [])

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
@@ -72,13 +72,21 @@ def load_backbone(name: str, flag: str, role: Role) -> Backbone:
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
+    # transformers would ask the hub for news of every file, and wait where there is no network.
+    with suppress(InputError):
+        return _load(name, flag, role, local_files_only=True)
+    return _load(name, flag, role, local_files_only=False)
+
+
+def _load(name: str, flag: str, role: Role, local_files_only: bool) -> Backbone:
+    options = {"trust_remote_code": False, "local_files_only": local_files_only}
     with _explained(name, flag):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(name, **options)
     if problem := _unfit(config, role):
         raise InputError(f"{flag} {name} {problem} instead.")
     with _explained(name, flag):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = _auto_class(role).from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        network = _auto_class(role).from_pretrained(name, **options)
         serialized_tokenizer = tokenizer.backend_tokenizer.to_str()
     # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -105,6 +113,13 @@ def cache_rows(network: Any, cache: Any, index: Tensor) -> Any:
         return network._reorder_cache(cache, index)
     cache.reorder_cache(index)
     return cache
+
+
+def checkpoint_layers(network: Any) -> None:
+    network.gradient_checkpointing_enable({"use_reentrant": False})
+    # transformers 5 also makes embeddings ask for gradients, which only the other kind needs.
+    if hasattr(network, "_require_grads_hook"):
+        network.disable_input_require_grads()
 
 
 def _unfit(config: Any, role: Role) -> str | None:

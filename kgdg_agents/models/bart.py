@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.models.attention import KeyValueCache, KeyValues, Packing, causal_mask
+from kgdg_agents.models.recompute import run_layer
 from kgdg_agents.models.replay import replay_step
 from kgdg_agents.models.tensors import precast
 
@@ -78,11 +79,15 @@ class Stack(Positioned):
     """A BART encoder or decoder, without the token embeddings."""
 
     replays = False
+    _recomputes = False
 
     def __init__(self, pretrained: Any, dropout: float) -> None:
         super().__init__(pretrained.embed_positions.weight, pretrained.layernorm_embedding, dropout)
         self.layers: Any = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
         self.depth = len(self.layers)
+
+    def recompute_layers(self) -> None:
+        self._recomputes = True
 
     def remember(self, states: Tensor, mask: Tensor) -> Memory:
         packing = Packing.of(mask)
@@ -126,8 +131,10 @@ class Stack(Positioned):
         memory: Memory | None,
         cache: KeyValueCache | None,
     ) -> Tensor:
-        packed, drop = packing.pack(placed), self.dropout if self.training else 0.0
-        for index, layer in enumerate(self.layers):
+        drop = self.dropout if self.training else 0.0
+
+        def through(index: int, packed: Tensor) -> Tensor:
+            layer = self.layers[index]
             queries = layer.own.queries(packed, packing)
             keys, values = layer.own.key_values(packed, packing)
             if cache is not None:
@@ -138,7 +145,11 @@ class Stack(Positioned):
                 queries, (keys, values) = layer.cross.queries(packed, packing), memory.layers[index]
                 mixed = F.scaled_dot_product_attention(queries, keys, values, memory.visible)
                 packed = layer.cross.finish(packed, mixed, packing, drop)
-            packed = layer.feed_forward(packed, drop)
+            return layer.feed_forward(packed, drop)
+
+        packed = packing.pack(placed)
+        for index in range(self.depth):
+            packed = run_layer(through, index, packed, recomputes=self._recomputes and not cache)
         return packing.unpack(packed)
 
 

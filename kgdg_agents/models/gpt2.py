@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from kgdg_agents.models.attention import KeyValueCache, Packing, causal_mask
 from kgdg_agents.models.backbones import Backbone
 from kgdg_agents.models.language_model import LanguageModel, Past, tail_mask
+from kgdg_agents.models.recompute import run_layer
 from kgdg_agents.models.replay import replay_step
 
 
@@ -30,6 +31,7 @@ class Blocks:
     """Holds no weights of its own: it looks them up in the body, where adapters may be added."""
 
     replays = False
+    recomputes = False
 
     def __init__(self, body: Any) -> None:
         self._body = body
@@ -66,7 +68,9 @@ class Blocks:
         """Without a cache, padding must be on the right, where no real token can see it."""
         body = self._body
         heads, last = body.config.n_head, len(body.h) - 1
-        for index, block in enumerate(body.h):
+
+        def through(index: int, states: Tensor) -> Tensor:
+            block = body.h[index]
             attention, mlp = block.attn, block.mlp
             projected = packing.split_heads(attention.c_attn(block.ln_1(states)), 3 * heads)
             queries, keys, values = projected.chunk(3, dim=1)
@@ -80,7 +84,10 @@ class Blocks:
             if index == last and wanted is not None:
                 states, mixed = states[wanted], mixed[wanted]
             states = states + attention.resid_dropout(attention.c_proj(mixed))
-            states = states + mlp(block.ln_2(states))
+            return states + mlp(block.ln_2(states))
+
+        for index in range(last + 1):
+            states = run_layer(through, index, states, recomputes=self.recomputes and not cache)
         return body.ln_f(states)
 
 
@@ -89,6 +96,9 @@ class Gpt2(LanguageModel):
 
     def _prepare(self) -> None:
         self.blocks = Blocks(self.body)
+
+    def recompute_layers(self) -> None:
+        self.blocks.recomputes = True
 
     def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
         mask, wanted = tail_mask(rows, tails)

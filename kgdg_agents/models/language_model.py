@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones import Backbone, cache_name, cache_rows
+from kgdg_agents.models.backbones import Backbone, cache_name, cache_rows, checkpoint_layers
 from kgdg_agents.models.precision import in_float32
 
 
@@ -76,6 +76,9 @@ class LanguageModel(nn.Module):
         # GPT-2's logits lie near -100, where bf16 counts in halves.
         with in_float32(states.device):
             return self.network.get_output_embeddings()(states.float())
+
+    def recompute_layers(self) -> None:
+        checkpoint_layers(self.network)
 
     def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
         """States [N, D] for the last `tails[i]` of each row's embeddings [S, D]."""

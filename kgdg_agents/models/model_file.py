@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -14,6 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.writing import replacing
+
+Fields = TypeVar("Fields")
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "kgdg_agents"
@@ -23,16 +25,18 @@ def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
     """Write JSON values and tensors, nested at will. The old file stays until the new is whole."""
     tensors: dict[str, Tensor] = {}
     header = {"format": FORMAT_VERSION, "kind": kind, "contents": _pack(contents, "", tensors)}
-    partial = path.with_name(path.name + ".partial")
-    partial.touch()
-    usual_mode = partial.stat().st_mode  # safetensors makes a file that only its owner can read.
-    save_file(tensors, partial, metadata={_HEADER_KEY: json.dumps(header)})
-    partial.chmod(usual_mode)
-    os.replace(partial, path)
+    with replacing(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors makes a file that only its owner reads.
+        try:
+            save_file(tensors, partial, metadata={_HEADER_KEY: json.dumps(header)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(usual_mode)
 
 
 def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
-    """The named top-level entries that the file has, or all. Tensors of others are not read."""
+    """The named top-level entries, or all. Tensors of others are not read."""
     with _opened(path) as file:
         header = json.loads(file.metadata()[_HEADER_KEY])
         if header["format"] > FORMAT_VERSION:
@@ -46,8 +50,17 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
                 f"Use -m kgdg_agents/{header['kind']}."
             )
         contents = header["contents"]
-        wanted = [key for key in sections or contents if key in contents]
-        return {key: _unpack(contents[key], file.get_tensor) for key in wanted}
+        return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
+
+
+def read_architecture(path: Path, kind: str, make: Callable[..., Fields]) -> Fields:
+    fields = read_model_file(path, kind, "architecture")["architecture"]
+    try:
+        return make(**fields)
+    except TypeError as error:
+        raise InputError(
+            f"{path} has an architecture that is not known here ({error}). Upgrade kgdg-agents."
+        ) from error
 
 
 def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
@@ -55,7 +68,10 @@ def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
     with _opened(path) as file, torch.no_grad():
         saved = json.loads(file.metadata()[_HEADER_KEY])["contents"]["weights"]
         for name, parameter in parameters.items():
-            parameter.copy_(_unpack(saved[name], file.get_tensor))
+            weight = _unpack(saved[name], file.get_tensor)
+            if weight.shape != parameter.shape:
+                raise InputError(f"{path} is damaged: {name} has another shape. Copy it again.")
+            parameter.copy_(weight)
 
 
 def frozen_fingerprint(model: nn.Module) -> str:
@@ -78,6 +94,8 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except (OSError, SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"Cannot read the model file {path} ({error}). {remedy}") from error
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"The model file {path} is damaged ({error!r}). {remedy}") from error
 
 
 def _pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:

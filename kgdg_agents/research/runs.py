@@ -65,7 +65,8 @@ def split_name(argument: str) -> tuple[str, Path]:
 
 
 def steps_in(folder: Path) -> list[Step]:
-    steps = map(read_step, folder.rglob(f"*{SUFFIX}"))
+    paths = folder.rglob(f"*{SUFFIX}")
+    steps = (read_step(path) for path in paths if path.parent.suffix != ".partial")
     return sorted(steps, key=lambda step: (step.paper, step.rank, step.label, step.seed or 0))
 
 

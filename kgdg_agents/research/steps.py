@@ -1,7 +1,6 @@
 """One command of an experiment, and the record of it that `kgdg report` reads."""
 
 import json
-import os
 import shlex
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
+from kgdg_agents.files.writing import replacing
 
 _FORMAT = 1
 SUFFIX = ".step.json"
@@ -54,15 +54,8 @@ class Step:
 
     def save(self) -> None:
         fields = {name: value for name, value in asdict(self).items() if name != "folder"}
-        partial = self.file(f"{SUFFIX}.partial")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+        with replacing(self.file(SUFFIX)) as partial:
             partial.write_text(json.dumps({"format": _FORMAT, **fields}, indent=1) + "\n")
-            os.replace(partial, self.file(SUFFIX))
-        except OSError as error:
-            raise InputError(
-                f"Cannot write in {self.folder}: {error.strerror}. Choose another --out."
-            ) from error
 
     def resumed(self) -> "Step":
         """With the costs so far. Refuses a folder that holds the work of another command."""

@@ -4,7 +4,7 @@ python -m kgdg_projects.dcdial.attention -mf MODEL -t kgdg:cmu_dog --output atte
 """
 
 import json
-import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -17,8 +17,10 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from torch import Tensor
 
 from kgdg_agents.agents.dcdial import DcdialAgent
+from kgdg_agents.agents.loading import parse_safely
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.dcdial.model import Dcdial
 from kgdg_agents.models.gpt2 import Gpt2
 
@@ -65,9 +67,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = ParlaiParser(True, True, "Record the attention that DcDial's decoder pays to Y_T.")
     parser.add_argument("--output", required=True, help="A JSON file, which `kgdg report` draws.")
     parser.set_params(datatype="valid", precision="fp32")
-    opt = parser.parse_args(arguments)
-    agent = create_agent(opt, requireModelExists=True)
     with as_command_error():
+        opt = parse_safely(parser, sys.argv[1:] if arguments is None else arguments)
+        agent = create_agent(opt, requireModelExists=True)
         is_dcdial = isinstance(agent, DcdialAgent) and agent.model.encoder is not None
         if not (is_dcdial and isinstance(agent.model.decoder.language, Gpt2)):
             raise InputError("-mf must be a DcDial with a semantic encoder, on a GPT-2 backbone.")
@@ -77,9 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     shares = {key: fmean(t[key] for t in turns) for key in ("attention_share", "position_share")}
     # A fixed rule, so that nobody picks the turn: the third, which has some history.
     record = {"format": _FORMAT, "turns": len(turns), **shares, "shown": turns[:3][-1]}
-    partial = Path(f"{opt['output']}.partial")
-    partial.write_text(json.dumps(record) + "\n")
-    os.replace(partial, opt["output"])
+    with as_command_error(), replacing(Path(opt["output"])) as partial:
+        partial.write_text(json.dumps(record) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Compares the tags of Eq. 8 with a corpus's own marks of which replies used knowledge.
 
-python projects/dcdial/label_agreement.py -t wizard_of_wikipedia -dt valid
+python -m kgdg_projects.dcdial.label_agreement -t wizard_of_wikipedia -dt valid
 """
 
 import json
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 
-from kgdg_agents.agents.base import as_command_error
 from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.loading import parse_safely
 from kgdg_agents.agents.messages import clean, read_gold
-from kgdg_agents.errors import InputError
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones import Role, load_backbone
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller, read_non_informative
@@ -61,9 +62,9 @@ def main() -> None:
     parser.add_argument("--selector-backbone", default=Architecture.selector_backbone)
     parser.add_argument("--non-informative-path", help="In place of the built-in list.")
     parser.set_defaults(task="wizard_of_wikipedia", datatype="valid")
-    opt = parser.parse_args()
-    opt["include_knowledge_separator"] = True
     with as_command_error(), torch.no_grad():
+        opt = parse_safely(parser, sys.argv[1:])
+        opt["include_knowledge_separator"] = True
         path = opt["non_informative_path"]
         utterances = read_non_informative(Path(path)) if path else read_non_informative()
         name = opt["selector_backbone"]

@@ -9,14 +9,15 @@ from kgdg_agents.models.backbones import Role
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.model_file import read_architecture, read_model_file
 from kgdg_agents.models.storage import Built, build_model
 
 KIND = "dcdial"
+ROLES = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}
 
 
 def saved_architecture(path: Path) -> Architecture:
-    return Architecture(**read_model_file(path, KIND, "architecture")["architecture"])
+    return read_architecture(path, KIND, Architecture)
 
 
 def saved_list(path: Path) -> tuple[str, ...]:
@@ -32,9 +33,8 @@ def build(
     """Without a list of non-informative utterances, takes the file's, or else the built-in one."""
     if path and not non_informative:
         non_informative = saved_list(path)
-    roles = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}
     make = partial(Dcdial, architecture, settings, non_informative or read_non_informative())
-    return build_model(make, roles, architecture, settings.seed, KIND, path)
+    return build_model(make, ROLES, architecture, settings.seed, KIND, path)
 
 
 def contents(built: Built[Dcdial]) -> dict[str, Any]:

@@ -17,8 +17,10 @@ from kgdg_agents.models.int8.semantic import Int8Module
 from kgdg_agents.models.lora import weights_of
 
 
-def obstacle(model: Conddl | Dcdial) -> str | None:
+def obstacle(model: object) -> str | None:
     """What the model has that the graphs lack."""
+    if not isinstance(model, Conddl | Dcdial):
+        return "this kind of model"
     if isinstance(model, Conddl):
         if model.generator.rounder is None:
             return "--rounding parallel"

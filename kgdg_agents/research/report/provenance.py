@@ -45,7 +45,7 @@ def settings_table(contests: Sequence[Contest]) -> Table:
                     ),
                     _knowledge_mode(options),
                     str(options.get("num_samples", 1)) if options else "",
-                    " ".join(str(options[k]) for k in ("inference", "precision") if k in options),
+                    _decoding(options),
                     *(_minutes(column) for column in zip(*steps, strict=True)),
                     Estimate(max(peaks)) if peaks else "",
                 ]
@@ -60,8 +60,14 @@ def _knowledge_mode(options: Mapping[str, Any]) -> str:
     if (in_text := options.get("knowledge_in_text", "none")) != "none":
         return f"{in_text}, in the text"
     if "use_knowledge" in options:
-        return f"whole document, tag {options['use_knowledge']}"
+        has_gate = options.get("knowledge_classifier")
+        return "the document" + f", tag {options['use_knowledge']}" * bool(has_gate)
     return str(options.get("knowledge_mode", _UNKNOWN))
+
+
+def _decoding(options: Mapping[str, Any]) -> str:
+    precision = "fp32" if options.get("precision") == "auto" else options.get("precision")
+    return ", ".join(filter(None, (options.get("inference"), precision)))
 
 
 def _minutes(steps: Sequence[Step | None]) -> Cell:

@@ -32,9 +32,7 @@ def significance_tables(board: Board, baseline_label: str | None) -> Iterator[Ta
         yield _table(board, f"Against {baselines[0].label}: {name}", pairs)
     for main in board.of("main"):
         kin = [s for s in board.of("decoding", "ablations") if _is_variant(s, main)]
-        yield _table(
-            board, f"What each part of {main.label} adds: {name}", [(s, main) for s in kin]
-        )
+        yield _table(board, f"Variants against {main.label}: {name}", [(s, main) for s in kin])
     firsts: dict[float, System] = {}
     pairs = [(s, firsts.setdefault(s.train_fraction, s)) for s in board.of("low-resource")]
     yield _table(board, f"Differences with less data: {name}", [(a, b) for a, b in pairs if a != b])

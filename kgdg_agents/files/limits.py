@@ -1,0 +1,63 @@
+"""Limits on people's files and knowledge. They are far above real use, and quick to check."""
+
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import Place
+
+MOST_KNOWLEDGE_BYTES = 50_000_000
+MOST_PIECES = 500_000
+LONGEST_LINE = 1_000_000
+DEEPEST_NESTING = 50
+_USE_LESS = "Keep the part that the chat is about."
+
+
+def check_files(paths: Iterable[Path], name: Path) -> None:
+    size = 0
+    for path in paths:
+        with suppress(OSError):  # Reading it will say what is wrong.
+            size += path.stat().st_size
+    check_size(size, Place(name))
+
+
+def check_size(size: int, place: Place) -> None:
+    if size > MOST_KNOWLEDGE_BYTES:
+        raise place.error(
+            f"the knowledge is over the limit of {MOST_KNOWLEDGE_BYTES // 10**6} MB. {_USE_LESS}"
+        )
+
+
+def check_count(pieces: Sized, place: Place) -> None:
+    if len(pieces) > MOST_PIECES:
+        raise place.error(f"the knowledge has over {MOST_PIECES:,} pieces. {_USE_LESS}")
+
+
+def check_lines(text: str, place: Place) -> None:
+    if len(text) <= LONGEST_LINE:
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > LONGEST_LINE:
+            is_whole_file = not (place.line or place.field)
+            raise (place._replace(line=number) if is_whole_file else place).error(
+                f"a line has over {LONGEST_LINE:,} characters. Break it into paragraphs."
+            )
+
+
+def too_deep(place: Place) -> InputError:
+    return place.error(
+        f"the value is nested too deeply: over {DEEPEST_NESTING} levels. Flatten it."
+    )
+
+
+def check_nesting(value: Any, place: Place) -> None:
+    level = [value]
+    for _ in range(DEEPEST_NESTING + 1):
+        # By identity, so that a list that holds itself twice does not double at every level.
+        nested = {id(item): item for item in level if isinstance(item, list | tuple | dict)}
+        if not nested:
+            return
+        level = [x for n in nested.values() for x in (n.values() if isinstance(n, Mapping) else n)]
+    raise too_deep(place)

@@ -1,0 +1,97 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+
+import pytest
+import tiny
+from driving import write
+
+from kgdg_agents.agents import fetching
+from kgdg_agents.cli import main
+from kgdg_agents.errors import InputError
+
+KGDG = str(Path(sys.executable).with_name("kgdg"))
+# Trains, evaluates and chats, and notes every try to reach another machine.
+WITHOUT_A_NETWORK = """
+import sys
+tries = []
+sys.addaudithook(lambda event, details: event in ("socket.connect", "socket.getaddrinfo") and tries.append(details))
+from parlai.scripts.train_model import TrainModel
+import kgdg_agents
+TrainModel.main("-o", sys.argv[1], "-mf", "model")
+kgdg_agents.load("model").chat(["Tea is hot."]).reply("Tea?")
+assert not tries, tries
+"""  # noqa: E501
+
+
+@pytest.fixture
+def hub(backbones):
+    """Serves the tiny backbones as the Hugging Face hub would."""
+
+    class Files(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = Path(backbones.get(self.path.split("/")[2], "none"), Path(self.path).name)
+            content = path.read_bytes() if "/resolve/" in self.path and path.is_file() else b""
+            self.send_response(200 if content else 404)
+            self.send_header("X-Repo-Commit", "1" * 40)
+            self.send_header("X-Error-Code", "" if content else "EntryNotFound")
+            self.send_header("ETag", hashlib.sha1(content).hexdigest())
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_after_a_fetch_nothing_touches_the_network(hub, tmp_path):
+    options = {"model": "kgdg_agents/conddl", "task": "kgdg:sample", "meteor": False}
+    options |= {"backbone": "tiny/backbone", "selector_backbone": "tiny/selector_backbone"}
+    options |= {"lora_rank": 2, "max_train_steps": 1, "plan_length": 8, "plan_vocabulary": 300}
+    options |= {"label_truncate": 8, "validation_max_exs": 2, "batchsize": 2}
+    preset = write(tmp_path / "preset.opt", json.dumps(options))
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1"}
+    for command in ([KGDG, "fetch", "-o"], [sys.executable, "-c", WITHOUT_A_NETWORK]):
+        result = subprocess.run(
+            [*command, preset], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr[-2000:]
+
+
+def test_a_model_file_says_which_backbones_it_needs(
+    trained, trained_for_keywords, backbones, capsys
+):
+    main(["fetch", "-mf", str(trained)])
+    assert capsys.readouterr().out.endswith("holds its own backbones\n")
+    main(["fetch", "-mf", str(trained_for_keywords)])
+    assert capsys.readouterr().out.splitlines() == [f"{b} is ready" for b in backbones.values()]
+
+
+def test_a_training_commands_flags_fetch_its_corpus_and_wordnet(gpt2, monkeypatch, capsys):
+    asked = []
+    monkeypatch.setattr(fetching, "has_wordnet", lambda: False)
+    monkeypatch.setattr(fetching.nltk, "download", lambda names, *_, **__: asked.extend(names))
+    main(["fetch", *tiny.dcdial_flags(gpt2, "no/model/yet"), "-et", "integration_tests"])
+    said = capsys.readouterr().out
+    assert f"{gpt2['backbone']} is ready" in said and "wordnet" in asked
+    assert "kgdg:sample is ready" in said and "integration_tests is ready" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("", "nothing to fetch"), ("-mf missing", "not a model file"), ("-o missing", "missing")],
+)
+def test_a_fetch_of_nothing_says_so(flags, message):
+    with pytest.raises(InputError, match=message):
+        main(["fetch", *flags.split()])

@@ -1,0 +1,309 @@
+"""Training that is killed, repeated, starved of disk, or fed a loss that is no number."""
+
+import json
+import multiprocessing
+import os
+import random
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from driving import write
+from parlai.scripts.train_model import TrainModel
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.conddl import ConddlAgent
+from kgdg_agents.agents.dcdial import DcdialAgent
+from kgdg_agents.agents.dcdial_stage1 import DcdialStage1Agent
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.model_file import read_model_file
+
+PAIRS = list(zip(tiny.QUESTIONS, tiny.ANSWERS, strict=True))
+QUICK = ["--skip-generation", "true", "--meteor", "false"]
+
+
+def saved(path, kind="conddl"):
+    return read_model_file(Path(path), kind)
+
+
+def updates(path, kind="conddl"):
+    return saved(path, kind)["training"]["number_training_updates"]
+
+
+@pytest.fixture
+def on_update(monkeypatch):
+    """Calls a function with the agent, its batch and its loss. It may give another loss."""
+
+    def _on_update(function):
+        for agent_class in (ConddlAgent, DcdialAgent, DcdialStage1Agent):
+
+            def spy(agent, batch, compute_loss=agent_class.compute_loss):
+                loss = compute_loss(agent, batch)
+                changed = function(agent, batch, loss) if batch.is_training else None
+                return loss if changed is None else changed
+
+            monkeypatch.setattr(agent_class, "compute_loss", spy)
+
+    return _on_update
+
+
+def start(flags):
+    """A fork has all its imports, so it is training within a second."""
+    process = multiprocessing.get_context("fork").Process(target=TrainModel.main, args=flags)
+    process.start()
+    return process
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize("kind", ["conddl", "dcdial"])
+def test_twenty_kills_lose_only_the_steps_since_a_checkpoint(
+    backbones, gpt2, tmp_path, on_update, kind
+):
+    log, model = tmp_path / "log", tmp_path / "model"
+
+    def note(agent, batch, loss):
+        state = next(iter(agent.optimizer.state.values()), {"step": 0})
+        stage = 1 if isinstance(agent, DcdialStage1Agent) else 2
+        rate = agent.optimizer.param_groups[0]["lr"]
+        with log.open("a") as file:
+            file.write(json.dumps([stage, agent.updates, int(state["step"]), rate]) + "\n")
+
+    def logged():
+        return [tuple(json.loads(line)) for line in log.read_text().split("\n")[:-1]]
+
+    def command(path):
+        if kind == "conddl":
+            own = [*tiny.training_flags(backbones, path), "-tstep", "46"]
+        else:
+            own = [*tiny.dcdial_flags(gpt2, path), "-tstep", "31", "--stage1-batchsize", "2"]
+            own += ["--stage1-max-train-steps", "15", "--stage1-validation-every-n-steps", "5"]
+        return [*own, *QUICK, "-bs", "2", "-stim", "1e-9", "-vstep", "3", "--warmup-updates", "8"]
+
+    on_update(note)
+    TrainModel.main(*command(tmp_path / "whole"))
+    whole, began = logged(), time.monotonic()
+    log.write_text("")
+    rng, best, step_seconds = random.Random(0), float("inf"), 0.1
+    for _ in range(20):
+        before, process = len(logged()), start(command(model))
+        wanted = before + rng.choice([1, 2, 2])
+        while len(logged()) < wanted and process.is_alive():
+            assert time.monotonic() - began < 600, "it hangs"
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, step_seconds))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        # At most the step that was cut short is taken twice, and none is left out.
+        if before:
+            assert whole.index(logged()[before]) - whole.index(logged()[before - 1]) in (0, 1)
+        if model.exists():
+            earlier, best = best, saved(model, kind)["validation"]["value"]
+            assert best <= earlier
+        # Keep some of the run for the other kills, however fast the machine is.
+        step_seconds *= 0.7 if len(logged()) > wanted else 1.1
+    TrainModel.main(*command(model))
+    assert list(dict.fromkeys(logged())) == whole
+    assert saved(model, kind)["validation"]["value"] <= best
+    validated = json.loads(Path(f"{model}.checkpoint.trainstats").read_text())["valid_reports"]
+    assert validated and all(report["train_steps"] % 3 == 0 for report in validated)
+    assert not list(tmp_path.glob(".model.checkpoint.*"))
+
+
+@pytest.mark.parametrize("limit", ["-tstep 5", "-tstep 5 -vstep 2", "-tstep -1 -eps 0.2 -veps 9"])
+@pytest.mark.parametrize("checkpoints", ["", "-stim -1 -sval false"])
+def test_a_finished_command_changes_nothing(backbones, tmp_path, on_update, limit, checkpoints):
+    flags, model = [*QUICK, *limit.split(), *checkpoints.split(), "-lr", "1e-9"], tmp_path / "model"
+    first, _ = tiny.train(backbones, model, *flags)
+    content, steps = model.read_bytes(), []
+    on_update(lambda agent, *_: steps.append(agent.updates))
+    second, _ = tiny.train(backbones, model, *flags)
+    assert model.read_bytes() == content and second["ppl"] == first["ppl"]
+    assert not steps or (checkpoints and "-vstep" in limit)
+
+
+def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path, on_update):
+    model, flags = (
+        tmp_path / "model",
+        [*QUICK, "-vstep", "2", "--lr-scheduler", "none", "-lr", "1e-2"],
+    )
+    tiny.train(backbones, model, *flags, "-tstep", "2", "-vstep", "1")
+    best = model.read_bytes()
+    Path(f"{model}.trainstats").write_text("")
+    Path(f"{model}.checkpoint.trainstats").write_text('{"parleys": ')
+
+    def unlearn(agent, batch, loss):
+        agent.optimizer.state.clear()
+        return -loss
+
+    on_update(unlearn)
+    valid, _ = tiny.train(backbones, model, *flags, "-tstep", "6")
+    assert updates(f"{model}.checkpoint") == 6
+    assert model.read_bytes() == best
+    assert valid["ppl"].value() == pytest.approx(saved(model)["validation"]["value"])
+    with pytest.raises(InputError, match="which used --validation-metric ppl"):
+        tiny.train(backbones, model, *flags, "-vmt", "loss")
+
+
+@pytest.mark.parametrize("datatype", ["train:ordered", "train"])
+def test_a_resumed_run_does_not_start_its_data_again(backbones, tmp_path, on_update, datatype):
+    seen, flags = [], [*QUICK, "-dt", datatype, "--lr-scheduler", "none"]
+    on_update(lambda agent, batch, loss: seen.append([e.reference for e in batch.examples]))
+    for name, steps in [("whole", 6), ("model", 3), ("model", 6)]:
+        tiny.train(backbones, tmp_path / name, *flags, "-tstep", str(steps))
+    assert seen[6:9] == seen[:3] != seen[9:]
+    assert datatype == "train" or seen[9:] == seen[3:6]
+    epochs = [
+        saved(tmp_path / f"{n}.checkpoint")["training"]["progress"] for n in ("whole", "model")
+    ]
+    assert epochs[0]["epochs"] == pytest.approx(epochs[1]["epochs"])
+
+
+def test_sigterm_saves_a_whole_update_first(backbones, tmp_path, on_update):
+    batches, model, flags = [], tmp_path / "model", [*QUICK, "-tstep", "4", "--update-freq", "2"]
+
+    def terminate(agent, *_):
+        batches.append(agent.updates)
+        if len(batches) == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    on_update(terminate)
+    with pytest.raises(SystemExit, match="143"):
+        tiny.train(backbones, model, *flags)
+    assert updates(f"{model}.checkpoint") == 2 and not model.exists()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    tiny.train(backbones, model, *flags)
+    assert batches == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_sigterm_does_not_wait_for_a_validation(backbones, tmp_path, monkeypatch):
+    scored, flags = [], [*QUICK, "-tstep", "5", "-vstep", "2", "-bs", "1"]
+
+    def terminate(agent, batch, eval_step=ConddlAgent.eval_step):
+        scored.append(agent.updates)
+        if scored == [2, 2, 2, 2, 4]:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return eval_step(agent, batch)
+
+    monkeypatch.setattr(ConddlAgent, "eval_step", terminate)
+    with pytest.raises(SystemExit, match="143"):
+        tiny.train(backbones, tmp_path / "model", *flags)
+    assert updates(tmp_path / "model.checkpoint") == 4 and len(scored) == 5
+    tiny.train(backbones, tmp_path / "model", *flags)
+    assert scored[5:9] == [4] * 4
+
+
+def test_sigterm_in_stage_1_resumes_there(gpt2, tmp_path, on_update):
+    steps = []
+
+    def terminate(agent, *_):
+        steps.append((type(agent), agent.updates))
+        if len(steps) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    on_update(terminate)
+    with pytest.raises(SystemExit, match="143"):
+        tiny.train_dcdial(gpt2, tmp_path / "model", *QUICK)
+    tiny.train_dcdial(gpt2, tmp_path / "model", *QUICK)
+    assert steps == [(stage, n) for stage in (DcdialStage1Agent, DcdialAgent) for n in range(3)]
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(backbones, tmp_path, on_update):
+    model, flags = tmp_path / "model", [*QUICK, "-stim", "1e-9", "-tstep", "4"]
+    limits, filled = resource.getrlimit(resource.RLIMIT_FSIZE), []
+
+    def fill(agent, *_):
+        if agent.updates == 2 and not filled:
+            filled.append(Path(f"{model}.checkpoint").stat().st_size)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (filled[0] // 2, limits[1]))
+
+    on_update(fill)
+    try:
+        with pytest.raises(InputError, match=r"Cannot write .*checkpoint.*before is whole"):
+            tiny.train(backbones, model, *flags)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert updates(f"{model}.checkpoint") == 2 and not list(tmp_path.glob(".*"))
+    tiny.train(backbones, model, *flags)
+    assert updates(model) == 4
+
+
+def test_one_loss_that_is_no_number_is_skipped(backbones, tmp_path, on_update):
+    factors = iter([1, float("nan"), float("inf"), 1, 1])
+    on_update(lambda agent, batch, loss: loss * next(factors))
+    valid, _ = tiny.train(backbones, tmp_path / "model", *QUICK, "-tstep", "5")
+    assert updates(tmp_path / "model") == 3 and valid["ppl"].value() < 1e5
+
+
+def test_a_run_that_diverges_stops_and_keeps_its_files(backbones, tmp_path, on_update):
+    model, flags = tmp_path / "model", [*QUICK, "--lr-scheduler", "none"]
+    tiny.train(backbones, model, *flags)
+    files = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    on_update(lambda agent, batch, loss: loss * float("nan"))
+    with pytest.raises(InputError, match="not finite 10 times in a row"):
+        tiny.train(backbones, model, *flags, "-tstep", "30")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_weights_that_are_no_numbers_are_never_saved(backbones, tmp_path, monkeypatch):
+    model = tmp_path / "model"
+    tiny.train(backbones, model, *QUICK)
+    content = Path(f"{model}.checkpoint").read_bytes()
+
+    def spoil(agent):
+        next(p for p in agent.model.parameters() if p.requires_grad).data.fill_(float("nan"))
+
+    monkeypatch.setattr(GroundedAgent, "update_params", spoil)
+    with pytest.raises(InputError, match="no longer finite"):
+        tiny.train(backbones, model, *QUICK, "-tstep", "4")
+    assert Path(f"{model}.checkpoint").read_bytes() == content
+
+
+def test_parlais_own_agents_keep_parlais_own_loop(trained, tmp_path):
+    flags = ["-m", "repeat_label", "-t", "integration_tests", "-tstep", "1", "-vme", "1"]
+    script = TrainModel(TrainModel.setup_args().parse_args([*flags, "-mf", str(tmp_path / "m")]))
+    script.run()
+    assert "SafeLoop" not in str(type(script.train_loop).__mro__)
+
+
+def test_accumulated_batches_make_the_step_of_one_large_batch(gpt2, tmp_path):
+    flags = ["-m", "kgdg_agents/dcdial_stage1", "-dt", "train:ordered", "--dropout", "0"]
+    flags += ["--optimizer", "sgd", "-lr", "0.1", "--lr-scheduler", "none", "-tstep", "1"]
+    data = [{"turns": [question, answer], "knowledge": tiny.FACTS} for question, answer in PAIRS]
+    for fold in ("train", "valid", "test"):
+        write(tmp_path / "data" / f"{fold}.jsonl", data)
+    flags += ["-t", "kgdg:file", "--kgdg-data", str(tmp_path / "data")]
+    tiny.train_dcdial(gpt2, tmp_path / "large", *flags, "-bs", "4")
+    tiny.train_dcdial(gpt2, tmp_path / "small", *flags, "-bs", "2", "--update-freq", "2")
+    tiny.train_dcdial(gpt2, tmp_path / "half", *flags, "-bs", "2")
+    large, small, half = (tiny.weights(tmp_path / name) for name in ("large", "small", "half"))
+    torch.testing.assert_close(large, small, atol=1e-6, rtol=1e-5)
+    assert not all(torch.allclose(large[name], half[name], atol=1e-5) for name in large)
+
+
+@pytest.mark.parametrize("family", ["backbones", "gpt2", "llama"])
+@pytest.mark.parametrize("rank", ["0", "2"])
+def test_gradient_checkpointing_keeps_less_and_learns_the_same(request, tmp_path, family, rank):
+    train = tiny.train if family == "backbones" else tiny.train_dcdial
+    flags = [*QUICK, "--lora-rank", rank] + ["--two-stage", "false"] * (family != "backbones")
+    kept = {}
+    for name in ("true", "false"):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor, sizes=sizes: sizes.append(tensor.numel()) or tensor, lambda t: t
+        ):
+            train(
+                request.getfixturevalue(family),
+                tmp_path / name,
+                *flags,
+                "--gradient-checkpointing",
+                name,
+            )
+        kept[name] = sum(sizes)
+    kind = "conddl" if family == "backbones" else "dcdial"
+    torch.testing.assert_close(*(saved(tmp_path / name, kind)["weights"] for name in kept))
+    assert kept["true"] < 0.9 * kept["false"]
