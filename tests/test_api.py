@@ -220,3 +220,9 @@ def test_a_missing_model_or_pickled_flags_are_refused(trained, tmp_path):
     write(tmp_path / "model.opt", pickle.dumps({"model": "kgdg_agents/conddl"}, protocol=0))
     with pytest.raises(InputError, match="not JSON"):
         load(tmp_path / "model")
+
+
+def test_a_flags_value_keeps_its_underscores(trained_for_keywords, tmp_path):
+    (notes := tmp_path / "my_notes.txt").write_text("Tea costs two pounds.")
+    chat = load(trained_for_keywords, knowledge_path=notes).chat()
+    assert chat.knowledge[0].source == f"{notes}:1"

@@ -143,7 +143,17 @@ def test_the_multiprocessing_commands(gpt2, tmp_path):
     finish(tmp_path, launch(tmp_path, "parlai", *train))
     first, second = notes(tmp_path, "model")
     assert first == second and len(first) == 6
-    flags = ["-mf", str(model), "-t", "kgdg:sample", "-rf", str(tmp_path / "report"), *workers]
+    flags = [
+        "-mf",
+        str(model),
+        "-t",
+        "kgdg:sample",
+        "-dt",
+        "valid",
+        "-rf",
+        str(tmp_path / "report"),
+        *workers,
+    ]
     finish(tmp_path, launch(tmp_path, "parlai", "multiprocessing_eval", *flags))
     together = json.loads((tmp_path / "report").read_text())["report"]
     assert scores(together) == pytest.approx(scores(tiny.evaluate(model)), rel=1e-4)

@@ -118,10 +118,10 @@ def test_a_damaged_or_foreign_file_is_refused_and_runs_no_code(trained, tmp_path
 def test_training_resumes_with_its_optimiser_and_update_count(backbones, tmp_path, scheduler):
     flags = ["-stim", "1e-9", "--lr-scheduler", scheduler, "-tstep", "-1", "-veps", "9"]
     train(backbones, tmp_path / "model", *flags, "-eps", "0.15")
-    assert section(tmp_path / "model.checkpoint", "training")["number_training_updates"] == 3
+    assert section(tmp_path / "model.checkpoint", "training")["number_training_updates"] == 4
     train(backbones, tmp_path / "model", *flags, "-eps", "0.25")
     state = section(tmp_path / "model.checkpoint", "training")
-    assert state["number_training_updates"] == state["optimizer"]["state"][0]["step"] == 5
+    assert state["number_training_updates"] == state["optimizer"]["state"][0]["step"] == 6
     assert "optimizer" not in section(tmp_path / "model", "training")
 
 
@@ -200,7 +200,7 @@ def test_a_dcdial_file_of_format_1_still_behaves_as_when_it_was_written():
         (lambda c: c.pop("architecture"), "is damaged"),
         (lambda c: c["weights"].popitem(), "is damaged"),
         (
-            lambda c: c["weights"].update(dict.fromkeys(c["weights"], torch.ones(1))),
+            lambda c: c["weights"].update({name: torch.ones(1) for name in c["weights"]}),
             "another shape",
         ),
         (lambda c: c["architecture"].update(wings=2), "not known here"),

@@ -137,7 +137,7 @@ def test_logs_of_a_stock_task_pair_up_whatever_their_batches(report, tmp_path):
         task = ["-t", "integration_tests:multiturn", "-dt", "valid", "-bs", size]
         EvalModel.main("-m", agent, *task, "--world-logs", str(tmp_path / f"{name}.jsonl"))
     rows = report(tmp_path / "query.jsonl", tmp_path / "label.jsonl")
-    assert rows("Against query", "label")[0]["Verdict"] == "better"
+    assert rows("Against query", "label")[0]["Verdict"] == "better, at one seed"
 
 
 def test_gold_knowledge_is_named_in_its_row(report, trained, tmp_path):
@@ -151,7 +151,13 @@ def test_real_gaps_are_found_and_equal_systems_are_not_told_apart(report, tmp_pa
     logs = [world_log(tmp_path / f"{n}.jsonl", garbled(WANTED, *s)) for n, s in shares.items()]
     rows = report(*reversed(logs), "--baseline", "base")
     verdicts = {name: rows("Against base", name)[0]["Verdict"] for name in ("twin", "good", "bad")}
-    assert verdicts == {"twin": "within noise", "good": "better", "bad": "worse"}
+    words = {"good": "better, at one seed", "bad": "worse, at one seed"}
+    assert verdicts == {"twin": "within noise", **words}
+    perfect = world_log(tmp_path / "perfect.jsonl", WANTED)
+    worse = world_log(tmp_path / "worse.jsonl", garbled(WANTED, 0.6))
+    for second, expected in [(logs[2], "better"), (worse, "seeds disagree")]:
+        seeds = report(logs[0], f"Ours={perfect}", f"Ours={second}")
+        assert seeds("Against base", "Ours")[0]["Verdict"] == expected
     assert float(rows("Scores", "Floor: echo the partner")[0]["F1"]) == 0
 
 

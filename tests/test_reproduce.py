@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import re
@@ -11,7 +12,6 @@ import pytest
 import tiny
 import torch
 from driving import messages
-from filelock import FileLock
 from kgdg_projects.dcdial.attention import last_attention
 from logs import tiny_flags
 from parlai.scripts.train_model import TrainModel
@@ -32,7 +32,7 @@ def steps(paper, size="paper", corpus="wow", **changes):
 
 
 def options(step):
-    words = step.command[2:]
+    words = [word for word in step.command[2:] if word != "--no-cuda"]
     return dict(zip(words[::2], words[1::2], strict=True))
 
 
@@ -108,12 +108,24 @@ def test_a_teachers_flag_reaches_every_command_and_a_models_only_training():
             )
 
 
+def test_the_curve_takes_shares_of_a_typed_share():
+    planned = steps("conddl", "small", training={"train_fraction": "0.25"})
+    shares = {
+        (s.train_fraction, options(s)["--train-fraction"]) for s in planned if s.kind == "train"
+    }
+    assert shares == {(1 / 4, "1/4"), (1 / 64, "1/64"), (1 / 256, "1/256")}
+    assert all(("int8" in s.command) == ("--no-cuda" in s.command) for s in planned)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--only ablation", "no experiment ablation. Give floors, main"),
         ("--seed 3", "--seed is set for each run"),
         ("-mf x", "-mf is set for each run"),
+        ("-t kgdg:wow,kgdg:sample", "several tasks"),
+        ("--eval-flags=-ne=5", "Use --eval-dialogues"),
+        ("--train-fraction half", "such as 0.25"),
         ("--jobs 0", "at least 1"),
         ("--lora-rank 8 9", "9 follows no flag"),
     ],
@@ -146,7 +158,8 @@ def test_an_interrupted_command_goes_on_without_redoing_work(gpt2, tmp_path, cap
     trained_at = (folder / "model").stat().st_mtime_ns
     assert not (folder / "test.json").exists()
 
-    with FileLock(folder / ".lock"):
+    with (folder / ".lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         main(flags)
     assert "left to the other command" in capsys.readouterr().out
 
@@ -164,6 +177,15 @@ def test_an_interrupted_command_goes_on_without_redoing_work(gpt2, tmp_path, cap
     assert record.seconds > 0 and 0.1 < record.peak_gb < 20
     with pytest.raises(InputError, match=re.escape("then: --lora-rank 16; now: --lora-rank 2")):
         main([*flags, "--lora-rank", "2"])
+    with pytest.raises(InputError, match="now: --max-train-steps 9"):
+        main([*flags, "--only", "ablations", "-tstep", "9"])
+    (folder / "model").unlink()
+    (folder / "model.test").unlink()
+    main([*flags, "--gradient-checkpointing", "true", "--no-cuda"])
+    assert "started" not in capsys.readouterr().out
+    (folder / "model.opt").write_bytes(b"\x80\x04.")
+    with pytest.raises(InputError, match="is not JSON"):
+        main(flags)
 
 
 def test_a_failed_run_shows_its_cause_and_stops_no_other(tmp_path, capsys):

@@ -123,7 +123,7 @@ def test_a_finished_command_changes_nothing(backbones, tmp_path, on_update, limi
     on_update(lambda agent, *_: steps.append(agent.updates))
     second, _ = tiny.train(backbones, model, *flags)
     assert model.read_bytes() == content and second["ppl"] == first["ppl"]
-    assert not steps or (checkpoints and "-vstep" in limit)
+    assert not steps
 
 
 def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path, on_update):

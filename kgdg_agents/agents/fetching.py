@@ -6,12 +6,13 @@ from pathlib import Path
 
 import nltk
 from parlai.core.build_data import modelzoo_path
+from parlai.core.loader import load_agent_module
 from parlai.core.opt import Opt
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.train_model import TrainModel
 from parlai.tasks.tasks import ids_to_tasks
 
-from kgdg_agents.agents.flags import typed_flags
+from kgdg_agents.agents.flags import flag, typed_flags
 from kgdg_agents.agents.loading import STORAGE, parse_safely
 from kgdg_agents.agents.saved_flags import flags_beside
 from kgdg_agents.errors import InputError
@@ -44,7 +45,9 @@ def _backbones(opt: Opt) -> Iterator[str]:
     if not path and (missing := named[1] or (not opt["model"] and named[0])):
         raise InputError(f"{missing} is not a model file. Check the path.")
     model = opt["model"] or (flags_beside(path).get("model") if path else None) or ""
-    storage = STORAGE.get(model.removeprefix("kgdg_agents/").partition("_")[0])
+    if not model.startswith("kgdg_agents/"):
+        return
+    storage = STORAGE.get(getattr(load_agent_module(model), "kind", ""))
     if storage is None:
         return
     names = dict(opt)
@@ -55,7 +58,7 @@ def _backbones(opt: Opt) -> Iterator[str]:
             return
         names = vars(saved) | typed
     for field, role in storage.ROLES.items():
-        load_backbone(names[field], "--" + field.replace("_", "-"), role)
+        load_backbone(names[field], flag(field), role)
         yield f"{names[field]} is ready"
 
 

@@ -49,6 +49,7 @@ _UNSUPPORTED = {
     "embedding_type": ("random", "the embeddings are the backbone's"),
     "history_reversed": (False, "turns are always read in order"),
     "compute_tokenized_bleu": (False, "it needs fairseq"),
+    "num_workers": (0, "loaders in other processes would not follow --seed or a resumed run"),
     "ddp_backend": ("ddp", "every worker holds the whole model"),
     "model_parallel": (False, "a model stays on one GPU; multiprocessing_train uses several"),
     "gpu_beam_blocking": (False, "the search itself runs on the CPU"),

@@ -29,6 +29,7 @@ _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
 
 
 def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> GroundedAgent:
+    arguments = _spaced(arguments)
     parser = Interactive.setup_args()
     parser.error = _refuse
     early, _ = parser.parse_known_args(list(arguments), nohelp=True)
@@ -48,6 +49,7 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
 
 def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
     """ParlAI reads the presets and the flags of the models that are named, and would unpickle."""
+    arguments = _spaced(arguments)
     parser.error = partial(_refuse, remedy="Check its spelling.")
     early = vars(parser.parse_known_args(list(arguments), nohelp=True)[0])
     presets = [read_flags(Path(path)) for path in (early["init_opt"] or "").split(",") if path]
@@ -56,6 +58,16 @@ def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
             _check_is_ours(model_file)
             flags_beside(model_file)
     return parser.parse_args(list(arguments))
+
+
+def _spaced(arguments: Sequence[str]) -> list[str]:
+    """In `--flag=my_file`, ParlAI would turn the value's underscores into hyphens too."""
+    words = []
+    for word in arguments:
+        name, _, value = word.partition("=")
+        is_pair = name.startswith("--") and value and not value.startswith("-")
+        words += [name, value] if is_pair else [word]
+    return words
 
 
 def _check_is_ours(model_file: str) -> None:

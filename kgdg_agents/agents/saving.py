@@ -18,6 +18,8 @@ from kgdg_agents.models.model_file import read_model_file, write_model_file
 
 CHECKPOINT = ".checkpoint"
 _NEGLIGIBLE_SHARE = 0.05
+# Scores must compare with the best so far, and ParlAI restarts the schedule of a new optimiser.
+_FIXED_FOR_A_RUN = ("task", "evaltask", "validation_metric", "optimizer")
 # Saved flags come back in every later command, where these would come as a surprise.
 _FOR_ONE_RUN = {
     "beam_block_list_filename": None,
@@ -56,8 +58,7 @@ def is_resumed(opt: Opt, start: Path | None) -> bool:
 def check_resumed_flags(opt: Opt, start: Path | None, fixed: Iterable[str]) -> None:
     """Refuse to resume under other training flags, which would pass one run off as another."""
     if start and is_resumed(opt, start):
-        # A best model can be kept only while scores compare.
-        refuse_other_flags(opt, start, (*fixed, "validation_metric"))
+        refuse_other_flags(opt, start, (*fixed, *_FIXED_FOR_A_RUN))
 
 
 def refuse_other_flags(opt: Opt, start: Path, fixed: Iterable[str]) -> None:

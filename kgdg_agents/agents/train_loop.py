@@ -54,7 +54,7 @@ class SafeLoop(TrainLoop):
                 self.validate()
             if self._is_finished():
                 # ParlAI would take one more step before it looked at its limits.
-                logging.report("This run has finished already. Raise its budget to train on.")
+                logging.report("This run has finished already, by its budget, patience or cutoff.")
                 self.world.parley = _stop
             else:
                 self._find_place_in_data()
@@ -62,6 +62,10 @@ class SafeLoop(TrainLoop):
 
     def _restore(self, progress: dict[str, Any] | None) -> None:
         """ParlAI's counters come from `.trainstats`, which a kill can leave behind the weights."""
+        self._total_epochs = self._preempted_epochs
+        has_checkpoint = Path(self.opt["model_file"] + CHECKPOINT).exists()
+        if progress and not has_checkpoint and self._is_finished():
+            return  # The best model is from before the end, of which `.trainstats` alone knows.
         progress = progress or {}
         self._train_steps = max(progress.get("steps", 0), self.agent.updates)
         self.parleys = self._train_steps * self.update_freq
@@ -166,6 +170,8 @@ class SafeLoop(TrainLoop):
     def save_model(self, suffix: str | None = None) -> None:
         if not (suffix or self._is_validating) and self._keeps_checkpoints():
             self.save_model(CHECKPOINT)  # The run's end, from which it can be extended.
+        # A scheduler ends a run before ParlAI has counted its last step.
+        self._train_steps = max(self._train_steps, self.agent.updates)
         self.agent.progress = self._progress()
         with as_command_error():
             super().save_model(suffix)

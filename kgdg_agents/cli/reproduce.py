@@ -6,10 +6,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kgdg_agents.agents.saved_flags import read_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.papers import CORPORA, PAPERS, SIZES, load_paper
 from kgdg_agents.research.plan import Job, Request, plan_jobs, read_options
 from kgdg_agents.research.runner import run_jobs
+from kgdg_agents.research.steps import Step, require_same_flags, steps_in
 
 _INTERRUPTED = 130
 
@@ -37,7 +39,9 @@ def run(flags: argparse.Namespace) -> None:
         raise InputError(f"--jobs {flags.jobs} is out of range. Give at least 1.")
     request = _request(flags)
     jobs = [[step.resumed() for step in job] for job in plan_jobs(request)]
-    unfinished = [job for job in jobs if not all(step.is_done() for step in job)]
+    _check_folder(request, jobs)
+    # A model may be deleted once it has been evaluated.
+    unfinished = [job for job in jobs if any(s.kind != "train" and not s.is_done() for s in job)]
     # The plan stays out of a file of commands.
     print(_described(request, jobs), file=sys.stderr if flags.commands else sys.stdout, flush=True)
     if flags.plan:
@@ -78,6 +82,16 @@ def _request(flags: argparse.Namespace) -> Request:
         training,
         scoring,
     )
+
+
+def _check_folder(request: Request, jobs: Sequence[Job]) -> None:
+    """A report compares the runs of one folder as if only their ablations differed."""
+    now = ["--size", request.size, *(jobs[0][0].added_flags if jobs else ())]
+    for step in filter(Step.has_work, steps_in(request.folder)):
+        require_same_flags(request.folder, ["--size", step.size, *step.added_flags], now)
+    for path in request.folder.rglob("model*.opt"):
+        if path.parent.suffix != ".partial":
+            read_flags(path)  # ParlAI would unpickle one that is not JSON.
 
 
 def _described(request: Request, jobs: Sequence[Job]) -> str:

@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from fractions import Fraction
 from typing import Any
 
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.runs import Case, Run
+from kgdg_agents.research.steps import settings
 
 _SAME_EXAMPLES = (
     "Evaluate both with the same task, teacher flags and -dt. For a subset use --eval-dialogues, "
@@ -25,6 +26,18 @@ class System:
     # The name of its experiment in `kgdg reproduce`, or "floors", or empty.
     experiment: str
     runs: list[Run] = field(default_factory=list)
+
+    @property
+    def is_on_all_data(self) -> bool:
+        return self.experiment != "low-resource"
+
+    @property
+    def share(self) -> str:
+        return str(Fraction(self.train_fraction).limit_denominator(100_000))
+
+    @property
+    def title(self) -> str:
+        return self.label + f", on {self.share}" * (self.train_fraction < 1)
 
     @property
     def paper(self) -> str:
@@ -128,9 +141,9 @@ def _check_is_another_seed(system: System, run: Run) -> None:
             )
 
 
-def _recipe(run: Run) -> list[str]:
-    words = [word for step in (run.training, run.step) if step for word in step.command]
-    return [word for before, word in pairwise(words) if before not in ("--seed", "--datapath")]
+def _recipe(run: Run) -> list[set[str]]:
+    commands = [settings(step.command) for step in (run.training, run.step) if step]
+    return [{flag for flag in flags if not flag.startswith("--seed ")} for flags in commands]
 
 
 def _reference(case: Case) -> str:

@@ -15,10 +15,14 @@ Job = list[Step]
 # How the names of our corpora's own flags start.
 TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_")
 # A saved model brings its own flags to an evaluation. These must be typed again.
-_FOR_EVERY_COMMAND = (*TEACHER_FLAGS, "task", "datapath", "meteor", "word_vectors", "no_cuda")
+_FOR_EVERY_COMMAND = (
+    *TEACHER_FLAGS,
+    *("task", "datapath", "knowledge_in_text", "meteor", "word_vectors", "no_cuda"),
+)
 _SET_BY_THE_PLAN = ("model", "model_file", "seed", "world_logs", "report_filename", "init_opt")
 _SHORT_NAMES = {
     **{"t": "task", "dp": "datapath", "m": "model", "mf": "model_file", "o": "init_opt"},
+    **{"dt": "datatype", "ne": "num_examples"},
     **{"bs": "batchsize", "lr": "learningrate", "tstep": "max_train_steps", "eps": "num_epochs"},
 }
 
@@ -57,6 +61,12 @@ def read_options(words: Sequence[str]) -> dict[str, str | None]:
 
 def plan_jobs(request: Request) -> list[Job]:
     variants = load_paper(request.paper).variants(request.size, request.corpus)
+    if "," in str(request.training.get("task")):
+        raise InputError(
+            "-t names several tasks, and a table is of one. Run each with its own --out."
+        )
+    if "num_examples" in {**request.training, **request.scoring}:
+        raise InputError("-ne takes other turns at each batch size. Use --eval-dialogues.")
     known = list(dict.fromkeys(name for variant in variants for name in _experiments(variant)))
     for name in request.experiments:
         if name not in known:
@@ -68,6 +78,8 @@ def plan_jobs(request: Request) -> list[Job]:
         for rank, variant in enumerate(variants):
             pairs = zip(variant.evaluations, _experiments(variant), strict=True)
             chosen = [evaluation for evaluation, experiment in pairs if experiment in wanted]
+            if "task" in request.training:  # WoW's unseen topics belong to WoW.
+                chosen = [evaluation for evaluation in chosen if "task" not in evaluation.options]
             if chosen and (variant.takes_seeds or not index):
                 jobs.append(list(_steps(request, replace(variant, evaluations=chosen), rank, seed)))
     return jobs
@@ -85,6 +97,9 @@ def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator
     if "task" in request.training:  # The preset's teacher goes, and its flags with it.
         training = {n: v for n, v in training.items() if not n.startswith(TEACHER_FLAGS)}
     training |= {**request.training, **(variant.options or {})}
+    share = _share(request.training) * _share(variant.options or {})
+    if share != 1:
+        training["train_fraction"] = share
     common = {name: v for name, v in training.items() if name.startswith(_FOR_EVERY_COMMAND)}
     trains = variant.options is not None
     first = Step(
@@ -99,7 +114,8 @@ def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator
         label=variant.label,
         rank=rank,
         seed=seed if trains else None,
-        train_fraction=float(Fraction((variant.options or {}).get("train_fraction", 1))),
+        train_fraction=float(share) if trains else 1.0,
+        added_flags=_flags({**request.training, **request.scoring}),
     )
     scoring = {**load_paper(request.paper).scoring[request.size], **request.scoring}
     if trains:
@@ -107,9 +123,18 @@ def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator
         options = training | common | {"seed": seed}
         yield replace(first, command=["parlai", "train_model", *_flags(options)])
     else:
-        scoring = {name: value for name, value in scoring.items() if name == "eval_dialogues"}
+        scoring = {n: v for n, v in scoring.items() if n in ("eval_dialogues", "datatype")}
+    if scoring.get("precision") == "int8":
+        scoring["no_cuda"] = None
     for evaluation in variant.evaluations:
         yield _evaluation(first, evaluation, common | {"datatype": "test"}, scoring)
+
+
+def _share(options: Options) -> Fraction:
+    try:
+        return Fraction(str(options.get("train_fraction", 1)))
+    except (ValueError, ZeroDivisionError) as error:
+        raise InputError("--train-fraction is amiss. Give a share, such as 0.25 or 1/8.") from error
 
 
 def _evaluation(first: Step, evaluation: Evaluation, common: Options, scoring: Options) -> Step:

@@ -1,5 +1,6 @@
 """Runs jobs as child processes, with their progress, time and memory."""
 
+import fcntl
 import os
 import platform
 import re
@@ -11,8 +12,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from kgdg_agents.research.plan import Job
 from kgdg_agents.research.steps import Step
@@ -29,8 +28,8 @@ class _Worker:
 
     def __init__(self, job: Job, title: str, threads: int) -> None:
         self._waiting, self._title, self._threads = list(job), title, threads
-        self._lock = FileLock(job[0].folder / ".lock", blocking=False)
-        self._lock.acquire()
+        self._lock = (job[0].folder / ".lock").open("a")
+        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self._process: subprocess.Popen[bytes] | None = None
         self.has_failed = False
 
@@ -41,16 +40,19 @@ class _Worker:
             return True
         self._waiting = [step for step in self._waiting if not step.is_done()]
         if self.has_failed or not self._waiting:
-            self._lock.release()
+            self._lock.close()
             return False
         self._start(self._waiting.pop(0).resumed())
         return True
 
-    def stop(self) -> None:
+    def terminate(self) -> None:
         if self._process:
             os.kill(self._process.pid, signal.SIGTERM)
+
+    def wait(self) -> None:
+        if self._process:
             self._collect(0, is_stopped=True)
-        self._lock.release()
+        self._lock.close()
 
     def _start(self, step: Step) -> None:
         program, *arguments = step.arguments()
@@ -62,8 +64,10 @@ class _Worker:
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **threads},
-                # Ctrl-C then reaches us alone, and `stop` gives each run its time to save.
+                # Ctrl-C then reaches us alone, and each run gets its time to save.
                 start_new_session=True,
+                # If we are killed, a run that lives on keeps others out of its folder.
+                pass_fds=[self._lock.fileno()],
             )
         self._step, self._started = step, time.monotonic()
         self._told = self._started
@@ -117,7 +121,7 @@ def run_jobs(jobs: Sequence[Job], root: Path, at_once: int) -> int:
                 title = f"[{number}/{len(jobs)}] {job[0].folder.relative_to(root)}"
                 try:
                     workers.append(_Worker(job, title, threads))
-                except Timeout:
+                except BlockingIOError:
                     print(f"{title}: left to the other command that is running it", flush=True)
             for worker in list(workers):
                 if not worker.advance():
@@ -126,7 +130,9 @@ def run_jobs(jobs: Sequence[Job], root: Path, at_once: int) -> int:
             time.sleep(_POLL_SECONDS)
     finally:
         for worker in workers:
-            worker.stop()
+            worker.terminate()
+        for worker in workers:
+            worker.wait()
         for number, handler in handlers.items():
             signal.signal(number, handler)
     return failures

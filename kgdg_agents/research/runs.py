@@ -18,7 +18,7 @@ from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import Notes, Place, read_text
 from kgdg_agents.metrics.scorer import Answer
 from kgdg_agents.metrics.statistics import Mean
-from kgdg_agents.research.steps import SUFFIX, Step, read_step
+from kgdg_agents.research.steps import Step, steps_in
 
 _REPLY_FIELDS = Schema(example_id="id", text="reply response prediction output", evidence="")
 
@@ -64,17 +64,17 @@ def split_name(argument: str) -> tuple[str, Path]:
     return "", Path(argument).expanduser()
 
 
-def steps_in(folder: Path) -> list[Step]:
-    paths = folder.rglob(f"*{SUFFIX}")
-    steps = (read_step(path) for path in paths if path.parent.suffix != ".partial")
-    return sorted(steps, key=lambda step: (step.paper, step.rank, step.label, step.seed or 0))
+def named(step: Step, name: str) -> Step:
+    """Floors are the same in every folder, so they keep their labels."""
+    is_renamed = name and step.experiment != "floors"
+    return replace(step, label=f"{name}: {step.label}") if is_renamed else step
 
 
 def read_runs(arguments: Sequence[str], notes: Notes) -> Iterator[Run]:
-    named = [split_name(argument) for argument in arguments]
-    stems = Counter(path.stem for _, path in named)
+    given = [split_name(argument) for argument in arguments]
+    stems = Counter(path.stem for _, path in given)
     seen: set[Path] = set()
-    for name, path in named:
+    for name, path in given:
         if path.is_dir():
             runs = _in_folder(name, path, notes)
         else:
@@ -100,14 +100,15 @@ def _in_folder(name: str, folder: Path, notes: Notes) -> Iterator[Run]:
         if step.kind != "train" and not step.is_done():
             notes.add(Place(step.file("")), "not finished, so it is left out.")
     for step in finished:
-        label = f"{name}: {step.label}" if name else step.label
-        run = _from_log(label, step.file(".jsonl"), step.folder / "model")
+        run = _from_log(named(step, name).label, step.file(".jsonl"), step.folder / "model")
         yield replace(run, step=step, training=trainings.get(step.folder))
 
 
 def _from_file(label: str, path: Path, notes: Notes) -> Run:
     _, first = next(json_values(path, "file of replies"))
     if isinstance(first, dict) and "dialog" in first:
+        if not path.with_suffix(".metadata").exists():
+            notes.add(Place(path), "it has no .metadata file, so its task and mode are not known.")
         return _from_log(label, path, None)
     replies: dict[str, Given] = {}
     for place, record in json_values(path, "file of replies"):

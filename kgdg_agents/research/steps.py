@@ -1,9 +1,10 @@
 """One command of an experiment, and the record of it that `kgdg report` reads."""
 
 import json
+import re
 import shlex
-from dataclasses import asdict, dataclass, replace
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from kgdg_agents.errors import InputError
@@ -14,6 +15,8 @@ _FORMAT = 1
 SUFFIX = ".step.json"
 # Stands for the step's own folder, so that a folder of runs can move.
 FOLDER = "{folder}"
+# These say where or how a command runs, and leave its result alone.
+_HARMLESS = ("--datapath", "--no-cuda", "--gradient-checkpointing", "--save-every-n-secs")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Step:
     seed: int | None
     train_fraction: float
     examples: str = ""
+    # What the user added to the presets. Every run of one folder has the same.
+    added_flags: list[str] = field(default_factory=list)
     # What it cost, over all tries. Unknown for a command that ran elsewhere.
     seconds: float | None = None
     peak_gb: float | None = None
@@ -57,20 +62,40 @@ class Step:
         with replacing(self.file(SUFFIX)) as partial:
             partial.write_text(json.dumps({"format": _FORMAT, **fields}, indent=1) + "\n")
 
+    def has_work(self) -> bool:
+        return self.is_done() or (self.kind == "train" and any(self.folder.glob("model*")))
+
     def resumed(self) -> "Step":
         """With the costs so far. Refuses a folder that holds the work of another command."""
         if not self.file(SUFFIX).exists():
             return self
         before = read_step(self.file(SUFFIX))
-        has_work = before.is_done() or (self.kind == "train" and any(self.folder.glob("model*")))
-        if before.command != self.command and has_work:
-            raise InputError(
-                f"{self.folder} holds a run of other flags ({_difference(before, self)}). "
-                "Choose another --out, or remove that folder."
-            )
-        if before.command != self.command:
+        if before.has_work():
+            require_same_flags(self.folder, before.command, self.command)
+        elif settings(before.command) != settings(self.command):
             return self
         return replace(self, seconds=before.seconds, peak_gb=before.peak_gb, machine=before.machine)
+
+
+def settings(words: Sequence[str]) -> set[str]:
+    """Each flag that bears on a result, with its value."""
+    flags = re.findall(r"(?<!\S)--?[a-z]\S*(?: (?!--?[a-z])\S+)*", shlex.join(words))
+    return {flag for flag in flags if flag.split()[0] not in _HARMLESS}
+
+
+def require_same_flags(folder: Path, before: Sequence[str], now: Sequence[str]) -> None:
+    sides = [("then", settings(before) - settings(now)), ("now", settings(now) - settings(before))]
+    if changes := [f"{when}: {' '.join(sorted(flags))}" for when, flags in sides if flags]:
+        raise InputError(
+            f"{folder} holds a run of other flags ({'; '.join(changes)}). "
+            "Choose another --out, or remove that folder."
+        )
+
+
+def steps_in(folder: Path) -> list[Step]:
+    paths = folder.rglob(f"*{SUFFIX}")
+    steps = (read_step(path) for path in paths if path.parent.suffix != ".partial")
+    return sorted(steps, key=lambda step: (step.paper, step.rank, step.label, step.seed or 0))
 
 
 def read_step(path: Path) -> Step:
@@ -84,13 +109,3 @@ def read_step(path: Path) -> Step:
         return Step(path.parent, **fields)
     except TypeError as error:
         raise place.error(f"the record is damaged ({error}). {remedy}") from error
-
-
-def _difference(before: Step, now: Step) -> str:
-    def pairs(step: Step) -> set[str]:
-        return {f"{a} {b}" for a, b in pairwise(step.command) if a.startswith("--")}
-
-    gone, new = sorted(pairs(before) - pairs(now)), sorted(pairs(now) - pairs(before))
-    return "; ".join(
-        f"{when}: {' '.join(flags)}" for when, flags in [("then", gone), ("now", new)] if flags
-    )

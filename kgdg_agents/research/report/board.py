@@ -21,7 +21,7 @@ from kgdg_agents.research.tables import Estimate
 class Difference:
     estimate: Estimate
     p_value: float
-    # One for each seed that both systems have.
+    # For each seed that both have. With none, each run of the side with more, against the other.
     by_seed: list[float]
 
 
@@ -64,7 +64,11 @@ class Board:
         if key == "ppl" and not np.allclose(first.counts[:, 1], second.counts[:, 1]):
             return None  # Perplexities over other tokens do not compare.
         gap = _estimate(key, first.value() - second.value(), interval(first, second), True)
-        pairs = zip(ours, theirs, strict=True) if common else ()
+        if not common and len(ours) >= len(theirs):
+            theirs = [second] * len(ours)
+        elif not common:
+            ours = [first] * len(theirs)
+        pairs = zip(ours, theirs, strict=True)
         by_seed = [(value_of(a) - value_of(b)) * COLUMNS[key].scale for a, b in pairs]
         return Difference(gap, paired_p_value(first, second), by_seed)
 

@@ -21,7 +21,8 @@ from kgdg_agents.research.report.board import Board
 from kgdg_agents.research.report.figures import Drawing
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import significance_tables
-from kgdg_agents.research.runs import read_runs, split_name, steps_in
+from kgdg_agents.research.runs import named, read_runs, split_name
+from kgdg_agents.research.steps import steps_in
 from kgdg_agents.research.tables import Table, as_csv, as_latex, as_markdown
 
 _USUAL_COLUMNS = (
@@ -55,7 +56,7 @@ def build_report(
     report = Report()
     contests = sort_into_contests(read_runs(arguments, report.notes))
     systems = [system for contest in contests for system in contest.systems]
-    labels = dict.fromkeys(system.label for system in systems if system.train_fraction == 1)
+    labels = dict.fromkeys(system.label for system in systems if system.is_on_all_data)
     if baseline is not None and baseline not in labels:
         raise InputError(
             f"--baseline {baseline} names no system. Give one of: {'; '.join(labels)}."
@@ -67,8 +68,8 @@ def build_report(
         board = Board(contest, scorer)
         data = provenance.describe_data(contest, scorer.signature())
         report.parts += _parts(board, keys, data, baseline)
-    folders = [path for _, path in map(split_name, arguments) if path.is_dir()]
-    steps = [step for folder in folders for step in steps_in(folder)]
+    folders = [(name, path) for name, path in map(split_name, arguments) if path.is_dir()]
+    steps = [named(step, name) for name, folder in folders for step in steps_in(folder)]
     if looked := [step for step in steps if step.experiment == "attention" and step.is_done()]:
         report.parts += [figures.attention_map(looked), figures.attention_table(looked)]
     report.parts.append(provenance.settings_table(contests))
@@ -92,7 +93,7 @@ def _parts(
 
 def _samples(contest: Contest, count: int) -> list[dict[str, Any]]:
     """Drawn by a hash of the ids, so that nobody picks them."""
-    systems = [s for s in contest.systems if s.experiment != "floors" and s.train_fraction == 1]
+    systems = [s for s in contest.systems if s.experiment != "floors" and s.is_on_all_data]
     samples = []
     for name in contest.shuffled_ids()[:count]:
         case = contest.cases[name]

@@ -12,12 +12,16 @@ from matplotlib.figure import Figure
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.research.contests import System
 from kgdg_agents.research.report.board import Board
-from kgdg_agents.research.report.score_tables import on_the_curve, share_name
+from kgdg_agents.research.report.score_tables import on_the_curve
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.steps import Step
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
 _ATTENTION_FORMAT = 1
+_CURVE_CAPTION = (
+    "Scores by training size, with 95% intervals over dialogues. The table below has each "
+    "point's number of updates."
+)
 _MARKERS = "osD^vPX"
 # Neighbouring curves are moved apart by this factor, or their bars would hide each other.
 _DODGE = 1.05
@@ -51,12 +55,12 @@ def low_resource_curve(board: Board) -> Drawing:
             lows, highs = zip(*(e.interval or (e.value, e.value) for e in found), strict=True)
             axes.vlines(places, lows, highs, color=line.get_color(), alpha=0.5)
         axes.set(xscale="log", xlabel="Share of the training dialogues", title=COLUMNS[key].title)
-        ticks = {system.train_fraction: share_name(system) for system in systems}
+        ticks = {system.train_fraction: system.share for system in systems}
         axes.set_xticks(list(ticks), list(ticks.values()))
         axes.minorticks_off()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     name = "-".join(["low-resource", *board.contest.name.replace(",", "").split()])
-    return Drawing(name, "Scores by training size. Bars are 95% intervals over dialogues.", figure)
+    return Drawing(name, _CURVE_CAPTION, figure)
 
 
 def read_attention(step: Step) -> dict[str, Any]:

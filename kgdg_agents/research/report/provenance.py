@@ -7,7 +7,6 @@ from typing import Any
 from kgdg_agents.agents.flags import spelled
 from kgdg_agents.research.contests import Contest
 from kgdg_agents.research.plan import TEACHER_FLAGS
-from kgdg_agents.research.report.score_tables import share_name
 from kgdg_agents.research.steps import Step
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
@@ -33,7 +32,7 @@ def settings_table(contests: Sequence[Contest]) -> Table:
         rows: list[list[Cell]] = []
         for system in (system for system in contest.systems if system.experiment != "floors"):
             options = system.options
-            label = system.label + f", on {share_name(system)}" * (system.train_fraction < 1)
+            label = system.title
             steps = [(run.training, run.step) for run in system.runs]
             peaks = [step.peak_gb for pair in steps for step in pair if step and step.peak_gb]
             rows.append(

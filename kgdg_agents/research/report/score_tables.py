@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from fractions import Fraction
-from statistics import stdev
+from statistics import geometric_mean, stdev
 
 from kgdg_agents.research.contests import System
 from kgdg_agents.research.papers import PAPERS, project_file
@@ -15,10 +14,6 @@ _UNITS = (
     "Shares are percentages. Brackets hold 95% bootstrap intervals over dialogues, which leave out "
     "the noise of training. Dist and Entropy have none, and change with the number of turns."
 )
-
-
-def share_name(system: System) -> str:
-    return str(Fraction(system.train_fraction).limit_denominator(10_000))
 
 
 def on_all_data(board: Board) -> list[System]:
@@ -57,8 +52,10 @@ def seed_table(board: Board, keys: Sequence[str]) -> Table:
     keys = _measured(board, systems, keys)
     groups = []
     for system in systems:
-        label = system.label + f", on {share_name(system)}" * (system.train_fraction < 1)
-        rows: list[list[Cell]] = [[label, str(run.seed or run.path.name)] for run in system.runs]
+        label = system.title
+        rows: list[list[Cell]] = [
+            [label, run.path.name if run.seed is None else str(run.seed)] for run in system.runs
+        ]
         rows.append([label, "Standard deviation"])
         for key in keys:
             values = board.by_seed(system, key) if board.has(system, key) else []
@@ -77,9 +74,12 @@ def low_resource_table(board: Board, keys: Sequence[str]) -> Table:
     groups: dict[str, list[list[Cell]]] = {}
     for system in systems:
         label, *cells = _row(board, system, keys)
-        groups.setdefault(share_name(system), []).append([label, share_name(system), *cells])
-    header = ["System", "Training data", "Seeds", *_titles(keys)]
-    return Table(f"Less training data: {board.contest.name}", header, list(groups.values()))
+        updates = system.options.get("max_train_steps", -1)
+        budget = str(updates) if updates > 0 else "by validation"
+        groups.setdefault(system.share, []).append([label, system.share, budget, *cells])
+    header = ["System", "Training data", "Updates", "Seeds", *_titles(keys)]
+    note = "Where the updates differ too, compare systems within a share, and not across shares."
+    return Table(f"Less training data: {board.contest.name}", header, [*groups.values()], [note])
 
 
 def search_table(board: Board, data: str) -> Table:
@@ -93,7 +93,7 @@ def search_table(board: Board, data: str) -> Table:
 
 def by_perplexity(board: Board) -> list[System]:
     trials = [trial for trial in board.of("search") if board.has(trial, "ppl")]
-    return sorted(trials, key=lambda trial: board.by_seed(trial, "ppl"))
+    return sorted(trials, key=lambda trial: geometric_mean(board.by_seed(trial, "ppl")))
 
 
 def _measured(board: Board, systems: Sequence[System], keys: Sequence[str]) -> list[str]:

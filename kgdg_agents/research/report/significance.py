@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kgdg_agents.research.contests import System
 from kgdg_agents.research.report.board import Board, Difference
-from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data, share_name
+from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.resampling import PERMUTATIONS, holm
 from kgdg_agents.research.tables import Cell, Estimate, Table
@@ -25,7 +25,7 @@ _METHOD = (
 def significance_tables(board: Board, baseline_label: str | None) -> Iterator[Table]:
     name, systems = board.contest.name, on_all_data(board)
     named = [system for system in board.systems if system.label == baseline_label]
-    baselines = [s for s in (*named, *board.of("baseline"), *systems) if s.train_fraction == 1]
+    baselines = [s for s in (*named, *board.of("baseline"), *systems) if s.is_on_all_data]
     if baselines:
         others = [s for s in (*systems, *board.of("floors")) if s is not baselines[0]]
         pairs = [(system, baselines[0]) for system in others]
@@ -56,7 +56,7 @@ def _table(board: Board, title: str, pairs: Sequence[Pair], keys: Sequence[str] 
     adjusted = holm([found.p_value for *_, found in tests])
     groups: dict[Pair, list[list[Cell]]] = {}
     for ((system, other), key, found), p_value in zip(tests, adjusted, strict=True):
-        label = system.label + f", on {share_name(system)}" * (system.train_fraction < 1)
+        label = system.title
         seeds = [Estimate(gap, found.estimate.digits, is_signed=True) for gap in found.by_seed]
         groups.setdefault((system, other), []).append(
             [

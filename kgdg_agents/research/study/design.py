@@ -87,7 +87,7 @@ def choose_systems(contest: Contest, names: Sequence[str]) -> list[System]:
     offered = {
         system.label: system
         for system in contest.systems
-        if system.train_fraction == 1
+        if system.is_on_all_data
         and any(given.text is not None for given in system.runs[0].replies.values())
     }
     usual = [n for n, s in offered.items() if not s.paper or s.experiment in ("main", "baseline")]
