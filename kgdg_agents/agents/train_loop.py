@@ -43,6 +43,7 @@ def _train_steps(loop: Any) -> Iterator[Any]:
 
 
 class SafeLoop(TrainLoop):
+    _preempted_epochs: float
     _is_validating = False
     _has_saved_for_sigterm = False
 
