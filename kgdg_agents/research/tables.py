@@ -75,9 +75,12 @@ def as_latex(table: Table) -> str:
     """Needs the booktabs and adjustbox packages."""
 
     def text(cell: Cell) -> str:
+        if isinstance(cell, Estimate) and cell.interval:
+            # Side by side, they would shrink a wide table past reading.
+            lines = f"${cell.shown()}$\\\\[-3pt]\\scriptsize ${cell.bounds()}$"
+            return f"\\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\\end{{tabular}}"
         if isinstance(cell, Estimate):
-            bounds = f" {{\\scriptsize ${cell.bounds()}$}}" if cell.interval else ""
-            return f"${cell.shown()}${bounds}"
+            return f"${cell.shown()}$"
         return re.sub(
             r"[^\w\s-]|_|-(?=-)", lambda c: _LATEX.get(c[0], c[0]), " ".join(cell.split())
         )
