@@ -68,6 +68,12 @@ def test_a_line_that_is_too_long_is_named(tmp_path, name, content, place):
         read_path(write(tmp_path / name, content), Notes())
 
 
+def test_a_long_paragraph_is_split_as_its_sentences_are(tmp_path):
+    sentences = [f'Dr. Lee said "room No. {n} is{" very" * (n % 7)} warm."' for n in range(3000)]
+    pieces = read_path(write(tmp_path / "a.txt", " ".join(sentences)), Notes())
+    assert [piece.text for piece in pieces] == sentences
+
+
 def test_nesting_is_read_up_to_its_limit(tmp_path):
     depth, loop = limits.DEEPEST_NESTING, []
     (piece,) = read_path(write(tmp_path / "a.json", json.dumps(nested(depth))), Notes())

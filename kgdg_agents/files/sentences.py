@@ -1,6 +1,8 @@
 """Where a sentence ends."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
@@ -15,6 +17,8 @@ _MAY_BE_SHORTENED = re.compile(
 )
 _STOP = re.compile(r"[.!?][\"')\]\u201d\u2019]*$")
 _INITIAL = re.compile(r"[A-Z]\.")
+# NLTK gives up on a text after five seconds, so a long one is read in overlapping windows.
+_WINDOW, _OVERLAP = 20_000, 1_000
 
 _parameters = PunktParameters()
 _parameters.abbrev_types = _ABBREVIATIONS
@@ -27,13 +31,23 @@ def split_sentences(text: str) -> list[str]:
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    spans: list[tuple[int, int]] = []
-    for start, end in _splitter.span_tokenize(text):
-        before = text[max(0, start - 8) : start]
-        if spans and _MAY_BE_SHORTENED.search(before) and not text[start].isupper():
-            start = spans.pop()[0]
-        spans.append((start, end))
-    return spans
+    spans, begun = [], 0
+    for end, start in _gaps(text):
+        if text[start].isupper() or not _MAY_BE_SHORTENED.search(text[max(0, start - 8) : start]):
+            spans.append((begun, end))
+            begun = start
+    length = len(text.rstrip())
+    return [*spans, (begun, length)] if length else []
+
+
+def _gaps(text: str) -> Iterator[tuple[int, int]]:
+    """Where one sentence ends, and where the next one starts."""
+    for at in range(0, len(text), _WINDOW):
+        offset = max(0, at - _OVERLAP)
+        spans = _splitter.span_tokenize(text[offset : at + _WINDOW + _OVERLAP])
+        for (_, end), (start, _) in pairwise(spans):
+            if at <= offset + start < at + _WINDOW:
+                yield offset + end, offset + start
 
 
 def split_question(text: str) -> tuple[str, list[str]]:
