@@ -88,6 +88,12 @@ def test_a_training_commands_flags_fetch_its_corpus_and_wordnet(gpt2, monkeypatc
     assert "kgdg:sample is ready" in said and "integration_tests is ready" in said
 
 
+def test_a_fetch_ignores_the_run_that_training_would_resume(gpt2, tmp_path, capsys):
+    write(tmp_path / "model.opt", json.dumps({"task": "kgdg:sample", "train_fraction": 0.5}))
+    main(["fetch", *tiny.dcdial_flags(gpt2, tmp_path / "model"), "--meteor", "false"])
+    assert "kgdg:sample is ready" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [("", "nothing to fetch"), ("-mf missing", "not a model file"), ("-o missing", "missing")],

@@ -31,7 +31,10 @@ def fetch(arguments: Sequence[str]) -> Iterator[str]:
     yield from _backbones(opt)
     for task in filter(None, dict.fromkeys((ids_to_tasks(tasks) or "").split(","))):
         for datatype in ("train:ordered", "valid", "test"):
-            create_task_agent_from_taskname(Opt(opt, task=task, datatype=datatype, batchsize=1))
+            # With no model, a teacher does not compare its flags with those of a run to resume.
+            create_task_agent_from_taskname(
+                Opt(opt, task=task, datatype=datatype, batchsize=1, model=None)
+            )
         yield f"{task} is ready, with --datapath {opt['datapath']}"
     if tasks and opt.get("meteor", True):
         yield _wordnet()
