@@ -1,11 +1,27 @@
 """The data model that teachers, agents and models share."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 # Wizard of Wikipedia's mark for a reply that used none.
 NO_KNOWLEDGE = "no_passages_used"
 # Joins nested headings into one title, the outermost first.
 SUBHEADING = " > "
+
+Kind = Literal["text", "item", "code", "row", "contents"]
+Gap = Literal["", " ", "\n", "\n\n"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a piece stood in its document. The default is a piece that stands alone."""
+
+    kind: Kind = "text"
+    # What parts it from the piece before: a space within a paragraph or item, a line break, or a
+    # blank line. Empty at the start of a section, and between records that have no order.
+    gap: Gap = ""
+    # The question that a FAQ's piece opens with. The rest of its text is the answer.
+    question: str = ""
 
 
 @dataclass(frozen=True, order=True)
@@ -15,6 +31,7 @@ class Piece:
     text: str
     title: str = ""
     source: str = ""
+    layout: Layout = field(default=Layout(), compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,11 @@ def _give(chat: Chat, pieces: Sequence[Piece], notes: list[str]) -> Json:
 
 
 def _listed(chat: Chat, notes: list[str]) -> Json:
-    return {"pieces": [asdict(piece) for piece in chat.knowledge], "notes": notes}
+    return {"pieces": [_described(piece) for piece in chat.knowledge], "notes": notes}
+
+
+def _described(piece: Piece) -> Json:
+    return {"text": piece.text, "title": piece.title, "source": piece.source}
 
 
 def _answer(chat: Chat, said: Said) -> Json:
@@ -111,7 +115,7 @@ def _answer(chat: Chat, said: Said) -> Json:
 
     def listed(evidence: Sequence[Evidence]) -> list[Json]:
         return [
-            {**asdict(item.piece), "score": item.score, "index": pieces.index(item.piece)}
+            {**_described(item.piece), "score": item.score, "index": pieces.index(item.piece)}
             for item in evidence
         ]
 
