@@ -55,8 +55,10 @@ def _about(turn: Utterance, reply: Utterance, episode: Episode) -> dict[str, Any
 
 
 def _fields(pieces: Sequence[Piece]) -> list[dict[str, str]]:
-    return [{name: value for name, value in vars(piece).items() if value} for piece in pieces]
+    given = ({"text": p.text, "title": p.title, "source": p.source} for p in pieces)
+    return [{name: value for name, value in fields.items() if value} for fields in given]
 
 
 def _titled(piece: Piece) -> str:
-    return f"{piece.title}: {piece.text}" if piece.title else piece.text
+    text = " ".join(piece.text.split())  # Code has line breaks, and a line is one turn.
+    return f"{piece.title}: {text}" if piece.title else text

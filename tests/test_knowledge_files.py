@@ -87,10 +87,9 @@ def test_a_ragged_line_that_is_plainly_unfinished_goes_on(tmp_path):
     assert read(tmp_path, "a.txt", text)[1][0].startswith("His wife, Marta, is a dentist")
 
 
-def test_a_table_without_sentences_gives_a_fact_for_each_cell(tmp_path):
+def test_a_table_without_sentences_gives_a_piece_for_each_row(tmp_path):
     assert read(tmp_path, "a.csv", "name,price,in_stock\nKettle,£20,yes\nToaster,£35,\n") == [
-        ("price: £20", "Kettle", 2),
-        ("in stock: yes", "Kettle", 2),
+        ("price: £20; in stock: yes", "Kettle", 2),
         ("price: £35", "Toaster", 3),
     ]
 

@@ -1,110 +1,104 @@
-"""Turns a person's document into knowledge pieces."""
+"""Turns a document's blocks into knowledge pieces. docs/knowledge.md has the rules."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby, pairwise, takewhile
+from dataclasses import replace
+from itertools import accumulate
 
-from kgdg_agents.dialogue import SUBHEADING, Piece
-from kgdg_agents.files.markdown import plain_lines
-from kgdg_agents.files.passages import ANSWER_MARKER, QUESTION_MARKER, Passage, read_passages
-from kgdg_agents.files.sentences import has_stop, sentence_spans, split_sentences
+from kgdg_agents.dialogue import SUBHEADING, Gap, Kind, Layout, Piece
+from kgdg_agents.files import faq, limits, lists
+from kgdg_agents.files.blocks import Block, Spot, unshield
+from kgdg_agents.files.code import code_parts
+from kgdg_agents.files.markdown import markdown_blocks
+from kgdg_agents.files.outline import settle_outline
+from kgdg_agents.files.plain import plain_blocks
+from kgdg_agents.files.sentences import sentence_spans
 
-_MOST_WORDS_OF_A_JOINED_LIST = 45
-
-
-def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[int, Piece]]:
-    """Pieces and their first lines. docs/knowledge.md has the rules."""
-    typed = document.split("\n")
-    passages = read_passages(plain_lines(document) if is_markdown else typed, typed)
-    # One question among other lines is more likely rhetorical than a FAQ.
-    answered = [a for a, b in pairwise(passages) if a.text.endswith("?") and not _asks(b)]
-    answered += [passage for passage in passages if not passage.text.endswith("?")]
-    is_faq = sum(map(_asks, answered)) > 1
-    headings: dict[int, str] = {}
-    for heading, body in _sections(passages):
-        if heading:
-            headings = {level: text for level, text in headings.items() if level < heading.level}
-            headings[heading.level] = heading.text.removesuffix(":")
-        titles = list(headings.values())
-        if heading and heading.text.endswith("?"):
-            titles.pop()
-            body = [heading, *body]
-        title = SUBHEADING.join(titles)
-        for number, text in _section_texts(list(_with_lists_joined(body)), is_faq):
-            if any(map(str.isalnum, text)):
-                yield number, Piece(text, title)
+_KINDS: dict[str, Kind] = {"item": "item", "code": "code", "row": "row", "contents": "contents"}
 
 
-def _sections(passages: Sequence[Passage]) -> Iterator[tuple[Passage | None, list[Passage]]]:
-    starts = [index for index, passage in enumerate(passages) if passage.level]
-    for start, end in pairwise([-1, *starts, len(passages)]):
-        yield (passages[start] if start >= 0 else None), list(passages[start + 1 : end])
+def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
+    """Pieces and their first lines."""
+    return block_pieces(markdown_blocks(document) if is_markdown else plain_blocks(document))
 
 
-def _with_lists_joined(body: Sequence[Passage]) -> Iterator[Passage]:
-    """Items that are no sentences finish the line that leads in to them, if it ends in a colon."""
-    runs = [list(run) for _, run in groupby(body, lambda passage: passage.is_item)]
-    for run, after in pairwise([*runs, []]):
-        lead = run[-1] if run else None
-        if lead and after and after[0].is_item and lead.text.endswith(":"):
-            listed = ", ".join(item.text.rstrip(",;") for item in after)
-            if any(has_stop(item.text) for item in after[:-1]):
-                yield from run
-                continue
-            if len(listed.split()) <= _MOST_WORDS_OF_A_JOINED_LIST:
-                lead.lines.append((after[0].number, listed))
-                after.clear()
-        yield from run
+def block_pieces(
+    blocks: Sequence[Block], guesses_headings: bool = True
+) -> Iterator[tuple[Spot, Piece]]:
+    settle_outline(blocks, guesses_headings)
+    if all(block.kind == "heading" and not block.text.endswith("?") for block in blocks):
+        return
+    blocks = list(lists.with_terms_joined(list(lists.with_parents_joined(blocks))))
+    in_faq, size = faq.is_faq(blocks), 0
+    for headings, body in _sections(blocks):
+        titles = [unshield(heading.text).removesuffix(":") for heading in headings]
+        body = list(lists.with_lists_joined(body))
+        parts = []
+        if headings and headings[-1].text.endswith("?") and body[0].gap == "":
+            answer, rest = faq.answer_under(headings[-1], body)
+            parts, body = [(titles[:-1], [replace(answer, gap="")])] if answer else [], list(rest)
+        parts.append((titles, list(faq.with_answers_joined(body, in_faq))))
+        previous: Block | None = None
+        for names, part in parts:
+            title = SUBHEADING.join(names)
+            for block in part:
+                gap = _gap(previous, block)
+                for spot, text in _texts(block):
+                    size += len(text) + len(title)
+                    limits.check_expanded(size)
+                    layout = Layout(_KINDS.get(block.kind, "text"), gap, unshield(block.question))
+                    yield spot, Piece(text, title, layout=layout)
+                    previous, gap = block, "\n\n" if block.kind == "code" else " "
 
 
-def _section_texts(body: Sequence[Passage], is_faq: bool) -> Iterator[tuple[int, str]]:
-    def is_question(passage: Passage) -> bool:
-        marked = passage.level or QUESTION_MARKER.match(passage.text)
-        return bool(marked or (is_faq and _asks(passage)))
-
-    starts = [index for index, passage in enumerate(body) if is_question(passage)]
-    for start, end in pairwise([0, *starts, len(body)]):
-        passages = body[start:end]
-        if passages and is_question(passages[0]):
-            answer = _answer(passages)
-            yield answer[0].number, _joined(answer)
-            passages = passages[len(answer) :]
-        for passage in passages:
-            yield from _sentences(passage)
-
-
-def _answer(passages: Sequence[Passage]) -> Sequence[Passage]:
-    """The question, the paragraph that answers it, and a list below that. A heading takes all."""
-    question = passages[0]
-    if question.level:
-        return passages
-    is_bare = question.text.endswith("?") or len(split_sentences(_unmarked(question.text))) <= 1
-    opening = passages[: 1 + is_bare]
-    rest = passages[len(opening) :]
-    return [*opening, *takewhile(lambda p: p.is_item or not p.opens_block, rest)]
-
-
-def _joined(passages: Sequence[Passage]) -> str:
-    texts = [_unmarked(passage.text) for passage in passages]
-    if passages[0].text.startswith("Q."):  # Elsewhere, "A." is more likely an initial.
-        texts = [text.removeprefix("A. ") for text in texts]
-    return " ".join(texts)
+def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], list[Block]]]:
+    """Each run of text, and the headings and terms over it. Right under one, its gap is empty."""
+    over: list[Block] = []
+    body: list[Block] = []
+    for block, after in zip(blocks, [*blocks[1:], None], strict=True):
+        still = [
+            heading
+            for heading in over
+            if (heading.level < block.level if block.level else True)
+            and (heading.kind != "term" or (heading.depth < block.depth and not block.level))
+        ]
+        opens = block.kind in ("heading", "term")
+        if body and (opens or len(still) < len(over)):
+            yield over, body
+            body = []
+        over = still
+        if block.level and (after is None or 0 < after.level <= block.level):
+            # A heading with nothing under it is all that is said.
+            yield over, [replace(block, kind="paragraph", level=0)]
+        elif opens:
+            over = [*over, block]
+            if after:
+                after.gap = "" if after.kind not in ("heading", "term") else after.gap
+        else:
+            body.append(block)
+    if body:
+        yield over, body
 
 
-def _unmarked(text: str) -> str:
-    marker = QUESTION_MARKER.match(text) or ANSWER_MARKER.match(text)
-    return text[marker.end() :] if marker else text
+def _gap(previous: Block | None, block: Block) -> Gap:
+    if previous is None:
+        return ""
+    if block.kind in ("item", "code", "contents") and block.gap != " ":
+        is_next = block.kind == previous.kind != "code"
+        if is_next or (previous.is_prose and previous.text.endswith(":")):
+            return "\n"
+    return block.gap or "\n\n"
 
 
-def _asks(passage: Passage) -> bool:
-    if "?" not in passage.text:
-        return False
-    first, *rest = split_sentences(_unmarked(passage.text))
-    return first.endswith("?") or (len(rest) == 1 and rest[0].endswith("?"))
-
-
-def _sentences(passage: Passage) -> Iterator[tuple[int, str]]:
-    text = passage.text
-    line_ends = list(accumulate(len(line) + 1 for _, line in passage.lines))
-    for start, end in sentence_spans(text):
-        yield passage.lines[bisect_right(line_ends, start)][0], text[start:end]
+def _texts(block: Block) -> Iterator[tuple[Spot, str]]:
+    if block.kind == "code":
+        yield from code_parts(block)
+        return
+    text = block.text
+    if text.endswith("::"):  # reStructuredText's way to lead in to code.
+        text = text[:-1]
+    is_split = block.is_prose and not (block.is_whole or block.question)
+    line_ends = list(accumulate(len(line) + 1 for _, line in block.lines))
+    for start, end in sentence_spans(text) if is_split else [(0, len(text))]:
+        if any(map(str.isalnum, text[start:end])):
+            yield block.lines[bisect_right(line_ends, start)][0], unshield(text[start:end])

@@ -1,7 +1,7 @@
 """Limits on people's files and knowledge. They are far above real use, and quick to check."""
 
-from collections.abc import Iterable, Mapping, Sized
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,27 @@ MOST_PIECES = 500_000
 LONGEST_LINE = 1_000_000
 DEEPEST_NESTING = 50
 _USE_LESS = "Keep the part that the chat is about."
+
+
+class OverLimitError(InputError):
+    """Raised where the file's name is not known. `naming` adds it."""
+
+
+@contextmanager
+def naming(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except OverLimitError as error:
+        raise place.error(str(error)) from error
+
+
+def check_expanded(size: int) -> None:
+    """For what a small file can grow to: unpacked parts, merged cells, titles that repeat."""
+    if size > MOST_KNOWLEDGE_BYTES:
+        raise OverLimitError(
+            f"the knowledge expands to over the limit of {MOST_KNOWLEDGE_BYTES // 10**6} MB. "
+            + _USE_LESS
+        )
 
 
 def check_files(paths: Iterable[Path], name: Path) -> None:

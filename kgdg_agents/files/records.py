@@ -1,13 +1,15 @@
 """Knowledge from JSON values and table rows: texts, questions with answers, or plain records."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from kgdg_agents.dialogue import SUBHEADING, Piece
+from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.limits import check_lines
-from kgdg_agents.files.sentences import has_stop
+from kgdg_agents.files.rows import as_question, faq_columns, row_text
+from kgdg_agents.files.sentences import has_stop, split_question
 from kgdg_agents.files.text import Notes, Place
 
 RECORD = Schema(
@@ -18,11 +20,12 @@ RECORD = Schema(
     id="",
 )
 _MOST_WORDS_OF_A_PIECE = 60
+_Found = Iterator[tuple[Any, Piece]]
 
 
 def record_pieces(
     value: Any, place: Place, notes: Notes, titles: tuple[str, ...] = (), is_listed: bool = True
-) -> Iterator[tuple[Any, Piece]]:
+) -> _Found:
     """Each piece comes with the value that it was made from, by which its line can be found."""
     if isinstance(value, list | tuple):
         for number, item in enumerate(value, 1):
@@ -32,15 +35,22 @@ def record_pieces(
     elif not is_blank(value):
         check_lines(str(value), place)
         text = _words(value, place)
-        is_document = len(text.split()) > _MOST_WORDS_OF_A_PIECE or "\n" in str(value).strip()
-        document = [p for _, p in split_document(str(value), True)] if is_document else []
-        for piece in document or [Piece(text)]:
-            yield value, Piece(piece.text, SUBHEADING.join(filter(None, (*titles, piece.title))))
+        document = [p for _, p in split_document(str(value), True)] if _is_document(value) else []
+        for piece in document or [with_question(Piece(text))]:
+            yield value, replace(piece, title=SUBHEADING.join(filter(None, (*titles, piece.title))))
+
+
+def with_question(piece: Piece) -> Piece:
+    """A piece that was given whole is a FAQ's if it opens with a question and goes on."""
+    question = split_question(piece.text)[0] if "?" in piece.text else ""
+    if not question or not piece.text.startswith(question):
+        return piece
+    return replace(piece, layout=replace(piece.layout, question=question))
 
 
 def _fields(
     record: Mapping[Any, Any], place: Place, notes: Notes, titles: tuple[str, ...], is_listed: bool
-) -> Iterator[tuple[Any, Piece]]:
+) -> _Found:
     others = {str(name): value for name, value in record.items() if not is_blank(value)}
     fields = {}
     for field, names in RECORD.names.items():
@@ -48,6 +58,8 @@ def _fields(
         given = (spelled[name] for name in names if name in spelled)
         if name := next((n for n in given if field == "text" or _is_scalar(others[n])), ""):
             fields[field] = others.pop(name)
+    if is_listed and not fields.keys() >= {"question", "text"}:
+        _find_question(fields, others)
     if "name" in fields:
         titles = (*titles, _words(fields["name"], place.at("name")))
     if "question" in fields:
@@ -56,8 +68,7 @@ def _fields(
         question = as_text(fields["question"], place.at("question"))
         parts = fields["text"] if isinstance(fields["text"], list) else [fields["text"]]
         answer = " ".join(_words(part, place.at("answer")) for part in parts)
-        text = f"{question}{'' if has_stop(question) else '?'} {answer}"
-        found: Any = [(fields["question"], Piece(text, SUBHEADING.join(titles)))]
+        found: Any = [(fields["question"], _answered(as_question(question), answer, titles))]
     elif "text" in fields:
         found = record_pieces(fields["text"], place.at("text"), notes, titles)
     else:
@@ -65,32 +76,64 @@ def _fields(
         is_named = is_listed and len(others) > 1 and isinstance(first, str) and _is_label(first)
         if "name" not in fields and ("id" in fields or is_named):
             titles = (*titles, _words(fields.get("id", first), place))
-        yield from _facts(others, place, notes, titles)
+        if "name" in fields and not others:  # Its name is all that it says.
+            yield fields["name"], Piece(titles[-1], SUBHEADING.join(titles[:-1]))
+        yield from _facts(others, place, notes, titles, is_listed)
         return
     source = as_text(fields.get("source", ""), place.at("source"))
-    yield from ((value, Piece(piece.text, piece.title, source)) for value, piece in found)
+    yield from ((value, replace(piece, source=source)) for value, piece in found)
     for name in others:
         notes.add(
             place._replace(field=""), f"`{as_text(name, place)}` is not read, as there is a text."
         )
 
 
+def _find_question(fields: dict[str, Any], others: dict[str, Any]) -> None:
+    """Moves a question and its answer into `fields`, whatever their keys are called."""
+    known = {
+        key: fields[field] for field, key in (("question", "q"), ("text", "a")) if field in fields
+    }
+    cells = {name: value for name, value in (known | others).items() if isinstance(value, str)}
+    names = list(cells)
+    if columns := faq_columns(names, [[cell.strip() for cell in cells.values()]]):
+        question, answer = (names[index] for index in columns)
+        if known.keys() <= {question, answer}:
+            fields["question"], fields["text"] = cells[question], cells[answer]
+            others.pop(question, None)
+            others.pop(answer, None)
+
+
 def _facts(
-    record: dict[str, Any], place: Place, notes: Notes, titles: tuple[str, ...]
-) -> Iterator[tuple[Any, Piece]]:
+    record: dict[str, Any], place: Place, notes: Notes, titles: tuple[str, ...], is_row: bool
+) -> _Found:
     """A record with no text: each field is a fact, or the title of what it holds."""
+    title = SUBHEADING.join(titles)
+    is_flat = len(record) > 1 and not any(isinstance(v, Mapping) for v in record.values())
+    cells: dict[str, tuple[str, str]] = {}
+    found: list[tuple[Any, Piece]] = []
     for name, value in record.items():
         label, at = as_text(name, place).replace("_", " "), place.at(name)
         if isinstance(value, list) and value and all(map(_is_label, value)) and titles:
             value = ", ".join(map(str, value))
-        if label.endswith("?") and _is_scalar(value):
-            yield name, Piece(f"{label} {_words(value, at)}", SUBHEADING.join(titles))
+        asks = label.endswith("?") and _is_scalar(value)
+        # Among other columns, "Vegan?" names one.
+        if asks and not (is_row and _is_label(value) and not all("?" in key for key in record)):
+            found.append((name, _answered(label, _words(value, at), titles)))
+        elif is_row and (_is_label(value) or (is_flat and _is_short_text(value))):
+            cells[name] = (label, _words(value, at))
         elif _is_label(value):
-            yield name, Piece(f"{label}: {_words(value, at)}", SUBHEADING.join(titles))
+            found.append((name, Piece(f"{label}: {_words(value, at)}", title)))
         else:
             # A lone key, such as "faqs", only wraps the rest.
             wraps = len(record) == 1 and not isinstance(value, str) and label.islower()
-            yield from record_pieces(value, at, notes, titles if wraps else (*titles, label), False)
+            found += record_pieces(value, at, notes, titles if wraps else (*titles, label), False)
+    if cells:
+        yield next(iter(cells)), Piece(row_text(cells.values()), title, layout=Layout("row"))
+    yield from found
+
+
+def _answered(question: str, answer: str, titles: tuple[str, ...]) -> Piece:
+    return Piece(f"{question} {answer}", SUBHEADING.join(titles), layout=Layout(question=question))
 
 
 def _words(value: Any, place: Place) -> str:
@@ -99,6 +142,14 @@ def _words(value: Any, place: Place) -> str:
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | float)
+
+
+def _is_short_text(value: Any) -> bool:
+    return isinstance(value, str) and len(value.split()) <= _MOST_WORDS_OF_A_PIECE
+
+
+def _is_document(value: Any) -> bool:
+    return isinstance(value, str) and (not _is_short_text(value) or "\n" in value.strip())
 
 
 def _is_label(value: Any) -> bool:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import textwrap
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,15 +13,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kgdg_agents.dialogue import SUBHEADING, Piece
+from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
-from kgdg_agents.files.documents import split_document
+from kgdg_agents.files.blocks import Spot
+from kgdg_agents.files.documents import block_pieces, split_document
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.json_values import json_values
-from kgdg_agents.files.records import RECORD, record_pieces
-from kgdg_agents.files.tables import table_records
-from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, read_text
+from kgdg_agents.files.records import RECORD, record_pieces, with_question
+from kgdg_agents.files.rows import table_blocks
+from kgdg_agents.files.tables import read_sheet
+from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, read_text, tidy
 
 _ROLE = "knowledge file"
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
@@ -53,7 +56,8 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
         limits.check_lines(knowledge, _GIVEN)
         as_text(knowledge, _GIVEN)
         lines = knowledge.removeprefix("\ufeff").splitlines()
-        found = list(split_document("\n".join(lines), is_markdown=True))
+        with limits.naming(_GIVEN):
+            found = list(split_document(textwrap.dedent("\n".join(lines)), is_markdown=True))
         limits.check_count(found, _GIVEN)
         if knowledge.strip() and not found:
             raise InputError("The knowledge has no sentences. Add some text under its headings.")
@@ -67,11 +71,24 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
     pieces: list[Piece] = []
     for number, item in enumerate(knowledge, 1):
         if isinstance(item, Piece):
-            pieces.append(replace(item, text=as_text(item.text, _GIVEN.at(f"item {number}"))))
+            pieces.append(_checked(item, _GIVEN.at(f"item {number}")))
             continue
         for _, piece in record_pieces(item, _GIVEN.at(f"item {number}"), notes):
             pieces.append(replace(piece, source=piece.source or f"item {number}"))
     return tuple(pieces)
+
+
+def _checked(piece: Piece, place: Place) -> Piece:
+    text = as_text(piece.text, place)
+    if piece.layout.kind == "code":
+        return piece
+    piece = replace(piece, text=text)
+    if piece.layout == Layout():
+        return with_question(piece)
+    question = tidy(piece.layout.question)
+    return replace(
+        piece, layout=replace(piece.layout, question=question * text.startswith(question))
+    )
 
 
 def _files_in(folder: Path, notes: Notes) -> list[Path]:
@@ -111,12 +128,11 @@ def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
     suffix = path.suffix.lower()
     if suffix in _NEEDS_EXPORT:
         raise InputError(f"The {_ROLE} {path} is not text. Export it as .txt, .md or .csv.")
-    numbered: Iterator[tuple[int, Piece]]
+    numbered: Iterator[tuple[Spot, Piece]]
     if suffix in JSON_SUFFIXES:
         numbered = _json_pieces(path, notes)
     elif suffix in TABLE_SUFFIXES:
-        rows = table_records(path, _ROLE, RECORD, notes)
-        numbered = ((at.line, p) for at, row in rows for _, p in record_pieces(row, at, notes))
+        numbered = _sheet_pieces(path, notes)
     else:
         text = read_text(path, _ROLE)
         limits.check_lines(text, Place(path))
@@ -124,11 +140,23 @@ def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
     return (replace(piece, source=f"{path}:{number}") for number, piece in numbered)
 
 
+def _sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    sheet = read_sheet(path, _ROLE, RECORD, notes)
+    for place, record in sheet.records:
+        found = record_pieces(record, place, notes, (sheet.title,) * bool(sheet.title))
+        yield from ((place.line, piece) for _, piece in found)
+    rows = [(place.line, list(map(tidy, cells))) for place, cells in sheet.cells]
+    for line, piece in block_pieces(list(table_blocks(rows, has_header=False))):
+        yield line, replace(piece, title=sheet.title, layout=replace(piece.layout, gap=""))
+
+
 def _json_pieces(path: Path, notes: Notes) -> Iterator[tuple[int, Piece]]:
     """The parser gives the lines of whole records only, so strings are looked up in order."""
     records = list(json_values(path, _ROLE))
+    text = read_text(path, _ROLE)
+    is_listed = len(records) > 1 or text.lstrip().startswith("[") or path.suffix.lower() != ".json"
     spots: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for number, line in enumerate(read_text(path, _ROLE).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         for found in _JSON_STRING.finditer(line):
             with suppress(ValueError):
                 spots[json.loads(found[0])].append((number, found.start()))
@@ -136,7 +164,7 @@ def _json_pieces(path: Path, notes: Notes) -> Iterator[tuple[int, Piece]]:
     for (place, record), end in zip(records, ends, strict=True):
         limits.check_nesting(record, place)
         spot, last = (place.line, -1), None
-        for value, piece in record_pieces(record, place, notes):
+        for value, piece in record_pieces(record, place, notes, is_listed=is_listed):
             later = spots.get(value, [])
             index = bisect_right(later, spot)
             # A long text gives several pieces, which all stand where it does.

@@ -4,16 +4,19 @@ import ast
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema
-from kgdg_agents.files.text import Notes, Place, read_text
+from kgdg_agents.files.rows import faq_columns, is_data, stands_out
+from kgdg_agents.files.text import Notes, Place, read_text, tidy
 
 _SEPARATORS = ",;\t|"
+_PADDING = _SEPARATORS + ' "\n'
 _LINES_ABOVE_A_HEADER = 30
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -47,11 +50,47 @@ def table_records(
     lines = _lines(path, role)
     found = _find_header(path, lines, schema) or _widest_line(lines)
     place, header, rows = _table(path, lines, *found, notes)
-    names = [name for name in header if name]
-    for name in names:
+    for name in header:
         if _NOT_A_NAME.search(name):
             raise place.error(f"{name!r:.60} names no column. Add a first row that names them.")
-        if names.count(name) > 1:
+    return _records(place, header, rows)
+
+
+class Sheet(NamedTuple):
+    """A table with a header has records. One without has only cells."""
+
+    title: str
+    records: Iterable[tuple[Place, dict[str, str]]] = ()
+    cells: Sequence[tuple[Place, list[str]]] = ()
+
+
+def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
+    """A table of any columns, which may have a title above it and may lack a header."""
+    lines = _lines(path, role)
+    start, separator = _first_full_line(path, lines, schema)
+    above = [n for n in range(start) if _has_text(lines[n])]
+    title = ""
+    if above:
+        title, lines[above[0]] = tidy(lines[above[0]].strip(_PADDING + "#")), "\n"
+    _note_lines_above(path, lines[:start], notes)
+    rows = list(_rows(path, lines, start, separator))
+    if not rows:
+        return Sheet(title)
+    (place, header), below = rows[0], [cells for _, cells in rows[1:]]
+    if not any(map(schema.field_of, header)):
+        if is_data(header, below) or not below:
+            notes.add(place, "the table has no header. Add a first row that names the columns.")
+            return Sheet(title, cells=rows)
+        if not (stands_out(header, below) or faq_columns(header, below)):
+            notes.add(place, f"{', '.join(header)!r:.80} is taken as the names of the columns.")
+    return Sheet(title, _records(place, header, _checked(iter(rows[1:]), header, separator, notes)))
+
+
+def _records(
+    place: Place, header: list[str], rows: Iterator[tuple[Place, list[str]]]
+) -> Iterator[tuple[Place, dict[str, str]]]:
+    for name, count in Counter(header).items():
+        if name and count > 1:
             raise place.error(f"`{name}` is given twice. Keep one.")
     for place, cells in rows:
         record = {name: cell for name, cell in zip(header, cells, strict=False) if name}
@@ -67,12 +106,20 @@ def _lines(path: Path, role: str) -> list[str]:
 def _table(
     path: Path, lines: list[str], start: int, separator: str, notes: Notes
 ) -> tuple[Place, list[str], Iterator[tuple[Place, list[str]]]]:
-    for number, line in enumerate(lines[:start], 1):
-        if line.strip(_SEPARATORS + ' "\n') and not line.lower().startswith("sep="):
-            notes.add(Place(path, number), "a line above the header is not read.")
+    _note_lines_above(path, lines[:start], notes)
     rows = _rows(path, lines, start, separator)
     place, header = next(rows, (Place(path), []))
     return place, header, _checked(rows, header, separator, notes)
+
+
+def _note_lines_above(path: Path, lines: list[str], notes: Notes) -> None:
+    for number, line in enumerate(lines, 1):
+        if _has_text(line):
+            notes.add(Place(path, number), "a line above the header is not read.")
+
+
+def _has_text(line: str) -> bool:
+    return bool(line.strip(_PADDING)) and not line.lower().startswith("sep=")
 
 
 def _checked(
@@ -111,6 +158,29 @@ def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str
             if "text" in fields:
                 counts[index, separator] = len(fields)
     return max(counts, key=counts.__getitem__, default=None)
+
+
+def _first_full_line(path: Path, lines: list[str], schema: Schema) -> tuple[int, str]:
+    """Where the table starts, and its separator. A title has fewer cells than most rows."""
+    best = (0, 0, ",")
+    for separator in ("\t" if path.suffix.lower() == ".tsv" else "") + _SEPARATORS:
+        heads = (line[: csv.field_size_limit()] for line in lines[:_LINES_ABOVE_A_HEADER])
+        rows = [
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            for line in heads
+        ]
+        # Up to the last cell that is filled: row labels have no heading.
+        widths = [
+            max((n for n, cell in enumerate(row, 1) if cell.strip()), default=0) for row in rows
+        ]
+        if usual := Counter(width for width in widths if width > 1).most_common(1):
+            width, count = usual[0]
+            start = next(index for index, found in enumerate(widths) if found >= width)
+            # Cells may hold another separator, but the line above them then has none.
+            if count > best[0] and (not best[0] or start <= best[1] or count > 2 * best[0] > 2):
+                best = (count, start, separator)
+    named = _find_header(path, lines, schema)
+    return named if named and (not best[0] or named[0] <= best[1]) else best[1:]
 
 
 def _widest_line(lines: list[str]) -> tuple[int, str]:

@@ -1,0 +1,53 @@
+"""What the reader of each format yields: headings, paragraphs, items, code and rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kgdg_agents.dialogue import Gap
+
+# A line's number, or else what follows the path in a source, such as "#prices" or ", page 3".
+Spot = int | str
+# A "term" is what a definition list defines. The deeper blocks after it are its definition.
+BlockKind = Literal["heading", "term", "paragraph", "item", "code", "row", "contents"]
+# A bold line may be a heading or not. Levels from here on are guesses.
+BOLD_LEVEL = 7
+
+# Unicode keeps these noncharacters for a program's own use.
+_IN_CODE, _STAND_INS = " .?!", "\ufdd0\ufdd1\ufdd2\ufdd3"
+_SHIELD, _UNSHIELD = str.maketrans(_IN_CODE, _STAND_INS), str.maketrans(_STAND_INS, _IN_CODE)
+
+
+@dataclass
+class Block:
+    kind: BlockKind
+    lines: list[tuple[Spot, str]]
+    gap: Gap = "\n\n"
+    # A heading's rank, from 1.
+    level: int = 0
+    # How far in it stands. Only the order of depths matters.
+    depth: int = 0
+    # It is one piece, however many sentences it has.
+    is_whole: bool = False
+    # The question that it opens with, where the format says so.
+    question: str = ""
+
+    @property
+    def spot(self) -> Spot:
+        return self.lines[0][0]
+
+    @property
+    def text(self) -> str:
+        return ("\n" if self.kind == "code" else " ").join(text for _, text in self.lines)
+
+    @property
+    def is_prose(self) -> bool:
+        return self.kind in ("paragraph", "item")
+
+
+def shield(code: str) -> str:
+    """Inline code, in a form that ends no sentence and is not tidied."""
+    return code.translate(_SHIELD)
+
+
+def unshield(text: str) -> str:
+    return text.translate(_UNSHIELD)

@@ -1,0 +1,133 @@
+"""Code and commands: where plain text has them, and how a long block is cut."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from kgdg_agents.files.blocks import Block, Spot
+from kgdg_agents.files.sentences import has_stop
+
+_FENCE = re.compile(r"\s*(`{3,})[^`]*")
+_PROMPT = re.compile(r"\s*(\$ [^\d\s]|>>> )")
+# reStructuredText's ways to say that code follows, and their options.
+_LITERAL = re.compile(r"\s*(\.\. (code|code-block|sourcecode)::.*|(?!\s*\.\. ).*::\s*)")
+_DIRECTIVE = re.compile(r"\s*(\.\. |::\s*$)")
+_DIRECTIVE_OPTION = re.compile(r"\s+:[\w-]+:.*")
+_ITEM = re.compile(r"\s*([-*+•o]|\(?\w{1,2}[.)])\s+")
+_WORD = re.compile(r"[(\"'\u201c\u2018]*[^\W\d_]+([-'\u2019][^\W\d_]+)*[)\"'\u201d\u2019.,;:!?]*")
+_SIGN_OF_CODE = re.compile(r"[={}\\|_$<>]|\w\(|\s--?\w|;$")
+_MONOSPACE = re.compile(
+    r"mono(?!type)|courier|consol|menlo|monaco|typewriter|code|(cm|sf|ec|tx|lm)s?[il]?tt", re.I
+)
+_LINES_OF_A_PIECE = 25
+
+
+def is_monospace(font: str) -> bool:
+    return bool(_MONOSPACE.search(font.lower().replace("unicode", "")))
+
+
+def indent_of(line: str) -> int:
+    line = line.expandtabs()
+    return len(line) - len(line.lstrip())
+
+
+def code_block(first: int, lines: Sequence[str]) -> Block:
+    return Block("code", list(enumerate(textwrap.dedent("\n".join(lines)).split("\n"), first)))
+
+
+def code_runs(lines: Sequence[str]) -> Iterator[tuple[int, int, range]]:
+    """Where each stretch of code starts and ends, and its lines without the fences."""
+    index, lead = 0, -1
+    while index < len(lines):
+        line, start = lines[index], index
+        if not line.strip():
+            index += 1
+            continue
+        if fence := _FENCE.fullmatch(line):
+            later = range(index + 1, len(lines))
+            end = next((i for i in later if lines[i].lstrip().startswith(fence[1])), len(lines))
+            yield start, end + 1, range(start + 1, end)
+            index, lead = end + 1, -1
+            continue
+        before = lines[lead] if lead >= 0 else ""
+        end = _end_of_code(lines, index, before, lead == index - 1)
+        if end == index:
+            index, lead = index + 1, index
+            continue
+        if _DIRECTIVE.match(before):
+            start = lead
+            while index < end and _DIRECTIVE_OPTION.fullmatch(lines[index]):
+                index += 1
+        yield start, end, range(index, end)
+        index, lead = end, -1
+
+
+def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) -> int:
+    """The end of the code that starts at this line, which is the line itself if none does."""
+    indent = indent_of(lines[start])
+    marker = _ITEM.match(lead)
+    is_deeper = bool(lead) and indent > (len(marker[0]) if marker else indent_of(lead))
+    is_literal = is_deeper and bool(_LITERAL.fullmatch(lead))
+    has_prompt = bool(_PROMPT.match(lines[start]))
+    is_led = is_deeper and lead.rstrip().endswith(":")
+    if not (is_literal or has_prompt or is_led or (is_deeper and not is_tight)):
+        return start
+    end = index = start
+    while index < len(lines):
+        stop = index
+        while stop < len(lines) and lines[stop].strip() and indent_of(lines[stop]) >= indent:
+            stop += 1
+        part = lines[index:stop]
+        if not part:
+            break
+        if not (is_literal or _PROMPT.match(part[0])):
+            # A first line that is set in, above the rest of its paragraph, is no code.
+            runs_on = stop < len(lines) and lines[stop].strip() and not is_led
+            signs = sum(bool(_SIGN_OF_CODE.search(line)) for line in part)
+            is_sure = is_led or (is_deeper and (end > start or 2 * signs > len(part)))
+            if runs_on or not is_sure or reads_as_text(part):
+                break
+        elif not (is_literal or is_deeper):  # Only its wording sets the next sentence apart.
+            stop = next((i for i in range(index + 1, stop) if _is_prose(lines[i])), stop)
+        end = index = stop
+        while index < len(lines) and not lines[index].strip():
+            index += 1
+    return end
+
+
+def reads_as_text(lines: Sequence[str]) -> bool:
+    """Whether indented lines are prose, a list, or labels such as opening hours."""
+    first = lines[0].strip()
+    if _PROMPT.match(first) or first.startswith(("#", "//", "/*")):
+        return False
+    if _ITEM.match(first) or re.match(r"--?[a-zA-Z]", first) or _is_prose(" ".join(lines)):
+        return True
+    return not first[0].islower() and all(
+        line.strip()[:1].isalnum() and not _SIGN_OF_CODE.search(line) for line in lines
+    )
+
+
+def _is_prose(text: str) -> bool:
+    words = text.split()
+    share = sum(bool(_WORD.fullmatch(word)) for word in words) / len(words)
+    ends = has_stop(words[-1]) and len(words[-1]) > 2
+    return share >= 0.6 if ends else share >= 0.85 and len(words) >= 10 and "," in text
+
+
+def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
+    """The code as written. A long block is cut at blank lines, if it has any."""
+    part: list[tuple[Spot, str]] = []
+    for index, (spot, line) in enumerate(block.lines):
+        is_blank = not line.strip()
+        is_long = len(part) >= _LINES_OF_A_PIECE * (0.8 if is_blank else 2)
+        if is_long and len(block.lines) - index > _LINES_OF_A_PIECE / 5:
+            yield _joined(part)
+            part = []
+        if part or not is_blank:
+            part.append((spot, line))
+    if part:
+        yield _joined(part)
+
+
+def _joined(part: Sequence[tuple[Spot, str]]) -> tuple[Spot, str]:
+    return part[0][0], "\n".join(line for _, line in part).rstrip()
