@@ -64,7 +64,7 @@ def test_lines_without_full_stops_are_separate_facts(tmp_path):
         ("Fine.\nCafé.".encode("cp1252"), "notes.txt", "line 2.*UTF-8"),
         ("Text.".encode("utf-16"), "notes.txt", "UTF-8"),
         ("Text.".encode("utf-16-le"), "notes.txt", "UTF-8"),
-        ("%PDF-1.7", "notes.PDF", "Export it"),
+        ("Text.", "notes.ODT", "Export it"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, name, cause):

@@ -1,9 +1,13 @@
 """What the reader of each format yields: headings, paragraphs, items, code and rows."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from kgdg_agents.dialogue import Gap
+from kgdg_agents.files.sentences import sentence_spans
 
 # A line's number, or else what follows the path in a source, such as "#prices" or ", page 3".
 Spot = int | str
@@ -11,6 +15,8 @@ Spot = int | str
 BlockKind = Literal["heading", "term", "paragraph", "item", "code", "row", "contents"]
 # A bold line may be a heading or not. Levels from here on are guesses.
 BOLD_LEVEL = 7
+# The depth of one nested list. It is wider than any indent, which adds to it.
+STEP = 100
 
 # Unicode keeps these noncharacters for a program's own use.
 _IN_CODE, _STAND_INS = " .?!", "\ufdd0\ufdd1\ufdd2\ufdd3"
@@ -42,6 +48,15 @@ class Block:
     @property
     def is_prose(self) -> bool:
         return self.kind in ("paragraph", "item")
+
+
+def sentence_blocks(block: Block) -> Iterator[Block]:
+    text, gap = block.text, block.gap
+    line_ends = list(accumulate(len(line) + 1 for _, line in block.lines))
+    for start, end in sentence_spans(text):
+        spot = block.lines[bisect_right(line_ends, start)][0]
+        yield Block(block.kind, [(spot, text[start:end])], gap, depth=block.depth, is_whole=True)
+        gap = " "
 
 
 def shield(code: str) -> str:

@@ -1,25 +1,15 @@
 """Turns a document's blocks into knowledge pieces. docs/knowledge.md has the rules."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from kgdg_agents.dialogue import SUBHEADING, Gap, Kind, Layout, Piece
 from kgdg_agents.files import faq, limits, lists
-from kgdg_agents.files.blocks import Block, Spot, unshield
+from kgdg_agents.files.blocks import Block, Spot, sentence_blocks, unshield
 from kgdg_agents.files.code import code_parts
-from kgdg_agents.files.markdown import markdown_blocks
 from kgdg_agents.files.outline import settle_outline
-from kgdg_agents.files.plain import plain_blocks
-from kgdg_agents.files.sentences import sentence_spans
 
 _KINDS: dict[str, Kind] = {"item": "item", "code": "code", "row": "row", "contents": "contents"}
-
-
-def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
-    """Pieces and their first lines."""
-    return block_pieces(markdown_blocks(document) if is_markdown else plain_blocks(document))
 
 
 def block_pieces(
@@ -94,11 +84,9 @@ def _texts(block: Block) -> Iterator[tuple[Spot, str]]:
     if block.kind == "code":
         yield from code_parts(block)
         return
-    text = block.text
-    if text.endswith("::"):  # reStructuredText's way to lead in to code.
-        text = text[:-1]
     is_split = block.is_prose and not (block.is_whole or block.question)
-    line_ends = list(accumulate(len(line) + 1 for _, line in block.lines))
-    for start, end in sentence_spans(text) if is_split else [(0, len(text))]:
-        if any(map(str.isalnum, text[start:end])):
-            yield block.lines[bisect_right(line_ends, start)][0], unshield(text[start:end])
+    for part in sentence_blocks(block) if is_split else [block]:
+        # Two colons are reStructuredText's way to lead in to code.
+        text = part.text[:-1] if part.text.endswith("::") else part.text
+        if any(map(str.isalnum, text)):
+            yield part.spot, unshield(text)

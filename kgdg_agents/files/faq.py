@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from kgdg_agents.files.blocks import Block
+from kgdg_agents.files.blocks import Block, sentence_blocks
 from kgdg_agents.files.sentences import split_question, split_sentences
 
 QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
 ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
 _MOST_WORDS_OF_A_WHOLE_ANSWER = 60
+_MOST_WORDS_OF_A_PARAGRAPH = 120
 
 
 def unmarked(text: str) -> str:
@@ -46,7 +47,12 @@ def answer_under(heading: Block, body: Sequence[Block]) -> tuple[Block | None, S
         if body[0].kind != "paragraph" or body[0].question:
             return None, body
         answer[1:] = takewhile(lambda b: b.kind == "paragraph" and b.gap != "\n\n", body[1:])
-    return _joined([heading, *answer]), body[len(answer) :]
+    rest = body[len(answer) :]
+    if sum(len(block.text.split()) for block in answer) > _MOST_WORDS_OF_A_PARAGRAPH:
+        # A search reads only the start of a piece, so the rest must be pieces of its own.
+        opening, *later = sentence_blocks(answer[0])
+        answer, rest = [opening], [*later, *body[1:]]
+    return _joined([heading, *answer]), rest
 
 
 def with_answers_joined(body: Sequence[Block], in_faq: bool) -> Iterator[Block]:

@@ -10,8 +10,8 @@ from typing import Any
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
-from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
+from kgdg_agents.files.formats import split_document
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.tables import table_rows

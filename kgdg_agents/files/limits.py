@@ -12,6 +12,9 @@ MOST_KNOWLEDGE_BYTES = 50_000_000
 MOST_PIECES = 500_000
 LONGEST_LINE = 1_000_000
 DEEPEST_NESTING = 50
+DEEPEST_MARKUP = 250
+# What an empty cell counts as, where merged ones are spelled out.
+BYTES_OF_A_CELL = 20
 _USE_LESS = "Keep the part that the chat is about."
 
 
@@ -30,10 +33,23 @@ def naming(place: Place) -> Iterator[None]:
 def check_expanded(size: int) -> None:
     """For what a small file can grow to: unpacked parts, merged cells, titles that repeat."""
     if size > MOST_KNOWLEDGE_BYTES:
-        raise OverLimitError(
-            f"the knowledge expands to over the limit of {MOST_KNOWLEDGE_BYTES // 10**6} MB. "
-            + _USE_LESS
-        )
+        raise expands_too_far()
+
+
+def expands_too_far() -> OverLimitError:
+    most = MOST_KNOWLEDGE_BYTES // 10**6
+    return OverLimitError(f"the knowledge expands to over the limit of {most} MB. {_USE_LESS}")
+
+
+def check_markup_depth(depth: int) -> None:
+    if depth > DEEPEST_MARKUP:
+        raise markup_too_deep()
+
+
+def markup_too_deep() -> OverLimitError:
+    return OverLimitError(
+        f"the document is nested too deeply: over {DEEPEST_MARKUP} levels. Save it as plain text."
+    )
 
 
 def check_files(paths: Iterable[Path], name: Path) -> None:

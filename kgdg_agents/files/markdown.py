@@ -7,7 +7,7 @@ from itertools import groupby
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from kgdg_agents.files.blocks import Block, Spot, shield
+from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.code import code_block, indent_of, reads_as_text
 from kgdg_agents.files.outline import may_be_bold_heading
 from kgdg_agents.files.plain import Line, line_blocks, typed_blocks
@@ -17,13 +17,13 @@ from kgdg_agents.files.text import tidy
 _FRONT_MATTER = re.compile(
     r"\A---[ \t]*\n(?:#.*\n)*(?:[\w-]+:.*\n(?:[ \t]+\S.*\n|- .*\n|#.*\n)*)+---[ \t]*$", re.M
 )
-_UNDERLINE = re.compile(r" {0,3}(-{3,}|~{3,}|\*{3,})\s*")
+_UNDERLINE = re.compile(r" {0,3}-{3,}\s*")
 _BOLD = ["strong_open", "text", "strong_close"]
-# Wider than any indent, so that depths from nesting and from spaces keep their order.
-_STEP = 100
+# Within a line HTML stays text, as `<name>` is more often a placeholder. These show nothing.
+_UNSEEN_TAG = re.compile(r"<!--.*?-->|<br ?/?>|<a (?:name|id)=[^<>]*> ?</a>")
 
 # Underlines are left to the plain reader, as people also type `---` for a rule.
-_parser = MarkdownIt("js-default").disable("lheading")
+_parser = MarkdownIt("js-default", {"html": True}).disable(["lheading", "html_inline"])
 
 
 def markdown_blocks(markdown: str) -> list[Block]:
@@ -32,13 +32,13 @@ def markdown_blocks(markdown: str) -> list[Block]:
     tokens = _parser.parse(markdown)
     blocks: list[Block] = []
     rows: list[tuple[Spot, list[str]]] = []
-    depth = 0
+    depth = folds = 0
     for index, token in enumerate(tokens):
         first = token.map[0] + 1 if token.map else 0
         found: Sequence[Block] = ()
         match token.type:
             case "list_item_open" | "list_item_close":
-                depth += token.nesting * _STEP
+                depth += token.nesting * STEP
             case "heading_open":
                 if text := _text(tokens[index + 1]):
                     found = [Block("heading", [(first, text)], level=len(token.markup))]
@@ -53,6 +53,10 @@ def markdown_blocks(markdown: str) -> list[Block]:
                 found = [Block("code", list(enumerate(token.content.split("\n"), first + 1)))]
             case "code_block":
                 found = list(_indented(token.content.split("\n"), first))
+            case "html_block":
+                from kgdg_agents.files.html import html_blocks
+
+                found = html_blocks(token.content, first, is_page=False)
             case "tr_open":
                 rows.append((first, []))
             case "th_open" | "td_open":
@@ -60,7 +64,11 @@ def markdown_blocks(markdown: str) -> list[Block]:
             case "table_close":
                 found, rows = list(table_blocks(rows, has_header=True)), []
         for block in found:
-            block.depth += depth
+            block.depth += depth + STEP * folds
+        if token.type == "html_block":  # Markdown goes on between the tags of a folded answer.
+            folds = max(
+                0, folds + token.content.count("<details") - token.content.count("</details")
+            )
         blocks += found
     return blocks
 
@@ -132,7 +140,7 @@ def _words(children: Sequence[Token]) -> Iterator[str]:
         elif child.type in ("em_close", "strong_close"):
             yield child.markup * bool(literal and literal.pop())
         elif child.type != "image":
-            yield child.content
+            yield _UNSEEN_TAG.sub(" ", child.content)
 
 
 def _is_link(children: Sequence[Token]) -> bool:

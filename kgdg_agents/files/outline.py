@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block
-from kgdg_agents.files.faq import leading_question, unmarked
+from kgdg_agents.files.faq import QUESTION_MARKER, leading_question, unmarked
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import wording
 
@@ -19,6 +19,8 @@ _MOST_WORDS_OF_A_HEADING = 8
 _MOST_WORDS_IN_LOWER_CASE = 4
 _MOST_WORDS_OF_A_LABEL = 3
 _MOST_WORDS_OF_A_BOLD_HEADING = 12
+_MOST_WORDS_OVER_A_PARAGRAPH = 25
+_LONGER_THAN_WRAPPED = 120
 _UNMARKED_LEVEL = 9
 
 
@@ -28,6 +30,7 @@ def may_be_bold_heading(text: str) -> bool:
 
 def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
     if guesses_headings:
+        _find_lines_over_paragraphs(blocks)
         _find_unmarked_headings(blocks)
     _find_contents(blocks)
     for before, block, after in zip([None, *blocks], blocks, [*blocks[1:], None], strict=False):
@@ -36,6 +39,30 @@ def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
             # A guess at a heading must not cost its text.
             if answers or after is None or 0 < after.level <= block.level:
                 block.kind, block.level = "paragraph", 0
+
+
+def _find_lines_over_paragraphs(blocks: Sequence[Block]) -> None:
+    """Text copied from a page has each paragraph on one line, right under its heading."""
+    pairs = [
+        (block, after)
+        for block, after, then in zip(blocks, blocks[1:], [*blocks[2:], None], strict=False)
+        if block.is_prose and block.gap == "\n\n" and len(block.lines) == 1
+        if after.kind == "paragraph" and after.gap == "\n" and len(after.lines) == 1
+        if len(block.text.split()) <= _MOST_WORDS_OVER_A_PARAGRAPH and block.text[-1] not in ",;"
+        if not (QUESTION_MARKER.match(block.text) or block.is_whole)
+        if then is None or then.gap == "\n\n" or len(after.text) > _LONGER_THAN_WRAPPED
+    ]
+    plain = [
+        block
+        for block, after in pairs
+        if block.text[-1] not in ".!:"
+        and len(after.text) > max(_LONGER_THAN_WRAPPED, len(block.text))
+    ]
+    # Where that is the habit, a heading may even be a sentence, or stand over a short line.
+    is_habit = len(plain) > 1 and 2 * len(plain) >= len(pairs)
+    for block in [block for block, _ in pairs] if is_habit else plain:
+        if is_habit or not block.text.endswith("?"):
+            block.kind, block.level = "heading", _UNMARKED_LEVEL
 
 
 def _find_unmarked_headings(blocks: Sequence[Block]) -> None:
@@ -66,7 +93,9 @@ def _looks_like_heading(block: Block, after: Block) -> bool:
     words = text.split()
     is_title_case = all(not word[0].islower() for word in words if len(word) > 3)
     if text[-1] == ":":
-        is_label = is_title_case and len(words) <= _MOST_WORDS_OF_A_LABEL
+        is_label = (
+            len(words) <= _MOST_WORDS_OF_A_LABEL and is_title_case and not words[-1].islower()
+        )
         return is_label and after.kind != "code" and has_stop(after.text)
     is_marked = is_title_case or (numbered and numbered[2])
     most = _MOST_WORDS_OF_A_HEADING if is_marked else _MOST_WORDS_IN_LOWER_CASE

@@ -29,7 +29,7 @@ _WIDEST_COLUMN = 160
 
 
 class Line(NamedTuple):
-    number: int
+    spot: Spot
     text: str
     width: int  # As it was typed, with any markup.
     indent: int
@@ -84,16 +84,16 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
             elif line.text.startswith(": ") and len(block.lines) == 1:
                 block.kind = "term"
                 line = line._replace(text=line.text[2:], indent=block.depth + 1)
-            elif not (labelled or line.number in stamped or block.kind == "contents"):
+            elif not (labelled or line in stamped or block.kind == "contents"):
                 hangs = block.kind == "item" and is_deeper and not has_stop(previous.text)
                 wraps = hangs or (is_prose and _wraps(previous, line, width))
                 is_open = block.kind == "paragraph" and previous.text[-1] != ":"
                 if wraps and (not _opens(line) or (is_open and _WRAPPED_NUMBER.match(line.text))):
-                    block.lines.append((line.number, line.text))
+                    block.lines.append((line.spot, line.text))
                     previous = line
                     continue
         opened = _opened_by(line)
-        opened.is_whole = line.number in stamped
+        opened.is_whole = line in stamped
         if block:
             yield block
             if block.kind != "heading":
@@ -112,15 +112,15 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
 def _opened_by(line: Line) -> Block:
     marker = LIST_MARKER.match(line.text)
     text = line.text[marker.end() :] if marker else line.text
-    block = Block("item" if marker else "paragraph", [(line.number, text)], depth=line.indent)
+    block = Block("item" if marker else "paragraph", [(line.spot, text)], depth=line.indent)
     if line.is_link or LEADERS.search(text):
         block.kind = "contents"
     elif heading := _HEADING.fullmatch(text):
-        block.lines = [(line.number, heading[2])]
+        block.lines = [(line.spot, heading[2])]
         if not marker:
             block.kind, block.level = "heading", len(heading[1])
     elif line.is_bold:
-        block.kind, block.level, block.lines = "heading", BOLD_LEVEL, [(line.number, line.text)]
+        block.kind, block.level, block.lines = "heading", BOLD_LEVEL, [(line.spot, line.text)]
     return block
 
 
@@ -134,9 +134,9 @@ def _underlined(block: Block, rule: str) -> Block:
     return block
 
 
-def _stamped(lines: Sequence[Line]) -> set[Spot]:
+def _stamped(lines: Sequence[Line]) -> set[Line]:
     """The lines of a log. Most have their stamp in one place, as wrapped prose does not."""
-    stamps = {line.number: m[1].count(" ") for line in lines if (m := _STAMP.match(line.text))}
+    stamps = {line: m[1].count(" ") for line in lines if (m := _STAMP.match(line.text))}
     is_log = len(stamps) > max(1, len(lines) / 2) and len(set(stamps.values())) == 1
     return set(stamps) if is_log else set()
 
@@ -148,10 +148,11 @@ def _is_term(block: Block) -> bool:
 
 
 def _opens(line: Line) -> bool:
-    markers = (_HEADING, LIST_MARKER, QUESTION_MARKER, ANSWER_MARKER)
-    return (
-        line.is_link or bool(LEADERS.search(line.text)) or any(m.match(line.text) for m in markers)
-    )
+    return line.is_link or bool(LEADERS.search(line.text)) or opens_block(line.text)
+
+
+def opens_block(text: str) -> bool:
+    return any(m.match(text) for m in (_HEADING, LIST_MARKER, QUESTION_MARKER, ANSWER_MARKER))
 
 
 def _wraps(previous: Line, line: Line, width: int) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
-from kgdg_agents.files.documents import split_document
 from kgdg_agents.files.fields import Schema, as_text, is_blank
+from kgdg_agents.files.formats import split_document
 from kgdg_agents.files.limits import check_lines
 from kgdg_agents.files.rows import as_question, faq_columns, row_text
 from kgdg_agents.files.sentences import has_stop, split_question

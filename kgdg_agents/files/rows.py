@@ -27,12 +27,19 @@ def as_question(text: str) -> str:
 
 def table_blocks(rows: Sequence[tuple[Spot, Sequence[str]]], has_header: bool) -> Iterator[Block]:
     header: Sequence[str] = ()
+    if len(rows) > 1 and len(rows[0][1]) == 1 < len(rows[1][1]):  # A title across the table.
+        yield Block("paragraph", [(rows[0][0], rows[0][1][0])])
+        rows = rows[1:]
     if has_header and len(rows) > 1:
         header, rows = rows[0][1], rows[1:]
     faq = faq_columns(header, [cells for _, cells in rows])
     size = 0
     for index, (spot, cells) in enumerate(rows):
         named = [(header[i] if i < len(header) else "", cell) for i, cell in enumerate(cells)]
+        if len(cells) == 1 < len(header):  # It runs across the table.
+            named = [("", cells[0])]
+        elif len(cells) == 2 and all(cells) and not (header or faq):
+            named = [(cells[0], cells[1])]
         gap: Gap = "\n" if index else "\n\n"
         if faq and max(faq) < len(cells) and all(cells[i] for i in faq):
             question = as_question(cells[faq[0]])
@@ -61,6 +68,15 @@ def faq_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[i
         return question, answers[0]
     # With more columns after it, the table compares answers, and its rows need their names.
     return (question, question + 1) if asking and question + 2 == len(columns) else None
+
+
+def looks_headed(rows: Sequence[Sequence[str]]) -> bool:
+    """For a table that marks no header. Two columns are more often a label and its value."""
+    first, *below = [row for row in rows if len(row) > 1] or [[]]
+    if stands_out(first, below):
+        return True
+    is_pairs = len(first) <= 2 and not faq_columns(first, below)
+    return not (is_pairs or is_data(first, below))
 
 
 def is_data(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import textwrap
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,18 +16,26 @@ from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
-from kgdg_agents.files.documents import block_pieces, split_document
+from kgdg_agents.files.documents import block_pieces
 from kgdg_agents.files.fields import as_text
+from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, document_pieces, split_document
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.records import RECORD, record_pieces, with_question
 from kgdg_agents.files.rows import table_blocks
 from kgdg_agents.files.tables import read_sheet
-from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, read_text, tidy
+from kgdg_agents.files.text import (
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    Notes,
+    Place,
+    UnreadableError,
+    read_text,
+    tidy,
+)
 
 _ROLE = "knowledge file"
-_MARKDOWN_SUFFIXES = (".md", ".markdown")
-_SUFFIXES = (".txt", *_MARKDOWN_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
-_NEEDS_EXPORT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".xls", ".xlsx", ".ods")
+_SUFFIXES = (*DOCUMENT_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
+_NEEDS_EXPORT = (".doc", ".odt", ".rtf", ".xls", ".xlsx", ".ods", ".ppt", ".pptx", ".odp")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _GIVEN = Place(Path("knowledge"))
 
@@ -57,11 +64,14 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
         as_text(knowledge, _GIVEN)
         lines = knowledge.removeprefix("\ufeff").splitlines()
         with limits.naming(_GIVEN):
-            found = list(split_document(textwrap.dedent("\n".join(lines)), is_markdown=True))
+            found = list(split_document("\n".join(lines), is_markdown=True))
         limits.check_count(found, _GIVEN)
         if knowledge.strip() and not found:
             raise InputError("The knowledge has no sentences. Add some text under its headings.")
-        return tuple(replace(piece, source=f"line {number}") for number, piece in found)
+        return tuple(
+            replace(piece, source=f"line {spot}" if isinstance(spot, int) else spot)
+            for spot, piece in found
+        )
     if not isinstance(knowledge, list | tuple):
         raise InputError(
             f"The knowledge is a {type(knowledge).__name__}. Give a list, a string or a Path."
@@ -103,7 +113,7 @@ def _files_in(folder: Path, notes: Notes) -> list[Path]:
 
 
 def _folder_pieces(folder: Path, files: list[Path], notes: Notes) -> Iterator[Piece]:
-    read = {path: list(_file_pieces(path, notes)) for path in files}
+    read = _read_each(folder, files, notes)
     tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
     uses = Counter(top for titles in tops.values() for top in titles)
     for path, pieces in read.items():
@@ -119,25 +129,50 @@ def _folder_pieces(folder: Path, files: list[Path], notes: Notes) -> Iterator[Pi
             yield replace(piece, title=SUBHEADING.join(filter(None, (*names, piece.title))))
 
 
+def _read_each(folder: Path, files: list[Path], notes: Notes) -> dict[Path, list[Piece]]:
+    read, size = {}, 0
+    for path in files:
+        try:
+            read[path] = _file_pieces(path, notes)
+        except UnreadableError as error:  # One scan among a folder's files does not stop the rest.
+            notes.add(Place(path), f"not read, as {error.problem}")
+            continue
+        size += sum(len(piece.text) for piece in read[path])
+        with limits.naming(Place(folder)):
+            limits.check_expanded(size)
+    return read
+
+
 def _as_title(file_name: str) -> str:
     words = file_name.replace("_", " ").replace("-", " ").split()
     return " ".join(word[0].upper() + word[1:] for word in words)
 
 
-def _file_pieces(path: Path, notes: Notes) -> Iterator[Piece]:
+def _file_pieces(path: Path, notes: Notes) -> list[Piece]:
+    """Stops at a limit, before the rest is built."""
+    pieces, size = [], 0
+    with limits.naming(Place(path)):
+        for piece in _pieces_in(path, notes):
+            pieces.append(piece)
+            size += len(piece.text) + len(piece.title)
+            limits.check_expanded(size)
+            limits.check_count(pieces, Place(path))
+    return pieces
+
+
+def _pieces_in(path: Path, notes: Notes) -> Iterator[Piece]:
     suffix = path.suffix.lower()
     if suffix in _NEEDS_EXPORT:
-        raise InputError(f"The {_ROLE} {path} is not text. Export it as .txt, .md or .csv.")
+        raise InputError(f"The {_ROLE} {path} is not text. Export it as .docx, .txt or .csv.")
     numbered: Iterator[tuple[Spot, Piece]]
     if suffix in JSON_SUFFIXES:
         numbered = _json_pieces(path, notes)
     elif suffix in TABLE_SUFFIXES:
         numbered = _sheet_pieces(path, notes)
     else:
-        text = read_text(path, _ROLE)
-        limits.check_lines(text, Place(path))
-        numbered = split_document(text, suffix in _MARKDOWN_SUFFIXES)
-    return (replace(piece, source=f"{path}:{number}") for number, piece in numbered)
+        numbered = document_pieces(path, _ROLE, notes)
+    for spot, piece in numbered:
+        yield replace(piece, source=f"{path}:{spot}" if isinstance(spot, int) else f"{path}{spot}")
 
 
 def _sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:

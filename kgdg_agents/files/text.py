@@ -28,6 +28,14 @@ class Place(NamedTuple):
         return ", ".join(filter(None, (str(self.path), line, self.field)))
 
 
+class UnreadableError(InputError):
+    """A scanned, encrypted or damaged document, of which nothing can be read."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path}: {problem}")
+        self.problem = problem
+
+
 class Notes:
     """What a reader left out or doubted: one line for each kind, however often it came up."""
 
@@ -40,6 +48,15 @@ class Notes:
     def __iter__(self) -> Iterator[str]:
         for note, (first, *others) in self._places.items():
             yield f"{first}{f' (and {len(others)} more)' if others else ''}: {note}"
+
+
+def read_bytes(path: Path, role: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {role} {path}: {error.strerror}. Check the path."
+        ) from error
 
 
 def read_text(path: Path, role: str) -> str:

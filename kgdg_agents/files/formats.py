@@ -1,0 +1,56 @@
+"""Chooses the reader for a document, and says where each of its pieces stands."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from kgdg_agents.dialogue import SUBHEADING, Piece
+from kgdg_agents.files import limits
+from kgdg_agents.files.blocks import Block, Spot
+from kgdg_agents.files.documents import block_pieces
+from kgdg_agents.files.markdown import markdown_blocks
+from kgdg_agents.files.plain import plain_blocks
+from kgdg_agents.files.text import Notes, Place, read_text
+
+MARKDOWN_SUFFIXES = (".md", ".markdown")
+HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+DOCUMENT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx")
+_WHOLE_PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)[\s>]", re.I)
+
+
+def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
+    """Pieces and where they start."""
+    if is_markdown and _WHOLE_PAGE.match(document):
+        from kgdg_agents.files.html import html_blocks
+
+        return _marked_pieces(html_blocks(document))
+    if is_markdown:
+        return block_pieces(markdown_blocks(textwrap.dedent(document)))
+    return block_pieces(plain_blocks(document))
+
+
+def document_pieces(path: Path, role: str, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    """A file of no known kind is plain text. Each library is imported when it is first needed."""
+    suffix = path.suffix.lower()
+    if suffix in HTML_SUFFIXES:
+        from kgdg_agents.files.html import read_html
+
+        return _marked_pieces(read_html(path, role))
+    if suffix == ".pdf":
+        from kgdg_agents.files.pdf import read_pdf
+
+        return _marked_pieces(read_pdf(path, role, notes))
+    if suffix == ".docx":
+        from kgdg_agents.files.docx import read_docx
+
+        found = _marked_pieces(read_docx(path, role))
+        return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
+    text = read_text(path, role)
+    limits.check_lines(text, Place(path))
+    return split_document(text, suffix in MARKDOWN_SUFFIXES)
+
+
+def _marked_pieces(blocks: list[Block]) -> Iterator[tuple[Spot, Piece]]:
+    """Where the format marks the headings, a short line that it left unmarked is none."""
+    return block_pieces(blocks, guesses_headings=sum(bool(block.level) for block in blocks) < 2)
