@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kgdg_agents.dialogue import SUBHEADING, Piece
@@ -18,6 +18,9 @@ HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 DOCUMENT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx")
 _WHOLE_PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)[\s>]", re.I)
 
+# Takes a text, and whether it is Markdown.
+Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
+
 
 def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
     """Pieces and where they start."""
@@ -30,7 +33,9 @@ def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[S
     return block_pieces(plain_blocks(document))
 
 
-def document_pieces(path: Path, role: str, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+def document_pieces(
+    path: Path, role: str, notes: Notes, split: Splitter
+) -> Iterator[tuple[Spot, Piece]]:
     """A file of no known kind is plain text. Each library is imported when it is first needed."""
     suffix = path.suffix.lower()
     if suffix in HTML_SUFFIXES:
@@ -48,7 +53,7 @@ def document_pieces(path: Path, role: str, notes: Notes) -> Iterator[tuple[Spot,
         return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
     text = read_text(path, role)
     limits.check_lines(text, Place(path))
-    return split_document(text, suffix in MARKDOWN_SUFFIXES)
+    return split(text, suffix in MARKDOWN_SUFFIXES)
 
 
 def _marked_pieces(blocks: list[Block]) -> Iterator[tuple[Spot, Piece]]:

@@ -11,9 +11,9 @@ from kgdg_agents.dialogue import NO_KNOWLEDGE, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.fields import Schema, as_text, is_blank
-from kgdg_agents.files.formats import split_document
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.sources import read_path
+from kgdg_agents.files.stable.documents import split_document
 from kgdg_agents.files.tables import table_rows
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, wording
 
@@ -65,7 +65,7 @@ def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
     elif suffix in TABLE_SUFFIXES:
         items = list(table_rows(path, role, _PIECE, notes))
     else:
-        return Knowledge(read_path(path, notes))
+        return Knowledge(read_path(path, notes, split_document))
     limits.check_count(items, Place(path))
     knowledge = _listed(items, notes)
     if not knowledge.pieces:

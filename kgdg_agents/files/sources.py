@@ -18,7 +18,7 @@ from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
 from kgdg_agents.files.documents import block_pieces
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, document_pieces, split_document
+from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, Splitter, document_pieces, split_document
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.records import RECORD, record_pieces, with_question
 from kgdg_agents.files.rows import table_blocks
@@ -40,12 +40,16 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _GIVEN = Place(Path("knowledge"))
 
 
-def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
+def read_path(path: Path, notes: Notes, split: Splitter = split_document) -> tuple[Piece, ...]:
+    """`split` reads the text and Markdown files."""
     path = Path(os.path.expanduser(path))
     is_folder = os.path.isdir(path)
     files = _files_in(path, notes) if is_folder else [path]
     limits.check_files(files, path)
-    pieces = tuple(_folder_pieces(path, files, notes) if is_folder else _file_pieces(path, notes))
+    if is_folder:
+        pieces = tuple(_folder_pieces(path, _read_each(path, files, notes, split), notes))
+    else:
+        pieces = tuple(_file_pieces(path, notes, split))
     limits.check_count(pieces, Place(path))
     if not pieces and is_folder:
         raise InputError(f"The folder {path} has no sentences. Add {', '.join(_SUFFIXES)} files.")
@@ -112,8 +116,7 @@ def _files_in(folder: Path, notes: Notes) -> list[Path]:
     return files
 
 
-def _folder_pieces(folder: Path, files: list[Path], notes: Notes) -> Iterator[Piece]:
-    read = _read_each(folder, files, notes)
+def _folder_pieces(folder: Path, read: dict[Path, list[Piece]], notes: Notes) -> Iterator[Piece]:
     tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
     uses = Counter(top for titles in tops.values() for top in titles)
     for path, pieces in read.items():
@@ -122,18 +125,20 @@ def _folder_pieces(folder: Path, files: list[Path], notes: Notes) -> Iterator[Pi
         # A file's name says what it is about, unless one heading of its own does.
         is_headed = len(tops[path]) == 1 and all(top and uses[top] == 1 for top in tops[path])
         parts = (
-            () if is_headed or len(files) == 1 else path.relative_to(folder).with_suffix("").parts
+            () if is_headed or len(read) == 1 else path.relative_to(folder).with_suffix("").parts
         )
         names = [_as_title(part) for part in parts]
         for piece in pieces:
             yield replace(piece, title=SUBHEADING.join(filter(None, (*names, piece.title))))
 
 
-def _read_each(folder: Path, files: list[Path], notes: Notes) -> dict[Path, list[Piece]]:
+def _read_each(
+    folder: Path, files: list[Path], notes: Notes, split: Splitter
+) -> dict[Path, list[Piece]]:
     read, size = {}, 0
     for path in files:
         try:
-            read[path] = _file_pieces(path, notes)
+            read[path] = _file_pieces(path, notes, split)
         except UnreadableError as error:  # One scan among a folder's files does not stop the rest.
             notes.add(Place(path), f"not read, as {error.problem}")
             continue
@@ -148,11 +153,11 @@ def _as_title(file_name: str) -> str:
     return " ".join(word[0].upper() + word[1:] for word in words)
 
 
-def _file_pieces(path: Path, notes: Notes) -> list[Piece]:
+def _file_pieces(path: Path, notes: Notes, split: Splitter) -> list[Piece]:
     """Stops at a limit, before the rest is built."""
     pieces, size = [], 0
     with limits.naming(Place(path)):
-        for piece in _pieces_in(path, notes):
+        for piece in _pieces_in(path, notes, split):
             pieces.append(piece)
             size += len(piece.text) + len(piece.title)
             limits.check_expanded(size)
@@ -160,7 +165,7 @@ def _file_pieces(path: Path, notes: Notes) -> list[Piece]:
     return pieces
 
 
-def _pieces_in(path: Path, notes: Notes) -> Iterator[Piece]:
+def _pieces_in(path: Path, notes: Notes, split: Splitter) -> Iterator[Piece]:
     suffix = path.suffix.lower()
     if suffix in _NEEDS_EXPORT:
         raise InputError(f"The {_ROLE} {path} is not text. Export it as .docx, .txt or .csv.")
@@ -170,7 +175,7 @@ def _pieces_in(path: Path, notes: Notes) -> Iterator[Piece]:
     elif suffix in TABLE_SUFFIXES:
         numbered = _sheet_pieces(path, notes)
     else:
-        numbered = document_pieces(path, _ROLE, notes)
+        numbered = document_pieces(path, _ROLE, notes, split)
     for spot, piece in numbered:
         yield replace(piece, source=f"{path}:{spot}" if isinstance(spot, int) else f"{path}{spot}")
 
