@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from kgdg_agents.dialogue import SUBHEADING, Gap, Kind, Layout, Piece
 from kgdg_agents.files import faq, limits, lists
-from kgdg_agents.files.blocks import Block, Spot, sentence_blocks, unshield
+from kgdg_agents.files.blocks import Block, BlockKind, Spot, sentence_blocks, unshield
 from kgdg_agents.files.code import code_parts
 from kgdg_agents.files.outline import settle_outline
 
 _KINDS: dict[str, Kind] = {"item": "item", "code": "code", "row": "row", "contents": "contents"}
+_FEWEST_WORDS_OF_A_STATEMENT = 3
 
 
 def block_pieces(
@@ -58,8 +59,8 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], list[Block
             body = []
         over = still
         if block.level and (after is None or 0 < after.level <= block.level):
-            # A heading with nothing under it is all that is said.
-            yield over, [replace(block, kind="paragraph", level=0)]
+            kind: BlockKind = "paragraph" if _states_something(block.text) else "contents"
+            yield over, [replace(block, kind=kind, level=0)]
         elif opens:
             over = [*over, block]
             if after:
@@ -68,6 +69,12 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], list[Block
             body.append(block)
     if body:
         yield over, body
+
+
+def _states_something(heading: str) -> bool:
+    """With nothing under it, "Closed until May" is all that is said. "Gallery" says nothing."""
+    is_long = len(heading.split()) >= _FEWEST_WORDS_OF_A_STATEMENT
+    return (is_long or any(map(str.isdigit, heading))) and not heading.endswith("?")
 
 
 def _gap(previous: Block | None, block: Block) -> Gap:

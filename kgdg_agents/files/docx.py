@@ -13,7 +13,7 @@ from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block
 from kgdg_agents.files.code import is_monospace
 from kgdg_agents.files.html import html_blocks
-from kgdg_agents.files.text import UnreadableError, read_bytes
+from kgdg_agents.files.text import RECOGNISE_IT, UnreadableError, read_bytes
 
 # The container of Word's older format, in which it also keeps an encrypted document.
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
@@ -45,12 +45,14 @@ def read_docx(path: Path, role: str) -> list[Block]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             # zipfile unpacks no more than a part's stated size.
             limits.check_expanded(sum(part.file_size for part in archive.infolist()))
+            has_pictures = any("media/" in name for name in archive.namelist())
         markup = mammoth.convert_to_html(
             io.BytesIO(data),
             style_map=_STYLES,
             include_embedded_style_map=False,
             convert_image=lambda image: [],
-            transform_document=_with_code_marked,
+            ignore_empty_paragraphs=False,
+            transform_document=lambda document: _with_code_marked(_with_notes_in_place(document)),
         ).value
     except InputError:
         raise
@@ -60,14 +62,50 @@ def read_docx(path: Path, role: str) -> list[Block]:
         raise UnreadableError(
             path, "the document is damaged, or is no .docx file. Open it in Word and save it again."
         ) from error
-    return html_blocks(markup, is_page=False)
+    blocks = html_blocks(markup, is_page=False)
+    if not blocks and has_pictures:
+        raise UnreadableError(
+            path,
+            f"the document is scanned: it holds only pictures. {RECOGNISE_IT}",
+        )
+    return blocks
+
+
+def _with_notes_in_place(document: Any) -> Any:
+    """In brackets. At the document's end, a footnote would stand under the wrong heading."""
+    size = 0
+
+    def spelled_out(reference: Any) -> Any:
+        nonlocal size
+        text = " ".join(map(_text, document.notes.resolve(reference).body)).strip()
+        size += len(text)
+        limits.check_expanded(size)
+        return documents.text(f" ({text})" if text else "")
+
+    def on_the_line(run: Any) -> Any:
+        if not any(isinstance(child, documents.NoteReference) for child in run.children):
+            return run
+        run = run.copy(vertical_alignment=documents.VerticalAlignment.baseline)
+        return transforms.element_of_type(documents.NoteReference, spelled_out)(run)
+
+    return transforms.run(on_the_line)(document)
+
+
+def _text(element: Any) -> str:
+    return "".join(t.value for t in transforms.get_descendants_of_type(element, documents.Text))
 
 
 def _with_code_marked(document: Any) -> Any:
     runs = transforms.get_descendants_of_type(document, documents.Run)
     if all(is_monospace(run.font or "") for run in runs):  # It is typed so throughout.
         return document
-    return transforms.paragraph(_as_code)(document)
+    parts = transforms.paragraph(_as_code)(document).children
+    for index, part in enumerate(parts[1:], 1):
+        is_blank = isinstance(part, documents.Paragraph) and not _text(part).strip()
+        if is_blank and getattr(parts[index - 1], "style_name", "") in _CODE_STYLES:
+            # Mammoth drops an empty line, which would cut the code in two.
+            parts[index] = parts[index - 1].copy(children=[documents.text("")])
+    return document.copy(children=parts)
 
 
 def _as_code(paragraph: Any) -> Any:

@@ -16,7 +16,9 @@ from kgdg_agents.files.text import Notes, Place, read_text
 MARKDOWN_SUFFIXES = (".md", ".markdown")
 HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 DOCUMENT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx")
-_WHOLE_PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)[\s>]", re.I)
+_WHOLE_PAGE = re.compile(
+    r"\s*((<\?xml|<!--)[^>]*>\s*)*<(!doctype html|html|head|body)[\s>]", re.IGNORECASE
+)
 
 # Takes a text, and whether it is Markdown.
 Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
@@ -24,7 +26,7 @@ Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
 
 def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
     """Pieces and where they start."""
-    if is_markdown and _WHOLE_PAGE.match(document):
+    if _WHOLE_PAGE.match(document):
         from kgdg_agents.files.html import html_blocks
 
         return _marked_pieces(html_blocks(document))

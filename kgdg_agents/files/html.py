@@ -36,7 +36,12 @@ def read_html(path: Path, role: str) -> list[Block]:
         raise UnreadableError(
             path, "the page is damaged: it holds NUL bytes. Save it again as HTML."
         )
-    return html_blocks(markup)
+    blocks = html_blocks(markup)
+    if all(block.level for block in blocks) and "<script" in markup.lower():
+        raise UnreadableError(
+            path, "the page has no text until its scripts run. Print it to PDF from a browser."
+        )
+    return blocks
 
 
 def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[Block]:

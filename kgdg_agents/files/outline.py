@@ -13,6 +13,7 @@ from kgdg_agents.files.text import wording
 # Dots that lead to a page's number. A price or a time after them makes a menu, not contents.
 LEADERS = re.compile(r"(?<![.·…])(?<![.·…] )([.·…] ?){4,} ?(\d{1,4}|[ivxl]{1,6})$")
 _NUMBERING = re.compile(r"(\d{1,2}|[A-Z](?=\.\d))((?:\.\d{1,2})*)[.)]?\s+(?=\D)")
+_CONTENTS_LABEL = re.compile(r"table of contents:?", re.I)
 _PAGE = re.compile(r"\s\d{1,4}$")
 _STATEMENT = re.compile(r"^(I|We|You|He|She|It|They|My)\b|\b(is|are|was|were|has|have)\b|: ")
 _MOST_WORDS_OF_A_HEADING = 8
@@ -32,6 +33,7 @@ def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
     if guesses_headings:
         _find_lines_over_paragraphs(blocks)
         _find_unmarked_headings(blocks)
+    _find_title(blocks)
     _find_contents(blocks)
     for before, block, after in zip([None, *blocks], blocks, [*blocks[1:], None], strict=False):
         if block.level >= BOLD_LEVEL and not block.text.endswith("?"):
@@ -39,6 +41,16 @@ def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
             # A guess at a heading must not cost its text.
             if answers or after is None or 0 < after.level <= block.level:
                 block.kind, block.level = "paragraph", 0
+    for block, after in zip(blocks, [*blocks[1:], None], strict=False):
+        if _CONTENTS_LABEL.fullmatch(block.text) and (not block.level or (after and after.level)):
+            block.kind, block.level = "contents", 0
+
+
+def _find_title(blocks: Sequence[Block]) -> None:
+    """A document's title often has the rank of its chapters, of which the first comes next."""
+    if len(blocks) > 1 and blocks[0].level == blocks[1].level == 1:
+        for block in blocks[1:]:
+            block.level += 0 < block.level < BOLD_LEVEL - 1
 
 
 def _find_lines_over_paragraphs(blocks: Sequence[Block]) -> None:

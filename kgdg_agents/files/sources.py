@@ -108,7 +108,9 @@ def _checked(piece: Piece, place: Place) -> Piece:
 def _files_in(folder: Path, notes: Notes) -> list[Path]:
     files = []
     for path in sorted(folder.rglob("*")):
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts):
+        # Word keeps a hidden "~$" file beside a document that is open.
+        is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not is_hidden:
             if path.suffix.lower() in _SUFFIXES:
                 files.append(path)
             else:
@@ -135,16 +137,19 @@ def _folder_pieces(folder: Path, read: dict[Path, list[Piece]], notes: Notes) ->
 def _read_each(
     folder: Path, files: list[Path], notes: Notes, split: Splitter
 ) -> dict[Path, list[Piece]]:
-    read, size = {}, 0
+    read, size, unreadable = {}, 0, []
     for path in files:
         try:
             read[path] = _file_pieces(path, notes, split)
         except UnreadableError as error:  # One scan among a folder's files does not stop the rest.
             notes.add(Place(path), f"not read, as {error.problem}")
+            unreadable.append(error)
             continue
         size += sum(len(piece.text) for piece in read[path])
         with limits.naming(Place(folder)):
             limits.check_expanded(size)
+    if unreadable and not size:
+        raise unreadable[0]
     return read
 
 

@@ -10,6 +10,8 @@ from kgdg_agents.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
+RECOGNISE_IT = "Run it through text recognition (OCR)."
+_RAISED = str.maketrans("0123456789-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 
 
 class Place(NamedTuple):
@@ -85,6 +87,11 @@ def read_plain_text(path: Path, role: str) -> str:
 def tidy(text: str) -> str:
     """On one line, with accents in the form that tokenizers were trained on."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def raised(text: str) -> str:
+    """A superscript's digits. On the line, 10³ would read as 103."""
+    return text.translate(_RAISED) if re.fullmatch(r"[-\u2212]?\d+", text) else text
 
 
 def wording(text: str) -> str:
