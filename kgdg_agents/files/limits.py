@@ -13,6 +13,7 @@ MOST_PIECES = 500_000
 LONGEST_LINE = 1_000_000
 DEEPEST_NESTING = 50
 DEEPEST_MARKUP = 250
+MOST_CHARACTERS_OF_A_PAGE = 100_000
 # What an empty cell counts as, where merged ones are spelled out.
 BYTES_OF_A_CELL = 20
 _USE_LESS = "Keep the part that the chat is about."
@@ -39,6 +40,14 @@ def check_expanded(size: int) -> None:
 def expands_too_far() -> OverLimitError:
     most = MOST_KNOWLEDGE_BYTES // 10**6
     return OverLimitError(f"the knowledge expands to over the limit of {most} MB. {_USE_LESS}")
+
+
+def check_page(characters: int, number: int) -> None:
+    if characters > MOST_CHARACTERS_OF_A_PAGE:
+        raise OverLimitError(
+            f"page {number} has over {MOST_CHARACTERS_OF_A_PAGE:,} characters and figures. "
+            "Remove it from the PDF."
+        )
 
 
 def check_markup_depth(depth: int) -> None:

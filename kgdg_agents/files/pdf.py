@@ -2,25 +2,27 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot
 from kgdg_agents.files.outline import LEADERS, may_be_bold_heading
-from kgdg_agents.files.pdf_pages import Printed, printed_pages
+from kgdg_agents.files.pdf_lines import Printed
+from kgdg_agents.files.pdf_margins import LARGER, running_text
+from kgdg_agents.files.pdf_pages import printed_pages
 from kgdg_agents.files.plain import LIST_MARKER, Line, line_blocks, opens_block
 from kgdg_agents.files.rows import looks_headed, table_blocks
 from kgdg_agents.files.sentences import has_stop
-from kgdg_agents.files.text import Notes
+from kgdg_agents.files.text import Notes, tidy
 
-_PAGE_NUMBER = re.compile(r"\W*(page )?(\d+|[ivx]{1,6})( ?(of|/) ?\d+)?\W*", re.I)
+_LABEL = re.compile(r"[A-Za-z]+ (\d{1,2}|[A-Z]|[IVX]+)")
+_OPEN_ADDRESS = re.compile(r"(https?:|www\.|(://|[\s(]\.?/)\S*/|://\S*-)$")
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
 _BROKEN_WORD = re.compile(r"([^\W\d_]+)[-\u00ad\u2010]$")
 # Word draws its bullets from a symbol font's private characters.
 _BULLET = re.compile(r"[\uf000-\uf0ff•◦▪●‣]\s*|[\u2013\u2217·]\s+")
-_MARGIN = 0.15
-_LARGER = 1.12
+_MOST_LINES_BETWEEN_ENTRIES = 4
 _MOST_WORDS_OF_A_HEADING = 30
 
 
@@ -30,39 +32,29 @@ def read_pdf(path: Path, role: str, notes: Notes) -> list[Block]:
     for line in (line for page in pages for line in page if not line.rows):
         sizes[line.size] += len(line.text) * (1 if line.is_monospace else 10)
     body = max(sizes, key=sizes.__getitem__, default=0)
-    lines = list(_without_furniture(pages, body))
-    return list(_Typesetting(lines, body).blocks())
+    blocks = _with_labels_joined(_Typesetting(list(running_text(pages, body)), body).blocks())
+    _mark_contents(blocks)
+    return blocks
 
 
-def _without_furniture(pages: Sequence[Sequence[Printed]], body: float) -> Iterator[Printed]:
-    """Without page numbers, and the headers and footers that run from page to page."""
-    rows: dict[int, list[Printed]] = defaultdict(list)
-    for page in pages:
-        for line in _in_margins(page):
-            rows[round(line.top / 3)].append(line)
-    dropped: set[int] = set()
-    for row in rows.values():
-        names = [re.sub(r"[\d\W]+|\b[ivx]+\b", "", line.text) for line in row]
-        counts = Counter(names)
-        # A header that names the chapter changes, but keeps its place.
-        runs = 2 * sum(counts[name] > 1 for name in names) > len(row)
-        for line in row:
-            is_small = line.size < body * _LARGER or counts[names[0]] == len(pages) > 2
-            if is_small and (runs or _PAGE_NUMBER.fullmatch(line.text)):
-                dropped.add(id(line))
-    return (line for page in pages for line in page if id(line) not in dropped)
+def _with_labels_joined(blocks: Iterable[Block]) -> list[Block]:
+    """A label such as "Chapter 3" is often printed over its title."""
+    joined: list[Block] = []
+    for block in blocks:
+        if joined and 0 < block.level <= joined[-1].level and _LABEL.fullmatch(joined[-1].text):
+            block.lines[:0] = joined.pop().lines
+        joined.append(block)
+    return joined
 
 
-def _in_margins(page: Sequence[Printed]) -> Iterator[Printed]:
-    """The few lines at the top and the bottom that a space sets apart from the rest."""
-    down = sorted(page, key=lambda line: line.top)
-    for lines in (down, down[::-1]):
-        for count, (line, inner) in enumerate(zip(lines[:4], [*lines[1:5], None], strict=False), 1):
-            if line.height > _MARGIN if lines is down else line.height < 1 - _MARGIN:
-                break
-            if not inner or max(inner.top - line.bottom, line.top - inner.bottom) > 0.8 * line.size:
-                yield from lines[:count]
-                break
+def _mark_contents(blocks: Sequence[Block]) -> None:
+    """A long entry wraps, or leaves no room for dots, and a chapter's entry may have none."""
+    dotted = [index for index, block in enumerate(blocks) if block.kind == "contents"]
+    for start, end in pairwise(dotted):
+        between = blocks[start + 1 : end]
+        if sum(len(block.lines) for block in between) <= _MOST_LINES_BETWEEN_ENTRIES:
+            for block in between:
+                block.kind, block.level = "contents", 0
 
 
 class _Typesetting:
@@ -71,7 +63,8 @@ class _Typesetting:
     def __init__(self, lines: Sequence[Printed], body: float) -> None:
         self._lines, self._body = lines, body
         text = [line for line in lines if line.size == body]
-        steps = Counter(round(b.top - a.top) for a, b in pairwise(text) if not has_stop(a.text))
+        wrapped = [(a, b) for a, b in pairwise(text) if b.text[0].islower() and a.text[-1] != "."]
+        steps = Counter(round(b.top - a.top) for a, b in wrapped)
         usual = [step for step, _ in steps.most_common() if 0.9 * body < step < 2.5 * body]
         self._leading = usual[0] if usual else 1.2 * body
         self._has_code = not all(line.is_monospace or line.rows for line in lines)
@@ -93,7 +86,7 @@ class _Typesetting:
         for before, run in zip([None, *runs], runs, strict=False):
             first = run[0]
             if first.rows:
-                yield from _table(run)
+                yield from self._table(run)
             elif self._is_code(first):
                 yield _code(run)
             else:
@@ -104,7 +97,7 @@ class _Typesetting:
                 yield block
 
     def _prose(self, run: Sequence[Printed]) -> Block:
-        first, lines = run[0], self._rejoined(run)
+        first, lines = run[0], self._rejoined((_spot(line), line.text) for line in run)
         text = " ".join(text for _, text in lines)
         if LEADERS.search(text):
             return Block("contents", lines)
@@ -128,16 +121,32 @@ class _Typesetting:
         block.depth = round(first.left / self._body) if first.left < 250 else 0
         return block
 
-    def _rejoined(self, run: Sequence[Printed]) -> list[tuple[Spot, str]]:
+    def _table(self, parts: Sequence[Printed]) -> Iterator[Block]:
+        header = parts[0].rows[0]
+        rows = [
+            (_spot(part), list(map(self._cell, row)))
+            for part in parts
+            for row in part.rows
+            if row is header or row != header
+        ]
+        return table_blocks(rows, parts[0].is_bold or looks_headed([cells for _, cells in rows]))
+
+    def _cell(self, text: str) -> str:
+        lines = self._rejoined((0, tidy(line)) for line in text.split("\n"))
+        return " ".join(text for _, text in lines)
+
+    def _rejoined(self, printed: Iterable[tuple[Spot, str]]) -> list[tuple[Spot, str]]:
         lines: list[tuple[Spot, str]] = []
-        for line in run:
-            text = line.text
-            if lines and (broken := _BROKEN_WORD.search(lines[-1][1][-50:])):
+        for spot, text in printed:
+            if lines and _OPEN_ADDRESS.search(lines[-1][1][-200:]) and _goes_on_address(text):
                 end, _, text = text.partition(" ")
-                spot, before = lines[-1]
-                lines[-1] = (spot, before[:-1] + "-" * self._keeps_hyphen(broken[1], end) + end)
+                lines[-1] = (lines[-1][0], lines[-1][1] + end)
+            elif lines and (broken := _BROKEN_WORD.search(lines[-1][1][-50:])):
+                end, _, text = text.partition(" ")
+                start, before = lines[-1]
+                lines[-1] = (start, before[:-1] + "-" * self._keeps_hyphen(broken[1], end) + end)
             if text:
-                lines.append((_spot(line), text))
+                lines.append((spot, text))
         return lines
 
     def _keeps_hyphen(self, start: str, end: str) -> bool:
@@ -154,7 +163,8 @@ class _Typesetting:
         last = run[-1]
         if last.rows or line.rows:  # A table that the page broke.
             widths = {len(table.rows[0]) if table.rows else 0 for table in (last, line)}
-            return len(widths) == 1 and line.page == last.page + 1
+            is_another = line.is_bold and line.rows[:1] != run[0].rows[:1]
+            return len(widths) == 1 and line.page == last.page + 1 and not is_another
         is_close, turns = self._is_close(last, line), line.page != last.page or line.top < last.top
         if self._is_code(run[0]):
             return self._is_code(line)
@@ -172,10 +182,10 @@ class _Typesetting:
             is_open and is_full and line.text[0].isdigit() and not opens_block(run[0].text)
         ):
             return False
-        if is_open and line.text[0].islower() and not last.text.islower():
-            return True
         if line.is_bold != all(x.is_bold for x in run[-2:]) and not (is_open and is_full):
             return False
+        if is_open and line.text[0].islower() and not last.text.islower():
+            return True
         hangs = len(run) == 1 and (_BULLET.match(last.text) or opens_block(last.text))
         is_set_in = not turns and not hangs and line.left > last.left + line.size / 2
         return is_full and (is_open or not is_set_in)
@@ -195,7 +205,12 @@ class _Typesetting:
         return line.is_monospace and self._has_code and not self._is_large(line)
 
     def _is_large(self, line: Printed) -> bool:
-        return line.size > self._body * _LARGER and any(map(str.isalpha, line.text))
+        return line.size > self._body * LARGER and any(map(str.isalpha, line.text))
+
+
+def _goes_on_address(text: str) -> bool:
+    """An address or a path may be broken after a slash, but it may also end in one."""
+    return bool(re.match(r"[^\s(]*[/=_.][^\s.,)]|[^\s(]+/|[^\s(]+\)", text))
 
 
 def _column(line: Printed) -> tuple[int, int]:
@@ -210,16 +225,8 @@ def _code(run: Sequence[Printed]) -> Block:
     left = min(line.left for line in run)
     lines: list[tuple[Spot, str]] = []
     for last, line in zip([run[0], *run], run, strict=False):
-        if line.page == last.page and line.top - last.top > 1.7 * line.size:
+        if line.page == last.page and line.top - last.top > 1.95 * line.size:
             lines.append((_spot(line), ""))
         width = max(1, (line.right - line.left) / len(line.spaced))
         lines.append((_spot(line), " " * min(80, round((line.left - left) / width)) + line.spaced))
     return Block("code", lines)
-
-
-def _table(parts: Sequence[Printed]) -> Iterator[Block]:
-    header = parts[0].rows[0]
-    rows = [
-        (_spot(part), row) for part in parts for row in part.rows if row is header or row != header
-    ]
-    return table_blocks(rows, looks_headed([cells for _, cells in rows]))

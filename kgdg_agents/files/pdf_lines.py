@@ -1,0 +1,153 @@
+"""The printed lines of a PDF's page."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from kgdg_agents.files.code import is_monospace
+from kgdg_agents.files.text import raised, tidy
+
+# The narrowest space between words, as a share of the font's size.
+SPACE = 0.13
+# Holds the place of a character that is not read, as a gap would look like a column's edge.
+UNSEEN = "\0"
+_BOLD = re.compile(r"bold|black|demi|medi(?!um)|(cm|sf)(ss)?bx|cmb\d", re.I)
+# How pdfminer spells a glyph whose font does not say which character it is.
+_UNKNOWN_GLYPH = re.compile(r"\(cid:\d+\)|[\x00-\x08\ud800-\udfff]")
+
+
+class Span(NamedTuple):
+    left: float
+    right: float
+    text: str
+
+
+@dataclass
+class Printed:
+    """A line, or a whole table. Measures are in points, from the page's top left."""
+
+    page: int
+    text: str
+    left: float
+    right: float
+    top: float
+    bottom: float
+    size: float = 0
+    # Of a table, it is the first row that counts.
+    is_bold: bool = False
+    is_monospace: bool = False
+    # Its words in the columns that they have in a monospace font.
+    spaced: str = ""
+    words: Sequence[Span] = ()
+    # A cell keeps its line breaks.
+    rows: Sequence[list[str]] = ()
+    # How far down its page it stands, from 0 to 1.
+    height: float = 0.5
+
+
+def is_level(char: Any) -> bool:
+    """A watermark is aslant, and a label in the margin stands on end."""
+    across, up = char["matrix"][:2]
+    return bool(char["upright"] and abs(up) < 0.1 * abs(across))
+
+
+def readable_part(page: Any) -> Any:
+    """The page without its watermark, what is struck out, and the marks of its footnotes."""
+    chars = [char for char in page.chars if is_level(char)]
+    for char in chars:
+        # Typesetters print the hyphen of an option as a minus, which no shell takes.
+        char["text"] = _UNKNOWN_GLYPH.sub(UNSEEN, char["text"]).replace("\u2212", "-")
+    _mark_superscripts(chars)
+    for char in _struck(page, chars):
+        char["text"] = char["text"] if char["text"].isspace() else UNSEEN
+    kept = set(map(id, chars))
+    return page.filter(lambda part: part["object_type"] != "char" or id(part) in kept)
+
+
+def _mark_superscripts(chars: Sequence[Any]) -> None:
+    for index, (base, char) in enumerate(pairwise(chars), 1):
+        if char["size"] < 0.85 * base["size"] and 0 <= char["x0"] - base["x0"] < 2 * base["size"]:
+            while index < len(chars) and _is_raised_digit(chars[index], base):
+                digit = chars[index]
+                # After a full stop it is a footnote's mark, which would hide the sentence's end.
+                digit["text"] = UNSEEN if base["text"] in set(".,;:!?") else raised(digit["text"])
+                index += 1
+
+
+def _is_raised_digit(char: Any, base: Any) -> bool:
+    rise = (base["bottom"] - char["bottom"]) / max(base["size"], 1)
+    return bool(char["text"].isdecimal() and 0.2 < rise < 0.8 and char["x0"] >= base["x0"])
+
+
+def _struck(page: Any, chars: Sequence[Any]) -> Iterator[Any]:
+    by_middle = defaultdict(list)
+    for char in chars:
+        by_middle[round(_middle(char))].append(char)
+    for stroke in (*page.lines, *page.rects):
+        if stroke["height"] > 1.5:
+            continue
+        middle = (stroke["top"] + stroke["bottom"]) / 2
+        crossed = [
+            char
+            for step in range(-2, 3)
+            for char in by_middle[round(middle) + step]
+            if stroke["x0"] < (char["x0"] + char["x1"]) / 2 < stroke["x1"]
+            if abs(middle - _middle(char)) < 0.15 * char["size"]
+        ]
+        if len(crossed) > 1:
+            width = max(char["x1"] for char in crossed) - min(char["x0"] for char in crossed)
+            if stroke["width"] < width + crossed[0]["size"]:  # A chart's grid runs on.
+                yield from crossed
+
+
+def _middle(char: Any) -> float:
+    """Of a small letter. It is taken from the baseline, as fonts differ in their boxes."""
+    return float(char["bottom"] - (char["matrix"][5] - char["y0"]) - 0.3 * char["size"])
+
+
+def goes_on(last: Any, word: Any) -> bool:
+    shared = min(last["bottom"], word["bottom"]) - max(last["top"], word["top"])
+    return bool(shared > 0.3 * min(last["height"], word["height"]) and word["x1"] > last["x0"])
+
+
+def is_bold(chars: Iterable[Any]) -> bool:
+    return all(map(_BOLD.search, _fonts(list(chars))))
+
+
+def _fonts(chars: Sequence[Any]) -> set[str]:
+    letters = [char for char in chars if char["text"].isalnum()] or chars
+    # A subset's name starts with six random letters.
+    return {str(char["fontname"]).rpartition("+")[2] for char in letters}
+
+
+def printed_line(page: Any, words: Sequence[Any]) -> Printed:
+    chars = [char for word in words for char in word["chars"]]
+    size = Counter(round(char["size"], 1) for char in chars).most_common(1)[0][0]
+    usual = next(char for char in chars if round(char["size"], 1) == size)
+    spaced = words[0]["text"]
+    spans = [Span(words[0]["x0"], words[0]["x1"], spaced)]
+    for last, word in pairwise(words):
+        space = word["x0"] - last["x1"]
+        if space > SPACE * size:
+            spans.append(Span(word["x0"], word["x1"], word["text"]))
+        else:
+            spans[-1] = Span(spans[-1].left, word["x1"], spans[-1].text + word["text"])
+        spaced += " " * min(80, round(space / max(usual["width"], 1))) + word["text"]
+    spans = [span._replace(text=span.text.replace(UNSEEN, "")) for span in spans]
+    return Printed(
+        page.page_number,
+        tidy(" ".join(span.text for span in spans)),
+        spans[0].left,
+        spans[-1].right,
+        usual["top"],
+        usual["bottom"],
+        size,
+        is_bold=is_bold(chars),
+        is_monospace=all(map(is_monospace, _fonts(chars))),
+        spaced=spaced.replace(UNSEEN, ""),
+        words=spans,
+        height=(usual["top"] - page.bbox[1]) / page.height,
+    )
