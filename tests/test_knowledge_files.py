@@ -200,3 +200,45 @@ def test_files_with_one_name_or_heading_are_told_apart_by_their_paths(tmp_path):
         write(tmp_path / name, "# Guide\nIt is open.")
     titles = [piece.title for piece in read_path(tmp_path, Notes())]
     assert titles == ["Oslo > Info > Guide", "Porto > Info > Guide"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.csv",
+            "Summer sailings,,\n,,\nItem,Deck,Fare\nSeat,upper,£6\nSeat,lower,£4",
+            [
+                "Summer sailings > Seat|Deck: upper; Fare: £6",
+                "Summer sailings > Seat|Deck: lower; Fare: £4",
+            ],
+        ),
+        ("a.csv", "Pier,2019,2020\nEast,71,84", ["East|Pier: East; 2019: 71; 2020: 84"]),
+        (
+            "a.csv",
+            "Swan,ten seats\nGull,six seats\nTern,two seats",
+            ["Swan: ten seats", "Gull: six seats", "Tern: two seats"],
+        ),
+        ("a.csv", "What they ask,What we say\nIs it rough?,Rarely.", ["Is it rough? Rarely."]),
+        ("a.md", "A seat is ~~£9~~ £6. It is 40*45*5 cm.", ["A seat is £6.", "It is 40*45*5 cm."]),
+        (
+            "a.md",
+            "## No boats in winter\n## Fares\nIt is £6.",
+            ["No boats in winter", "Fares|It is £6."],
+        ),
+        (
+            "a.txt",
+            "09:00 the Swan left the pier with all seats taken\n09:40 the Swan came back.",
+            ["09:00 the Swan left the pier with all seats taken", "09:40 the Swan came back."],
+        ),
+    ],
+)
+def test_sheets_markup_and_logs_keep_their_facts(tmp_path, name, content, expected):
+    found = read(tmp_path, name, content)
+    assert [f"{title}|{text}".lstrip("|") for text, title, _ in found] == expected
+
+
+def test_a_first_row_that_may_be_data_is_named(tmp_path):
+    notes = Notes()
+    read_path(write(tmp_path / "a.csv", "Swan,white\nRook,black"), notes)
+    assert ["'Swan, white' is taken as the names" in note for note in notes] == [True]

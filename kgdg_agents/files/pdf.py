@@ -17,7 +17,7 @@ from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import Notes, tidy
 
 _LABEL = re.compile(r"[A-Za-z]+ (\d{1,2}|[A-Z]|[IVX]+)")
-_OPEN_ADDRESS = re.compile(r"(https?:|www\.|(://|[\s(]\.?/)\S*/|://\S*-)$")
+_OPEN_ADDRESS = re.compile(r"(https?:(//)?|www\.|(://|[\s(]\.?/)\S*/|://\S*-)$")
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
 _BROKEN_WORD = re.compile(r"([^\W\d_]+)[-\u00ad\u2010]$")
 # Word draws its bullets from a symbol font's private characters.

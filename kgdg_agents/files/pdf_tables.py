@@ -13,7 +13,7 @@ from kgdg_agents.files.pdf_lines import SPACE, UNSEEN, Printed, Span, is_bold
 # What stands apart before an item, a heading or a question.
 _MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\d{1,2}(\.\d{1,2})*\.?|[QA]\d*:|o")
 # The narrowest space between columns, and the widest between rows, as shares of the font's size.
-_GUTTER, _ROW_SPACE = 0.85, 1.8
+_GUTTER, _ROW_SPACE = 0.85, 4
 _MOST_COLUMNS = 50
 
 
@@ -109,10 +109,9 @@ class _Grid:
             return row[0].line.top - 6 * line.size < line.top < bottom
         if _overlap(spans[0], last.span) or abs(spans[0].left - last.span.left) < 1:
             return 0 < line.top - last.line.top < 1.6 * line.size
-        if len(self._filled(row)) < 2 or not -1 < line.top - bottom < 4 * line.size:
-            return False
-        # A lone cell may be the middle of a tall row, or else the text under the table.
-        if len(spans) == 1 and line.top - bottom > _ROW_SPACE * line.size:
+        space = (line.top - bottom) / max(line.size, 1)
+        heads_another = len(spans) > 1 and line.is_bold and not last.line.is_bold and space > 1.5
+        if len(self._filled(row)) < 2 or heads_another or not -0.1 < space < _ROW_SPACE:
             return False
         self._rows.append([])
         return True
@@ -120,7 +119,7 @@ class _Grid:
     def table(self) -> tuple[Printed | None, int]:
         """The table, if it is one, and how many lines that settles."""
         rows = self._rows
-        if rows and len(self._filled(rows[-1])) < 2:
+        if rows and len(self._filled(rows[-1])) < 2:  # It is the text under the table.
             rows = rows[:-1]
         lines = list({id(cell.line): cell.line for row in rows for cell in row}.values())
         self._columns = _united([cell.span for row in rows for cell in row])

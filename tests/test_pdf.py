@@ -1,0 +1,279 @@
+import io
+import zlib
+
+import pypdf
+import pytest
+from fpdf import FPDF
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.files import limits
+from kgdg_agents.files.sources import read_path
+from kgdg_agents.files.text import Notes
+
+FACT = "The ferry sails at nine."
+SENTENCES = [f"Boat number {n} leaves the {'old ' * (n % 4)}pier before noon." for n in range(60)]
+TABLE = [
+    ("Boat", "Notes", "Fare"),
+    ("Swan", "Takes bicycles and prams, but only on the lower deck and never in a storm", "£4"),
+    ("Black-headed gull", "", "£12"),
+]
+ROWS = [f"Boat: Swan; Notes: {TABLE[1][1]}; Fare: £4", "Boat: Black-headed gull; Fare: £12"]
+
+
+class Document(FPDF):
+    def __init__(self, size="A5"):
+        super().__init__(format=size)
+        self.set_margins(15, 25)
+        self.set_auto_page_break(True, 25)
+        self.add_page()
+
+    def say(self, text, size=11, style="", font="Times", **options):
+        self.set_font(font, style, size)
+        self.multi_cell(0, size * 0.45, text, new_x="LMARGIN", new_y="NEXT", **options)
+        self.ln(3)
+        return self
+
+    def put(self, x, y, text, size=11):
+        self.set_font("Times", "", size)
+        self.text(x, y, text)
+        return self
+
+    def scan(self):
+        self.image(Image.new("L", (20, 20)), 0, 0, self.w, self.h)
+        return self
+
+    @property
+    def content(self):
+        return bytes(self.output())
+
+
+def read(folder, content, notes=None):
+    (folder / "a.pdf").write_bytes(getattr(content, "content", content))
+    return read_path(folder / "a.pdf", notes or Notes())
+
+
+def texts(folder, content):
+    return [piece.text for piece in read(folder, content)]
+
+
+def encrypted(password, algorithm):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(Document().say(FACT).content))
+    writer.encrypt(password, "owner", algorithm=algorithm)
+    content = io.BytesIO()
+    writer.write(content)
+    return content.getvalue()
+
+
+def with_first_page_broken(document):
+    content = document.content
+    start = content.index(b"stream\n") + 12
+    return content[:start] + bytes(20) + content[start + 20 :]
+
+
+def drawing(*streams):
+    """A page that draws the first stream. The others are the forms /X1, /X2 and so on."""
+    forms = " ".join(f"/X{n} {n + 4} 0 R" for n in range(1, len(streams)))
+    font = "/Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >>"
+    objects = [
+        b"<< /Type /Catalog /Pages 2 0 R >>",
+        b"<< /Type /Pages /Count 1 /Kids [3 0 R] >>",
+        b"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents 4 0 R "
+        + f"/Resources << {font} /XObject << {forms} >> >> >>".encode(),
+        *(
+            b"<< /Subtype /Form /BBox [0 0 9 9] /Filter /FlateDecode /Length %d >>\nstream\n%s"
+            b"\nendstream" % (len(packed), packed)
+            for packed in map(zlib.compress, streams)
+        ),
+    ]
+    content, index = b"%PDF-1.4\n", b"0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        index += b"%010d 00000 n \n" % len(content)
+        content += b"%d 0 obj\n%s\nendobj\n" % (number, body)
+    size = len(objects) + 1
+    end = b"trailer\n<< /Size %d /Root 1 0 R >>\nstartxref\n%d\n%%%%EOF\n" % (size, len(content))
+    return content + b"xref\n0 %d\n" % size + index + end
+
+
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(
+    size=st.integers(9, 14),
+    font=st.sampled_from(["Times", "Helvetica", "Courier"]),
+    align=st.sampled_from(["L", "J"]),
+)
+def test_however_it_is_set_the_sentences_are_the_same(tmp_path_factory, size, font, align):
+    document = Document("A5").say(" ".join(SENTENCES), size, font=font, align=align)
+    assert texts(tmp_path_factory.getbasetemp(), document) == SENTENCES
+
+
+def test_a_piece_knows_its_heading_and_page(tmp_path):
+    document = Document().say("Chapter 1", 16).say("Ferries", 20).say("Times", 14).say(FACT)
+    document.say(" ".join(SENTENCES[:3])).add_page()
+    document.say("Fares", 14).say("Is it free?", style="B").say("No, it never is.")
+    first, *_, last = read(tmp_path, document)
+    assert (first.text, first.title) == (FACT, "Chapter 1 Ferries > Times")
+    assert (last.text, last.layout.question) == ("Is it free? No, it never is.", "Is it free?")
+    assert [p.source.partition("a.pdf")[2] for p in (first, last)] == [", page 1", ", page 2"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Island Ferries",
+        "Page {n} of 3",
+        "{n}",
+        "About {name} {n}",
+        "PART 1. ISLAND FERRIES: {NAME}",
+    ],
+)
+@pytest.mark.parametrize("y", [12, 200])
+def test_running_headers_and_footers_are_left_out(tmp_path, header, y):
+    document = Document()
+    for n, name in enumerate(["boats", "piers", "fares"], 1):
+        document.put(15, y, header.format(n=n, name=name, NAME=name.upper())).say(SENTENCES[n])
+        document.add_page()
+    assert texts(tmp_path, document) == SENTENCES[1:4]
+
+
+def test_facts_at_the_foot_of_each_page_are_kept(tmp_path):
+    document, prices = Document(), ["Price in pounds: 30", "Price in pounds: 45"]
+    for sentence, price in zip(SENTENCES, prices, strict=False):
+        document.say(sentence).put(15, 200, price).add_page()
+    assert texts(tmp_path, document)[1::2] == prices
+
+
+@pytest.mark.parametrize("borders", ["ALL", "NONE", "HORIZONTAL_LINES"])
+@pytest.mark.parametrize("place", ["TOP", "MIDDLE"])
+def test_a_row_is_one_piece_with_its_column_names(tmp_path, borders, place):
+    document = Document().say(FACT)
+    options = {"borders_layout": borders, "v_align": place, "line_height": 5, "padding": 2}
+    with document.table(TABLE, col_widths=(2, 3, 1), text_align="LEFT", **options):
+        pass
+    document.ln(3)
+    pieces = read(tmp_path, document.say("Pay on board."))
+    assert [p.text for p in pieces] == [FACT, *ROWS, "Pay on board."]
+    assert [p.layout.kind for p in pieces] == ["text", "row", "row", "text"]
+
+
+@pytest.mark.parametrize("borders", ["ALL", "NONE"])
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_a_table_keeps_its_column_names_on_the_next_page(tmp_path, borders, repeats):
+    document = Document().say(FACT)
+    rows = [("Boat", "Fare"), *((f"Swan {n}", f"£{n}") for n in range(30))]
+    with document.table(rows, borders_layout=borders, repeat_headings=repeats, text_align="LEFT"):
+        pass
+    assert document.page > 1
+    assert texts(tmp_path, document)[1:] == [f"Boat: Swan {n}; Fare: £{n}" for n in range(30)]
+
+
+def test_code_keeps_its_lines_and_spaces(tmp_path):
+    code = "if late:\n    wait(1)   # A pause.\n\nsail --now"
+    document = Document().say("Run this on the bridge:").say(code, font="Courier", align="L")
+    lead, piece = read(tmp_path, document)
+    assert (lead.layout.kind, piece.layout.kind, piece.text) == ("text", "code", code)
+
+
+def test_a_table_of_contents_is_marked(tmp_path):
+    entries = f"Times {'.' * 30} 2\nA long entry. It has no room for dots 2\nFares {'.' * 30} 3"
+    pieces = read(tmp_path, Document().say(entries, align="L").say("Times", 16).say(FACT))
+    assert [p.text for p in pieces if p.layout.kind != "contents"] == [FACT]
+
+
+def test_two_columns_are_read_one_after_the_other(tmp_path):
+    document = Document()
+    document.set_font("Times", "", 11)
+    with document.text_columns(ncols=2, balance=True, line_height=1.2) as columns:
+        columns.write(" ".join(SENTENCES[:12]))
+    assert texts(tmp_path, document) == SENTENCES[:12]
+
+
+def test_a_footnote_parts_no_sentence_and_its_mark_hides_no_full_stop(tmp_path):
+    document = Document().put(15, 100, "It is late.").put(30.5, 98.5, "1", 7)
+    document.put(33, 100, "The crew will wait for the last of the passengers from the")
+    document.put(15, 170, "1 By an hour.", 8).add_page()
+    assert texts(tmp_path, document.say("evening train.")) == [
+        "It is late.",
+        "The crew will wait for the last of the passengers from the evening train.",
+        "1 By an hour.",
+    ]
+
+
+def test_words_and_addresses_that_a_line_broke_are_whole(tmp_path):
+    text = (
+        "A well-known boat takes every single one of the waiting passen-\n"
+        "gers across the water, and on to a small but nevertheless well-\n"
+        "known pier, of which there are some pictures at https://\n"
+        "example.org/piers today."
+    )
+    assert texts(tmp_path, Document().say(text, align="L")) == [
+        "A well-known boat takes every single one of the waiting passengers across the water, and "
+        "on to a small but nevertheless well-known pier, of which there are some pictures at "
+        "https://example.org/piers today."
+    ]
+
+
+def test_a_watermark_and_struck_text_are_left_out(tmp_path):
+    document = Document().say("It costs ~~£19~~ £12 --today--.", markdown=True)
+    with document.rotation(45, 40, 150):
+        document.put(40, 150, "DRAFT", 60)
+    assert texts(tmp_path, document) == ["It costs £12 today."]
+
+
+@pytest.mark.parametrize("algorithm", ["RC4-128", "AES-256"])
+def test_encryption_stops_it_only_if_it_takes_a_password(tmp_path, algorithm):
+    assert texts(tmp_path, encrypted("", algorithm)) == [FACT]
+    with pytest.raises(InputError, match=r"a\.pdf: the PDF is encrypted"):
+        read(tmp_path, encrypted("secret", algorithm))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (Document().scan().content, "is scanned.*OCR"),
+        (Document().scan().put(15, 200, "Scanned by the office").content, "is scanned"),
+        (Document().say(FACT).content[:-200], "is damaged"),
+        (with_first_page_broken(Document().say(FACT)), "is damaged"),
+        (b"<html>Not found</html>", "is damaged"),
+        (b"", "is damaged"),
+        (drawing(b"BT /F 9 Tf 0 1 -1 0 99 99 Tm (It sails.) Tj ET"), "is printed sideways"),
+        (Document().content, "has no sentences"),
+    ],
+    ids=range(8),
+)
+def test_a_pdf_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
+    with pytest.raises(InputError, match=f"a.pdf.* {cause}"):
+        read(tmp_path, content)
+
+
+def test_a_scanned_or_damaged_page_among_others_is_named(tmp_path):
+    document, notes = Document().say("It is lost."), Notes()
+    document.add_page()
+    document.say(FACT).add_page()
+    pieces = read(tmp_path, with_first_page_broken(document.scan()), notes)
+    assert [piece.text for piece in pieces] == [FACT]
+    damaged, scanned = notes
+    assert "a.pdf, page 1: the page is damaged" in damaged
+    assert "a.pdf, page 3: the page is scanned" in scanned
+
+
+@pytest.mark.parametrize(
+    ("streams", "cause"),
+    [
+        ([b" " * 2_000_000], "expands to over the limit"),
+        ([b"/X1 Do " * 100, b"/X2 Do " * 100, b" " * 50_000], "expands to over the limit"),
+        ([b"BT /F 9 Tf (%s) Tj ET" % (b"a" * 5001)], "page 1 has over 5,000 characters"),
+    ],
+    ids=["packed", "drawn again and again", "crowded"],
+)
+def test_a_small_pdf_cannot_expand_past_the_limits(tmp_path, monkeypatch, streams, cause):
+    monkeypatch.setattr(limits, "MOST_KNOWLEDGE_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "MOST_CHARACTERS_OF_A_PAGE", 5000)
+    with pytest.raises(InputError, match=f"a.pdf: .*{cause}"):
+        read(tmp_path, drawing(*streams))
+
+
+def test_a_stream_that_the_library_will_not_unpack_is_over_the_limit(tmp_path):
+    with pytest.raises(InputError, match="expands to over the limit of 50 MB"):
+        read(tmp_path, drawing(bytes(80_000_000)))
