@@ -112,8 +112,9 @@ def test_a_document_that_cannot_be_used_is_refused_with_the_cause(tmp_path, cont
         read(tmp_path, content)
 
 
-def test_a_small_archive_cannot_unpack_past_the_limit(tmp_path):
-    content = zipped(" " * limits.MOST_KNOWLEDGE_BYTES)
+@pytest.mark.parametrize(("filler", "share"), [(" ", 1), ("<w:p/>", 20)])
+def test_a_small_archive_cannot_unpack_past_the_limit(tmp_path, filler, share):
+    content = zipped(filler * (limits.MOST_KNOWLEDGE_BYTES // share))
     assert len(content) < 100_000
     with pytest.raises(InputError, match=r"a\.docx: the knowledge expands to over the limit"):
         read(tmp_path, content)

@@ -53,6 +53,7 @@ LAYOUTS = [
     ("faq.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
     ("faq.csv", table(",", ["product", "question", "answer"])),
     ("faq.csv", table(";", ["Title", " QUESTION", "Answer"])),
+    ("faq.csv", "```csv\n" + table(",", ["product", "question", "answer"]) + "```"),
     ("faq.tsv", table("\t", ["name", "q", "a"])),
 ]
 

@@ -238,9 +238,10 @@ def test_encryption_stops_it_only_if_it_takes_a_password(tmp_path, algorithm):
         (b"<html>Not found</html>", "is damaged"),
         (b"", "is damaged"),
         (drawing(b"BT /F 9 Tf 0 1 -1 0 99 99 Tm (It sails.) Tj ET"), "is printed sideways"),
+        (drawing(b"BT /F 9 Tf 99 99 Td <01020304> Tj ET"), "fonts cannot be read"),
         (Document().content, "has no sentences"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_pdf_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"a.pdf.* {cause}"):

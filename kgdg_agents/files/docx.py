@@ -43,8 +43,7 @@ def read_docx(path: Path, role: str) -> list[Block]:
         raise UnreadableError(path, "the document is in Word's older format. Save it as .docx.")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            # zipfile unpacks no more than a part's stated size.
-            limits.check_expanded(sum(part.file_size for part in archive.infolist()))
+            _check_size(archive)
             has_pictures = any("media/" in name for name in archive.namelist())
         markup = mammoth.convert_to_html(
             io.BytesIO(data),
@@ -69,6 +68,14 @@ def read_docx(path: Path, role: str) -> list[Block]:
             f"the document is scanned: it holds only pictures. {RECOGNISE_IT}",
         )
     return blocks
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    # zipfile unpacks no more than a part's stated size.
+    size = sum(part.file_size for part in archive.infolist())
+    limits.check_expanded(size)
+    tags = sum(archive.read(part).count(b"<") for part in archive.infolist())
+    limits.check_expanded(size + tags * limits.BYTES_OF_AN_ELEMENT)
 
 
 def _with_notes_in_place(document: Any) -> Any:

@@ -38,9 +38,9 @@ def grid_of(table: HtmlElement) -> tuple[list[tuple[int, list[str]]], bool]:
                 while column in texts:
                     column += 1
                 texts[column], merged[column] = text, (text, index + _span(cell, "rowspan"))
-                size += len(text) + limits.BYTES_OF_A_CELL
+                size += len(text) + limits.BYTES_OF_AN_ELEMENT
                 limits.check_expanded(size)
-        size += len(merged) * limits.BYTES_OF_A_CELL
+        size += len(merged) * limits.BYTES_OF_AN_ELEMENT
         limits.check_expanded(size)
         cells = [texts.get(column, "") for column in range(max(texts, default=-1) + 1)]
         if not any(cells):

@@ -14,8 +14,8 @@ LONGEST_LINE = 1_000_000
 DEEPEST_NESTING = 50
 DEEPEST_MARKUP = 250
 MOST_CHARACTERS_OF_A_PAGE = 100_000
-# What an empty cell counts as, where merged ones are spelled out.
-BYTES_OF_A_CELL = 20
+# What a table's cell or a tag counts as. It takes memory even if it is empty.
+BYTES_OF_AN_ELEMENT = 20
 _USE_LESS = "Keep the part that the chat is about."
 
 

@@ -54,6 +54,11 @@ def is_level(char: Any) -> bool:
     return bool(char["upright"] and abs(up) < 0.1 * abs(across))
 
 
+def has_unknown_letters(page: Any) -> bool:
+    """Beyond the odd symbol, which most fonts leave unnamed."""
+    return 5 * sum(bool(_UNKNOWN_GLYPH.match(c["text"])) for c in page.chars) > len(page.chars)
+
+
 def readable_part(page: Any) -> Any:
     """The page without its watermark, what is struck out, and the marks of its footnotes."""
     chars = [char for char in page.chars if is_level(char)]

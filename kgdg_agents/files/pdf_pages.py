@@ -8,9 +8,9 @@ from typing import Any
 from kgdg_agents.files.pdf_file import DAMAGED, BoundedPage, opened_pages
 from kgdg_agents.files.pdf_lines import (
     SPACE,
-    UNSEEN,
     Printed,
     goes_on,
+    has_unknown_letters,
     is_level,
     printed_line,
     readable_part,
@@ -21,6 +21,7 @@ from kgdg_agents.files.text import RECOGNISE_IT, Notes, Place, UnreadableError
 _SCANNED = f"the page is scanned, and is not read. {RECOGNISE_IT}"
 _BROKEN = "the page is damaged, and its text may be lost. Download or export the PDF again."
 _SIDEWAYS = "text that is printed sideways is not read. Rotate the page."
+_GARBLED = f"the page has a font whose letters cannot be read. {RECOGNISE_IT}"
 _LONGEST_STAMP = 200
 
 
@@ -29,15 +30,20 @@ def printed_pages(path: Path, role: str, notes: Notes) -> list[list[Printed]]:
     faults: dict[int, str] = {}
     with opened_pages(path, role) as opened:
         for page in opened:
+            is_garbled = has_unknown_letters(page)
             lines = [line for line in _printed(page) if line.text or line.rows]
             pages.append(_in_reading_order(list(with_aligned_tables(lines))))
-            if fault := _fault(page, pages[-1]):
+            if fault := _fault(page, pages[-1]) or _GARBLED * is_garbled:
                 faults[page.page_number] = fault
     if not any(lines and faults.get(n) != _SCANNED for n, lines in enumerate(pages, 1)):
         if _BROKEN in faults.values():
             raise UnreadableError(path, DAMAGED)
         if _SIDEWAYS in faults.values():
             raise UnreadableError(path, "the PDF is printed sideways. Rotate its pages.")
+        if _GARBLED in faults.values():
+            raise UnreadableError(
+                path, f"the PDF's fonts cannot be read as letters. {RECOGNISE_IT}"
+            )
         if faults:
             problem = f"the PDF is scanned: its pages hold no readable text. {RECOGNISE_IT}"
             raise UnreadableError(path, problem)
@@ -55,7 +61,7 @@ def _fault(page: BoundedPage, lines: Sequence[Printed]) -> str:
     covered = sum(image["width"] * image["height"] for image in page.images)
     # A scan may bear a stamp or a page number as text, and letters may be drawn as outlines.
     is_stamped = words < 10 and covered > 0.8 * page.width * page.height
-    has_ink = page.images or page.curves or any(char["text"] == UNSEEN for char in page.chars)
+    has_ink = page.images or page.curves
     return _SCANNED if is_stamped or (has_ink and not words) else ""
 
 

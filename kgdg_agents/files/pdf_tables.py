@@ -128,7 +128,8 @@ class _Grid:
         filled = [self._filled(row) for row in rows]
         texts = [[row.get(index, "") for index in range(len(self._columns))] for row in filled]
         is_headed = all(cell.line.is_bold for cell in rows[0])
-        if _is_contents(texts):
+        is_code = not is_headed and 2 * sum(line.is_monospace for line in lines) > len(lines)
+        if is_code or _is_contents(texts):
             return None, len(lines)
         left, right = self._columns[0].left, self._columns[-1].right
         top, bottom = min(line.top for line in lines), max(line.bottom for line in lines)

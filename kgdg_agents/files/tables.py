@@ -18,6 +18,7 @@ from kgdg_agents.files.text import Notes, Place, read_text, tidy
 _SEPARATORS = ",;\t|"
 _PADDING = _SEPARATORS + ' "\n'
 _LINES_ABOVE_A_HEADER = 30
+_FENCE = re.compile(r"```(csv|tsv)?\n")
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ONLY_STRINGS = re.compile(rf"\[\s*(?:{_STRING}\s*)+\]")
@@ -66,7 +67,8 @@ class Sheet(NamedTuple):
 
 def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
     """A table of any columns, which may have a title above it and may lack a header."""
-    lines = _lines(path, role)
+    # A table that was copied from a chat comes in a code fence.
+    lines = ["\n" if _FENCE.fullmatch(line) else line for line in _lines(path, role)]
     start, separator = _first_full_line(path, lines, schema)
     above = [n for n in range(start) if _has_text(lines[n])]
     title = ""
