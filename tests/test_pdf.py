@@ -175,6 +175,24 @@ def test_code_keeps_its_lines_and_spaces(tmp_path):
     assert (lead.layout.kind, piece.layout.kind, piece.text) == ("text", "code", code)
 
 
+def test_a_font_with_letters_of_one_width_is_code_whatever_its_name(tmp_path):
+    content = Document().say(FACT).say("sail  --wide", font="Courier", align="L").content
+    widths = b"/BaseFont /Plain /FirstChar 32 /Widths [%s]" % (b"600 " * 95)
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(content.replace(b"/BaseFont /Courier", widths)))
+    writer.write(renamed := io.BytesIO())
+    piece = read(tmp_path, renamed.getvalue())[-1]
+    assert (piece.layout.kind, piece.text) == ("code", "sail  --wide")
+
+
+def test_a_covers_author_heads_nothing(tmp_path):
+    document = Document().say("Ferries", 24).say("The harbour office", 18)
+    for heading, sentence in zip(["Times", "Fares"], SENTENCES, strict=False):
+        document.add_page()
+        document.say(heading, 14).say(sentence)
+    titles = [piece.title for piece in read(tmp_path, document)]
+    assert titles == ["Ferries", "Ferries > Times", "Ferries > Fares"]
+
+
 def test_a_table_of_contents_is_marked(tmp_path):
     entries = f"Times {'.' * 30} 2\nA long entry. It has no room for dots 2\nFares {'.' * 30} 3"
     pieces = read(tmp_path, Document().say(entries, align="L").say("Times", 16).say(FACT))

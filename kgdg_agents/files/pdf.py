@@ -23,6 +23,7 @@ _BROKEN_WORD = re.compile(r"([^\W\d_]+)[-\u00ad\u2010]$")
 # Word draws its bullets from a symbol font's private characters.
 _BULLET = re.compile(r"[\uf000-\uf0ff•◦▪●‣]\s*|[\u2013\u2217·]\s+")
 _MOST_LINES_BETWEEN_ENTRIES = 4
+_MOST_BLOCKS_OF_A_COVER = 6
 _MOST_WORDS_OF_A_HEADING = 30
 
 
@@ -33,6 +34,8 @@ def read_pdf(path: Path, role: str, notes: Notes) -> list[Block]:
         sizes[line.size] += len(line.text) * (1 if line.is_monospace else 10)
     body = max(sizes, key=sizes.__getitem__, default=0)
     blocks = _with_labels_joined(_Typesetting(list(running_text(pages, body)), body).blocks())
+    if len(pages) > 2:
+        _settle_cover(blocks)
     _mark_contents(blocks)
     return blocks
 
@@ -45,6 +48,18 @@ def _with_labels_joined(blocks: Iterable[Block]) -> list[Block]:
             block.lines[:0] = joined.pop().lines
         joined.append(block)
     return joined
+
+
+def _settle_cover(blocks: Sequence[Block]) -> None:
+    """A cover prints the author and the date large too, but they head nothing."""
+    first = [block for block in blocks if block.spot == blocks[0].spot]
+    headings = [block for block in first if block.level]
+    is_bare = all(b.level or (b.is_prose and not has_stop(b.text)) for b in first)
+    if headings and is_bare and len(first) <= _MOST_BLOCKS_OF_A_COVER:
+        title = min(headings, key=lambda block: block.level)
+        for block in headings:
+            if block is not title:
+                block.kind, block.level = "paragraph", 0
 
 
 def _mark_contents(blocks: Sequence[Block]) -> None:

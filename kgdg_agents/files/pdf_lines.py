@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from kgdg_agents.files.text import raised, tidy
 SPACE = 0.13
 # Holds the place of a character that is not read, as a gap would look like a column's edge.
 UNSEEN = "\0"
+_NARROW = set("fijlrt")
 _BOLD = re.compile(r"bold|black|demi|medi(?!um)|(cm|sf)(ss)?bx|cmb\d", re.I)
 # How pdfminer spells a glyph whose font does not say which character it is.
 _UNKNOWN_GLYPH = re.compile(r"\(cid:\d+\)|[\x00-\x08\ud800-\udfff]")
@@ -65,11 +66,28 @@ def readable_part(page: Any) -> Any:
     for char in chars:
         # Typesetters print the hyphen of an option as a minus, which no shell takes.
         char["text"] = _UNKNOWN_GLYPH.sub(UNSEEN, char["text"]).replace("\u2212", "-")
+    _mark_monospace(chars)
     _mark_superscripts(chars)
     for char in _struck(page, chars):
         char["text"] = char["text"] if char["text"].isspace() else UNSEEN
     kept = set(map(id, chars))
     return page.filter(lambda part: part["object_type"] != "char" or id(part) in kept)
+
+
+def _mark_monospace(chars: Sequence[Any]) -> None:
+    """A font shows it by its name, or by narrow letters that are as wide as the rest."""
+    widths: dict[str, dict[str, float]] = defaultdict(dict)
+    for char in chars:
+        if char["text"].isascii() and char["text"].isalpha() and char["size"]:
+            widths[str(char["fontname"])][char["text"]] = char["width"] / char["size"]
+    even = {
+        font
+        for font, found in widths.items()
+        if found.keys() & _NARROW and found.keys() - _NARROW
+        if min(found.values()) > max(0.4, 0.98 * max(found.values()))
+    }
+    for char in chars:
+        char["is_monospace"] = str(char["fontname"]) in even or is_monospace(_font(char))
 
 
 def _mark_superscripts(chars: Sequence[Any]) -> None:
@@ -118,14 +136,18 @@ def goes_on(last: Any, word: Any) -> bool:
     return bool(shared > 0.3 * min(last["height"], word["height"]) and word["x1"] > last["x0"])
 
 
-def is_bold(chars: Iterable[Any]) -> bool:
-    return all(map(_BOLD.search, _fonts(list(chars))))
+def is_bold(chars: Sequence[Any]) -> bool:
+    return all(_BOLD.search(_font(char)) for char in _letters(chars))
 
 
-def _fonts(chars: Sequence[Any]) -> set[str]:
-    letters = [char for char in chars if char["text"].isalnum()] or chars
+def _letters(chars: Sequence[Any]) -> Sequence[Any]:
+    """Signs are often taken from another font."""
+    return [char for char in chars if char["text"].isalnum()] or chars
+
+
+def _font(char: Any) -> str:
     # A subset's name starts with six random letters.
-    return {str(char["fontname"]).rpartition("+")[2] for char in letters}
+    return str(char["fontname"]).rpartition("+")[2]
 
 
 def printed_line(page: Any, words: Sequence[Any]) -> Printed:
@@ -151,7 +173,7 @@ def printed_line(page: Any, words: Sequence[Any]) -> Printed:
         usual["bottom"],
         size,
         is_bold=is_bold(chars),
-        is_monospace=all(map(is_monospace, _fonts(chars))),
+        is_monospace=all(char["is_monospace"] for char in _letters(chars)),
         spaced=spaced.replace(UNSEEN, ""),
         words=spans,
         height=(usual["top"] - page.bbox[1]) / page.height,
