@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -12,7 +12,7 @@ from warnings import warn
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.loading import load_agent
 from kgdg_agents.agents.messages import clean
-from kgdg_agents.chat.rules import Origin
+from kgdg_agents.answering.brief import Origin
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.fields import as_text
@@ -41,6 +41,8 @@ class Reply:
     # For each of ConDDL's diffusion steps, each position's likeliest token and its probability.
     plan: tuple[tuple[tuple[str, float], ...], ...] = ()
     draft: Draft | None = None
+    # Where the knowledge does not answer: the passages that come closest.
+    nearest: tuple[Evidence, ...] = ()
 
 
 class Chat:
@@ -79,27 +81,29 @@ class Chat:
         keywords: Sequence[str] = (),
         strict: bool | None = None,
     ) -> Reply:
-        """`pin` is the piece to reply from. `strict` overrules the chat's, for this reply."""
+        """`pin` is the piece or evidence to reply from. `strict` overrules the chat's, once."""
         if not isinstance(text, str):
             raise InputError(f"The message is a {type(text).__name__}. Give a string.")
-        piece = pin.piece if isinstance(pin, Evidence) else pin
+        pinned: object = pin
+        if isinstance(pin, Piece | Evidence):
+            pinned = {"text": pin.text, "title": pin.title, "source": pin.source}
         message = {
             "text": as_text(clean(text), Place(Path("message"))),
             # Without this, a message that spells one of ParlAI's markers would act as one.
             "text_lines": [{"speaker": "partner"}],
-            "pinned": asdict(piece) if isinstance(piece, Piece) else piece,
+            "pinned": pinned,
             "keywords": keywords,
             "explain": True,
             "episode_done": False,
         }
         with self._lock, _as_input_error():
-            rules = self._agent.rules
-            self._agent.rules = rules if strict is None else replace(rules, strict=strict)
+            options = self._agent.options
+            self._agent.options = options if strict is None else replace(options, strict=strict)
             try:
                 self._agent.observe(message)
                 return _reply(self._agent.act())
             finally:
-                self._agent.rules = rules
+                self._agent.options = options
 
     def reset(self) -> None:
         """Forget what was said. The knowledge stays."""
@@ -138,7 +142,8 @@ class Bot:
         }
         with self._lock:
             agent = self._agent.clone()
-        agent.rules = replace(agent.rules, **{k: v for k, v in given.items() if v is not None})
+        chosen = {name: value for name, value in given.items() if value is not None}
+        agent.options = replace(agent.options, **chosen)
         chat = Chat(agent, self._lock)
         if knowledge is not None:
             chat.knowledge = knowledge
@@ -172,8 +177,8 @@ def _names_a_file(text: str) -> bool:
 
 
 def _reply(message: Mapping[str, Any]) -> Reply:
-    def evidence(holder: Mapping[str, Any]) -> tuple[Evidence, ...]:
-        return tuple(field.evidence() for field in holder["evidence"])
+    def evidence(holder: Mapping[str, Any], name: str = "evidence") -> tuple[Evidence, ...]:
+        return tuple(field.evidence() for field in holder.get(name, ()))
 
     draft = message.get("draft")
     return Reply(
@@ -183,4 +188,5 @@ def _reply(message: Mapping[str, Any]) -> Reply:
         message.get("gate"),
         message.get("plan") or (),
         Draft(draft["text"], evidence(draft)) if draft else None,
+        evidence(message, "nearest"),
     )

@@ -1,5 +1,6 @@
 """The data model that teachers, agents and models share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,6 +34,12 @@ class Piece:
     source: str = ""
     layout: Layout = field(default=Layout(), compare=False, repr=False, kw_only=True)
 
+    @property
+    def answer(self) -> str:
+        """The text, less the question that a FAQ's piece opens with."""
+        question = self.layout.question
+        return (question and self.text.removeprefix(question).strip()) or self.text
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -40,6 +47,8 @@ class Turn:
     by_bot: bool = False
     # The knowledge at hand when it was said.
     pool: tuple[Piece, ...] = field(default=(), compare=False, repr=False)
+    # The evidence of a reply, which is where a follow-up starts from.
+    cited: "Evidence | None" = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,10 +80,14 @@ class Evidence:
 
     piece: Piece
     score: float
+    # The reranker's confidence that the passage bears on the message. None without a search.
+    confidence: float | None = None
+    # The piece with those that complete it, in the document's order. Empty: the piece alone.
+    passage: tuple[Piece, ...] = ()
 
     @property
     def text(self) -> str:
-        return self.piece.text
+        return quoted(self.passage) if self.passage else self.piece.text
 
     @property
     def title(self) -> str:
@@ -83,3 +96,14 @@ class Evidence:
     @property
     def source(self) -> str:
         return self.piece.source
+
+
+def quoted(passage: Sequence[Piece]) -> str:
+    """Pieces as one text, with their lists and line breaks. A FAQ gives its answer alone."""
+    text = ""
+    for piece in passage:
+        kind, gap = piece.layout.kind, piece.layout.gap
+        marker = "- " if kind == "item" and gap != " " and len(passage) > 1 else ""
+        separator = " " if gap == " " else "\n"
+        text += (separator if text else "") + marker + piece.answer
+    return text

@@ -27,6 +27,16 @@ def backbones(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def judges(tmp_path_factory):
+    heads = {
+        "reranker": ("SequenceClassification", ["relevance"]),
+        "reader": ("QuestionAnswering", ["start", "end"]),
+        "checker": ("SequenceClassification", ["contradiction", "entailment", "neutral"]),
+    }
+    return {name: tiny.save_judge(tmp_path_factory.mktemp(name), *heads[name]) for name in heads}
+
+
+@pytest.fixture(scope="session")
 def build(backbones):
     """Makes an untrained ConDDL. Each keyword goes to the configuration that has it."""
 
@@ -89,13 +99,13 @@ def trained_for_keywords(backbones, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def conddl_bot(trained_for_keywords):
-    return load(trained_for_keywords)
+def conddl_bot(trained_for_keywords, judges):
+    return load(trained_for_keywords, **judges)
 
 
 @pytest.fixture(scope="session")
-def dcdial_bot(trained_dcdial):
-    return load(trained_dcdial)
+def dcdial_bot(trained_dcdial, judges):
+    return load(trained_dcdial, **judges)
 
 
 @pytest.fixture

@@ -6,12 +6,14 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import tiny
+
 KGDG = str(Path(sys.executable).with_name("kgdg"))
 
 
 @contextmanager
-def serving(model_file, *flags):
-    command = [KGDG, "serve", "-mf", str(model_file), "--port", "0", *flags]
+def serving(model_file, judges, *flags):
+    command = [KGDG, "serve", "-mf", str(model_file), "--port", "0", *tiny.as_flags(judges), *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             addresses = (

@@ -15,11 +15,10 @@ from parlai.utils.logging import logger
 from tiny import FACTS
 
 from kgdg_agents import InputError, Piece, load
-from kgdg_agents.chat.rules import STRICT_FALLBACK
+from kgdg_agents.answering.options import STOCK_FALLBACK
 
 # The tiny sentence encoder is a bag of words, for which any two texts are somewhat alike.
 PICKY = {"evidence_threshold": 0.9}
-SHOP = "# Kettle K2\nThe price is ten pounds.\n# Kettle K3\nThe price is high.\nIt is red."
 
 
 @pytest.fixture(params=["conddl_bot", "dcdial_bot"])
@@ -36,16 +35,17 @@ def test_importing_the_package_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_python_and_interactive_give_the_same_replies(conddl_bot, trained_for_keywords, tmp_path):
+def test_python_and_interactive_give_the_same_replies(trained_for_keywords, judges, tmp_path):
     path = write(tmp_path / "notes.txt", "\n".join(FACTS))
-    chat = conddl_bot.chat(path)
-    agent = interactive(trained_for_keywords, "--knowledge-path", str(path))
-    for line, fact in enumerate(FACTS, 1):
+    flags = judges | {"strict": "false", "evidence-threshold": "-1"}
+    chat = load(trained_for_keywords, **flags).chat(path)
+    agent = interactive(trained_for_keywords, "--knowledge-path", str(path), *tiny.as_flags(flags))
+    for fact in FACTS:
         agent.observe({"text": fact, "episode_done": False})
         message, reply = agent.act(), chat.reply(fact)
         assert reply.text == message["text"]
-        assert reply.evidence[0].source == message["evidence"][0]["source"] == f"{path}:{line}"
-        assert reply.evidence[0].score == pytest.approx(1, abs=1e-4)
+        assert reply.evidence[0].source == message["evidence"][0]["source"]
+        assert reply.evidence[0].confidence == message["evidence"][0]["confidence"]
 
 
 def test_a_persona_is_knowledge(trained_dcdial):
@@ -85,15 +85,6 @@ def test_knowledge_is_replaced_whole_or_not_at_all(conddl_bot, tmp_path):
     assert chat.reply(FACTS[2]).evidence[0].source == "item 2"
 
 
-def test_a_product_that_was_named_earlier_is_not_answered_from_another(conddl_bot):
-    chat = conddl_bot.chat(SHOP, evidence_threshold=-1)
-    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K2"
-    chat.reply("Tell me of the K3.")
-    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K3"
-    chat.reset()
-    assert chat.reply("The price is ten pounds?").evidence[0].title == "Kettle K2"
-
-
 def test_earlier_turns_shape_small_talk_but_not_an_answer(conddl_bot):
     def plan_after(opening, message):
         chat = conddl_bot.chat(FACTS)
@@ -115,22 +106,23 @@ def test_loading_is_quiet_unless_asked(trained, caplog):
         logger.removeHandler(caplog.handler)
 
 
-def test_the_model_reads_a_faqs_answer_and_cites_the_whole(conddl_bot):
+def test_the_model_reads_a_faqs_answer_and_cites_it(conddl_bot):
     whole, answer = "Is it hot? It boils in two minutes.", "It boils in two minutes."
     first, second = (conddl_bot.chat([text]).reply("Hot?", pin=text) for text in (whole, answer))
-    assert (first.plan, first.evidence[0].text) == (second.plan, whole)
+    assert (first.plan, first.evidence[0].text) == (second.plan, answer)
+    assert first.evidence[0].piece.text == whole
 
 
 def test_a_question_that_nothing_bears_on_gets_no_evidence_and_the_fallback(bot):
     question = "Who rules Peru?"
     own = bot.chat(FACTS, **PICKY).reply(question)
-    assert (own.evidence, own.origin) == ((), "model")
+    assert (own.text, own.evidence, own.origin) == (STOCK_FALLBACK, (), "fallback")
+    assert own.nearest and all(item.text in FACTS for item in own.nearest)
     for knowledge in (FACTS, []):
         chat = bot.chat(knowledge, fallback_reply="Ask Sam.", **PICKY)
         reply = chat.reply(question)
         assert (reply.text, reply.evidence, reply.origin) == ("Ask Sam.", (), "fallback")
         assert chat.reply("Hello!").origin == "model"
-    assert bot.chat(FACTS, strict=True, **PICKY).reply(question).text == STRICT_FALLBACK
 
 
 def test_strict_mode_quotes_the_evidence_and_remembers_the_quote(bot):
@@ -187,13 +179,18 @@ def test_keywords_need_a_model_that_learned_them(trained):
 
 
 def test_each_model_shows_its_own_working(conddl_bot, dcdial_bot):
-    planned, gated = (bot.chat(FACTS).reply("Hello") for bot in (conddl_bot, dcdial_bot))
+    persona = ["I surf.", "I am tall."]
+    planned, gated = (bot.chat(persona).reply("Hello") for bot in (conddl_bot, dcdial_bot))
     assert planned.draft.text and planned.gate is None
     assert 0 < gated.gate < 1 and (gated.plan, gated.draft) == ((), None)
 
 
-def test_the_threshold_applies_to_a_corpus_only_when_it_is_given(trained):
-    flags = ["-ne", "4", "--meteor", "false"]
+def test_evaluation_scores_the_model_alone_unless_asked(trained, judges):
+    flags = ["-ne", "4", "--meteor", "false", *tiny.as_flags(judges)]
+    whole = ["--whole-path", "true", "--evidence-threshold", "-1"]
+    # Random weights write nothing that passes a check, so the whole path quotes.
+    assert tiny.evaluate(trained, *flags)["grounding"] < 0.2
+    assert tiny.evaluate(trained, *flags, *whole)["grounding"] > 0.7
     assert tiny.evaluate(trained, *flags)["no_evidence"] < 1
     assert tiny.evaluate(trained, *flags, "--evidence-threshold", "1")["no_evidence"] == 1
 

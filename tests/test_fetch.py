@@ -24,18 +24,20 @@ sys.addaudithook(lambda event, details: event in ("socket.connect", "socket.geta
 from parlai.scripts.train_model import TrainModel
 import kgdg_agents
 TrainModel.main("-o", sys.argv[1], "-mf", "model")
-kgdg_agents.load("model").chat(["Tea is hot."]).reply("Tea?")
+judges = {name: f"tiny/{name}" for name in ("reranker", "reader", "checker")}
+kgdg_agents.load("model", **judges).chat(["Tea is hot."]).reply("Tea?")
 assert not tries, tries
 """  # noqa: E501
 
 
 @pytest.fixture
-def hub(backbones):
-    """Serves the tiny backbones as the Hugging Face hub would."""
+def hub(backbones, judges):
+    """Serves the tiny models as the Hugging Face hub would."""
+    folders = backbones | judges
 
     class Files(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            path = Path(backbones.get(self.path.split("/")[2], "none"), Path(self.path).name)
+            path = Path(folders.get(self.path.split("/")[2], "none"), Path(self.path).name)
             content = path.read_bytes() if "/resolve/" in self.path and path.is_file() else b""
             self.send_response(200 if content else 404)
             self.send_header("X-Repo-Commit", "1" * 40)
@@ -54,7 +56,7 @@ def hub(backbones):
         server.shutdown()
 
 
-def test_after_a_fetch_nothing_touches_the_network(hub, tmp_path):
+def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
     options = {"model": "kgdg_agents/conddl", "task": "kgdg:sample", "meteor": False}
     options |= {"backbone": "tiny/backbone", "selector_backbone": "tiny/selector_backbone"}
     options |= {"lora_rank": 2, "max_train_steps": 1, "plan_length": 8, "plan_vocabulary": 300}
@@ -62,7 +64,8 @@ def test_after_a_fetch_nothing_touches_the_network(hub, tmp_path):
     preset = write(tmp_path / "preset.opt", json.dumps(options))
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
     environment |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1"}
-    for command in ([KGDG, "fetch", "-o"], [sys.executable, "-c", WITHOUT_A_NETWORK]):
+    fetch = [KGDG, "fetch", *tiny.as_flags({name: f"tiny/{name}" for name in judges}), "-o"]
+    for command in (fetch, [sys.executable, "-c", WITHOUT_A_NETWORK]):
         result = subprocess.run(
             [*command, preset], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
@@ -70,12 +73,15 @@ def test_after_a_fetch_nothing_touches_the_network(hub, tmp_path):
 
 
 def test_a_model_file_says_which_backbones_it_needs(
-    trained, trained_for_keywords, backbones, capsys
+    trained, trained_for_keywords, backbones, judges, capsys
 ):
-    main(["fetch", "-mf", str(trained)])
-    assert capsys.readouterr().out.endswith("holds its own backbones\n")
-    main(["fetch", "-mf", str(trained_for_keywords)])
-    assert capsys.readouterr().out.splitlines() == [f"{b} is ready" for b in backbones.values()]
+    main(["fetch", "-mf", str(trained), *tiny.as_flags(judges)])
+    own, *others = capsys.readouterr().out.splitlines()
+    assert own.endswith("holds its own backbones")
+    assert others == [f"{name} is ready" for name in judges.values()]
+    main(["fetch", "-mf", str(trained_for_keywords), *tiny.as_flags(judges)])
+    names = (backbones | judges).values()
+    assert capsys.readouterr().out.splitlines() == [f"{name} is ready" for name in names]
 
 
 def test_a_training_commands_flags_fetch_its_corpus_and_wordnet(gpt2, monkeypatch, capsys):

@@ -24,8 +24,9 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def address(trained_for_keywords):
-    with serving(trained_for_keywords, "--max-request-bytes", "5000") as address:
+def address(trained_for_keywords, judges):
+    flags = ["--max-request-bytes", "5000", "--evidence-threshold", "0.9"]
+    with serving(trained_for_keywords, judges, *flags) as address:
         yield address
 
 
@@ -66,12 +67,18 @@ def test_paste_ask_pin_and_plant(browser, address):
     expect(page.locator(".piece.evidence")).to_have_text(FACTS[3])
     expect(reply.locator(".step").last).to_contain_text("ferry")
     expect(page.locator("#pinned")).to_be_hidden()
-    expect(say(page, "Hello").locator(".loop")).to_contain_text("select")
+    expect(say(page, "Who rules Peru?").locator(".nearest")).to_have_count(3)
 
     page.get_by_role("button", name="New chat").click()
     expect(page.locator(".bot")).to_have_count(0)
     expect(page.locator(".piece")).to_have_text(FACTS)
     assert not page.errors and all(url.startswith(address) for url in page.urls)
+
+
+def test_a_persona_shows_the_dual_loop(browser, address):
+    page = visit(browser, address)
+    paste(page, "I surf.\nI am tall.")
+    expect(say(page, "Hello").locator(".loop")).to_contain_text("select")
 
 
 def test_markup_appears_as_text(browser, address):
@@ -96,8 +103,8 @@ def test_a_refused_upload_is_explained_and_keeps_the_document(browser, address):
     expect(page.locator(".piece")).to_have_text("Fine.")
 
 
-def test_dcdial_shows_its_gate(browser, trained_dcdial):
-    with serving(trained_dcdial, "--persona", FACTS[0]) as address:
+def test_dcdial_shows_its_gate(browser, trained_dcdial, judges):
+    with serving(trained_dcdial, judges, "--persona", FACTS[0]) as address:
         page = visit(browser, address)
         expect(say(page, FACTS[0]).locator(".gate")).to_contain_text("% for knowledge")
         expect(page.get_by_label("Keywords")).to_be_hidden()

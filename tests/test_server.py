@@ -17,9 +17,9 @@ from kgdg_agents.web.limits import Limits, Queue
 
 
 @pytest.fixture(scope="module")
-def api(trained_for_keywords):
+def api(trained_for_keywords, judges):
     flags = ["--max-chats", "40", "--max-request-bytes", "5000", "--persona", "I surf."]
-    with serving(trained_for_keywords, *flags) as address:
+    with serving(trained_for_keywords, judges, "--evidence-threshold", "0.9", *flags) as address:
         yield f"{address}/api/v1"
 
 
@@ -57,7 +57,16 @@ def test_an_upload_is_read_by_its_name_and_a_bad_one_changes_nothing(api):
     refusal = requests.put(f"{chat}/file", b"\xff", params={"name": "b.txt"})
     assert refusal.status_code == 400 and refusal.json()["detail"].startswith("b.txt, line 1")
     (cited,) = requests.post(f"{chat}/replies", json={"text": "Hi", "pin": 1}).json()["evidence"]
-    assert (cited["text"], cited["source"], cited["index"]) == ("Why? It boils.", "faq.csv:3", 1)
+    assert (cited["text"], cited["source"], cited["index"]) == ("It boils.", "faq.csv:3", 1)
+
+
+def test_a_declined_question_comes_with_the_nearest_passages(api):
+    chat = open_chat(api, knowledge=FACTS)
+    reply = requests.post(f"{chat}/replies", json={"text": "Who rules Peru?"}).json()
+    assert (reply["origin"], reply["evidence"], len(reply["nearest"])) == ("fallback", [], 3)
+    for item in reply["nearest"]:
+        assert [FACTS[place] for place in item["passage"]] == [item["text"]]
+        assert 0 < item["confidence"] < 1
 
 
 def test_a_path_in_a_request_is_only_text(api, tmp_path):

@@ -108,6 +108,24 @@ def save_sentence_encoder(folder):
     return str(folder)
 
 
+def save_judge(folder, head, labels):
+    """BERT for one label, and otherwise RoBERTa, as the default judges are."""
+    config = transformers.AutoConfig.for_model(
+        "bert" if len(labels) == 1 else "roberta",
+        vocab_size=_save_tokenizer(folder),
+        **{"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2},
+        **{"intermediate_size": 48, "type_vocab_size": 1, "initializer_range": 0.2},
+        id2label=dict(enumerate(labels)),
+    )
+    torch.manual_seed(0)
+    getattr(transformers, f"AutoModelFor{head}").from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def as_flags(options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
 def training_flags(backbones, model_file):
     return [
         *("-m", "kgdg_agents/conddl", "-t", "kgdg:sample"),

@@ -26,7 +26,7 @@ from kgdg_agents.agents.flags import (
     typed_flags,
 )
 from kgdg_agents.agents.history import Conversation
-from kgdg_agents.agents.messages import clean, read_gold, read_message
+from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
 from kgdg_agents.agents.saving import Keeper, starting_file
 from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.search import tree_search
@@ -39,8 +39,12 @@ from kgdg_agents.agents.speed import (
     replay_steps,
 )
 from kgdg_agents.agents.trainable import TrainableAgent
-from kgdg_agents.chat.document import Document
-from kgdg_agents.chat.rules import Focus, Rules, focus_on
+from kgdg_agents.answering import path
+from kgdg_agents.answering.brief import Brief
+from kgdg_agents.answering.document import Document
+from kgdg_agents.answering.judges import Judges
+from kgdg_agents.answering.options import Options
+from kgdg_agents.answering.pins import find_pinned
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.grounding import cites_gold
@@ -56,7 +60,6 @@ class GroundedAgent(TrainableAgent):
     kind: ClassVar[str]
     # Names the default model folder.
     run_name: ClassVar[str]
-    has_gate: ClassVar[bool] = False
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
@@ -94,7 +97,8 @@ class GroundedAgent(TrainableAgent):
             # A clone starts from the knowledge of the flags, whatever its parent has now.
             self._first_document: Document | None = shared["document"]
             self._document = self._first_document
-            self.rules: Rules = chatting.rules_of(opt)
+            self.options: Options = chatting.options_of(opt)
+            self.judges: Judges = shared["judges"]
             self._scorer: Scorer = shared["scorer"]
             super().__init__(opt, shared)
             return
@@ -104,7 +108,7 @@ class GroundedAgent(TrainableAgent):
             check_shared_flags(self.opt, trains)
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
-            self.rules = chatting.rules_of(self.opt)
+            self.options = chatting.options_of(self.opt)
             self._document = None
             knowledge = chatting.read_knowledge(self.opt)
             self._keeper = Keeper(self.opt, self.kind, trains)
@@ -116,6 +120,7 @@ class GroundedAgent(TrainableAgent):
             reduce_weights(self.model, self.opt["precision"])
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
+        self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))
         with as_command_error():
             self.replace_knowledge(knowledge)
         self._first_document = self._document
@@ -143,7 +148,8 @@ class GroundedAgent(TrainableAgent):
         raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
 
     def share(self) -> dict[str, Any]:
-        return super().share() | {"document": self._first_document, "scorer": self._scorer}
+        own = {"document": self._first_document, "scorer": self._scorer, "judges": self.judges}
+        return super().share() | own
 
     # Messages in.
 
@@ -152,30 +158,36 @@ class GroundedAgent(TrainableAgent):
 
     def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
         """For this agent alone, and not its clones."""
-        document = self._as_document(pieces) if pieces else None
+        document = Document(pieces, self.sentence_encoder()) if pieces else None
+        if document:
+            document.check_encoder()
         if document and self.opt.get("interactive_mode"):
             document.prepare()
+            if self.searches_documents and len(document.persona) < len(pieces):
+                self.judges.prepare()
         self._document = document
         self.history.replace_document(pieces)
 
-    def _as_document(self, pieces: tuple[Piece, ...]) -> Document:
-        if (encoder := self.sentence_encoder()) is None:
-            raise InputError("Knowledge would go unread under --knowledge-mode none. Drop one.")
-        return Document(pieces, encoder, self.model.tokenizer)
+    @property
+    def searches_documents(self) -> bool:
+        """Whether knowledge of the person's own takes the whole reply path."""
+        chosen = self.opt.get("whole_path")
+        return bool(self.opt.get("interactive_mode")) if chosen is None else chosen
 
-    def _focus(self, message: Message, context: Context) -> Focus | None:
+    def _brief(self, message: Message, context: Context) -> Brief:
         """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
-        pinned = message.get("pinned")
-        is_own = self._document is not None and self.opt.get("interactive_mode")
-        is_asked = pinned is not None or self.rules.evidence_threshold is not None
-        if "labels" in message or not context.pool or not (is_own or is_asked):
-            return None
-        document = self._document
+        if "labels" in message:
+            return Brief(context)
+        document, pinned = self._document, message.get("pinned")
+        is_whole = self.searches_documents and bool(document or self.opt.get("whole_path"))
+        options = replace(self.options, whole_path=is_whole)
+        if options == Options(whole_path=False) and pinned is None:
+            return Brief(context)
         if document is None or document.pieces is not context.pool:
-            document = self._as_document(context.pool)
-        piece = None if pinned is None else chatting.find_pinned(pinned, context.pool)
+            document = Document(context.pool, self.sentence_encoder())
+        places = [] if pinned is None else find_pinned(pinned, context.pool)
         self.stop_training()
-        return focus_on(document, context, self.rules, piece, self.has_gate)
+        return path.prepare(document, context, options, self.judges, places)
 
     def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
         """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
@@ -183,15 +195,14 @@ class GroundedAgent(TrainableAgent):
             return obs
         self._set_label_vec(obs, add_start=False, add_end=True, truncate=self.label_truncate)
         choice = obs.get("labels_choice", obs.get("eval_labels_choice"))
-        context = history.context()
+        context = replace(history.context(), keywords=chatting.read_keywords(obs))
         reference = None if choice is None else clean(choice)
-        gold, focus = read_gold(obs, context.pool), self._focus(obs, context)
+        gold, brief = read_gold(obs, context.pool), self._brief(obs, context)
         # Replies are finished by whichever agent runs the batch, so the message carries all.
-        obs.force_set("chat", chatting.Asked(context, focus, self.rules))
-        context = focus.context if focus else context
-        context = replace(context, keywords=chatting.read_keywords(obs))
-        obs.force_set("example", Example(context, reference, gold))
-        kept, whole_length = self.history_ids(context)
+        obs.force_set("brief", brief)
+        obs.force_set("pool", context.pool)
+        obs.force_set("example", Example(brief.context, reference, gold))
+        kept, whole_length = self.history_ids(brief.context)
         obs.force_set("text_vec", torch.tensor(kept, dtype=torch.long))
         obs.force_set("context_original_length", whole_length)
         obs.force_set("context_truncate_rate", whole_length > len(kept))
@@ -206,7 +217,7 @@ class GroundedAgent(TrainableAgent):
             if observation.get("pinned") is not None:
                 brought = read_message(observation, opens_episode=False).pool
                 pool = self.history.pool if brought is None else brought + self.history.document
-                chatting.find_pinned(observation["pinned"], pool)
+                find_pinned(observation["pinned"], pool)
             return super().observe(observation)
 
     def is_valid(self, obs: Message) -> bool:
@@ -217,10 +228,15 @@ class GroundedAgent(TrainableAgent):
         batch = super().batchify(obs_batch)
         batch.examples = [obs["example"] for obs in obs_batch if self.is_valid(obs)]
         batch.explains = any(obs.get("explain") for obs in obs_batch)
+        is_open = any(self.is_valid(obs) and not obs["brief"].settled for obs in obs_batch)
+        batch.writes = is_open and not self.skip_generation
         return batch
 
     def self_observe(self, self_message: Message | None) -> None:
         super().self_observe(Message({"text": "", **(self_message or {})}))
+        cited = (self_message or {}).get("evidence")
+        if cited and isinstance(cited[0], EvidenceField):
+            self.history.cite(cited[0].evidence())
 
     # Replies out.
 
@@ -229,9 +245,9 @@ class GroundedAgent(TrainableAgent):
         if not self.is_training:
             for message, reply in zip(observations, replies, strict=True):
                 if self.is_valid(message):
-                    chatting.finish(reply, message["chat"], self.model.tokenizer)
-                    pool = message["chat"].context.pool
-                    scores = missing_metrics(self._scorer, message, pool, reply)
+                    with as_command_error():
+                        chatting.finish(reply, message["brief"], self.judges, self.skip_generation)
+                    scores = missing_metrics(self._scorer, message, message["pool"], reply)
                     reply.setdefault("metrics", {}).update(scores)
         return replies
 

@@ -1,31 +1,30 @@
 """A chat's flags, its own knowledge, and the message fields that steer a reply."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
 from kgdg_agents.agents.messages import PERSONA, EvidenceField
-from kgdg_agents.chat.rules import THRESHOLD, Focus, Rules, vet
-from kgdg_agents.dialogue import Context, Evidence, Piece
+from kgdg_agents.answering import persona as personas
+from kgdg_agents.answering.brief import Brief
+from kgdg_agents.answering.judges import ROLES, Judges
+from kgdg_agents.answering.options import STOCK_FALLBACK, Options
+from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
-from kgdg_agents.files.text import Notes, Place, tidy
-from kgdg_agents.models.backbones import Tokenizer
+from kgdg_agents.files.text import Notes, Place
 
-
-class Asked(NamedTuple):
-    """A message's whole context, the part of it that the model read, and the rules at the time."""
-
-    context: Context
-    focus: Focus | None
-    rules: Rules
+_JUDGE_JOBS = {
+    "reranker": "ranks passages for a message",
+    "reader": "marks the answer in a passage",
+    "checker": "checks that a reply follows from its evidence",
+}
 
 
 def add_chat_flags(parser: ParlaiParser) -> None:
@@ -37,28 +36,52 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         help="Sentences that join the knowledge of every turn.",
     )
     group.add_argument(
+        "--whole-path",
+        type="bool",
+        default=None,
+        help="Search, decline and check around the model. By default a chat about your own "
+        "knowledge does, and eval_model scores the model alone.",
+    )
+    group.add_argument(
         "--evidence-threshold",
         type=float,
         default=None,
-        help="The least similarity of a piece to a message for it to be evidence. "
-        f"A chat about your own knowledge uses {THRESHOLD}.",
+        help="Decline where the evidence's cosine similarity to the message is below this, "
+        "in place of the learned decision. -1 never declines.",
     )
     group.add_argument(
         "--fallback-reply",
         type=str,
         default=None,
-        help="What to say when a question gets no evidence. By default, the model's own reply.",
+        help=f"What to say when the knowledge does not answer. By default: {STOCK_FALLBACK}",
     )
     group.add_argument(
         "--strict",
         type="bool",
-        default=False,
-        help="Quote the evidence where it does not support a reply's names, numbers or negations.",
+        default=None,
+        help="Quote the evidence where it does not support the reply. By default a chat checks "
+        "answers, true checks talk in a persona as closely, and false checks nothing.",
     )
+    add_judge_flags(group)
 
 
-def rules_of(opt: Opt) -> Rules:
-    return Rules(**{field.name: opt.get(field.name, field.default) for field in fields(Rules)})
+def add_judge_flags(group: Any) -> None:
+    for name, job in _JUDGE_JOBS.items():
+        group.add_argument(
+            f"--{name}",
+            default=getattr(Judges, name),
+            help=f"The Hugging Face model, or its folder, that {job}.",
+        )
+
+
+def options_of(opt: Opt) -> Options:
+    names = ("evidence_threshold", "fallback_reply", "strict", "whole_path")
+    return Options(**{name: opt[name] for name in names if opt.get(name) is not None})
+
+
+def judges_of(opt: Opt, device: str) -> Judges:
+    names = {name: opt[name] for name in ROLES if name in opt}
+    return Judges(**names, device=device, in_int8=opt["precision"] == "int8")
 
 
 def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
@@ -79,7 +102,7 @@ def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
         sentences = [sentence for line in lines for sentence in split_sentences(line)]
         if not sentences:
             raise InputError("--persona is empty. Give it a sentence or more, in quotes.")
-        pieces += tuple(Piece(sentence, source="--persona") for sentence in sentences)
+        pieces += tuple(Piece(sentence, source=personas.SOURCE) for sentence in sentences)
         logging.report(f"Read {_counted(len(sentences), 'sentence')} from --persona")
     if not pieces and opt.get("interactive_mode") and opt.get("interactive_task"):
         logging.report(
@@ -96,40 +119,22 @@ def read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, words)))
 
 
-def find_pinned(pinned: object, pool: Sequence[Piece]) -> Piece:
-    """`pinned` is a piece's text, or an object with its `text` and perhaps `title` and `source`."""
-    wanted = pinned if isinstance(pinned, Mapping) else {"text": pinned}
-    if not isinstance(wanted.get("text"), str):
-        raise InputError(f"The pin is {pinned!r:.80}. Give a sentence of the knowledge.")
-    text = tidy(str(wanted["text"]))
-    found = [piece for piece in pool if tidy(piece.text) == text]
-    for name in ("title", "source"):
-        found = [p for p in found if wanted.get(name, getattr(p, name)) == getattr(p, name)]
-    if not found:
-        raise InputError(
-            f"The pinned sentence {text!r:.80} is not in the knowledge. Give a whole piece."
+def finish(reply: Any, brief: Brief, judges: Judges, skips_text: bool) -> None:
+    """Turns what the model put in a reply message into the answer."""
+    cited = [field.evidence() for field in reply.get("evidence") or ()]
+    if draft := reply.get("draft"):
+        draft["evidence"] = _fields(
+            brief.restore([field.evidence() for field in draft["evidence"]])
         )
-    if len({piece.title for piece in found}) > 1:
-        raise InputError(
-            f"The pinned sentence {text!r:.80} stands under several titles. "
-            "Pin the piece itself, with its title."
-        )
-    return found[0]
-
-
-def finish(reply: Any, asked: Asked, tokenizer: Tokenizer) -> None:
-    """Gives a reply message its evidence as the document has it, and the text that rules allow."""
-    context, focus, rules = asked
-    evidence = [field.evidence() for field in reply.get("evidence") or ()]
-    if focus:
-        evidence = list(focus.restore(evidence))
-        reply.force_set("evidence", _fields(evidence))
-        if draft := reply.get("draft"):
-            draft["evidence"] = _fields(focus.restore([f.evidence() for f in draft["evidence"]]))
-    if reply.get("text") is not None:
-        pieces = [item.piece for item in evidence]
-        text, reply["origin"] = vet(reply["text"], pieces, context, rules, tokenizer)
-        reply.force_set("text", text)
+    if reply.get("text") is not None or (brief.settled and not skips_text):
+        answer = brief.finish(reply.get("text") or "", cited, judges)
+        reply.force_set("text", answer.text)
+        reply.force_set("evidence", _fields(answer.evidence))
+        reply["origin"] = answer.origin
+        if answer.nearest:
+            reply["nearest"] = _fields(answer.nearest)
+    elif cited:
+        reply.force_set("evidence", _fields(brief.restore(cited)))
 
 
 def _fields(evidence: Sequence[Evidence]) -> list[EvidenceField]:

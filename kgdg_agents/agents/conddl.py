@@ -103,8 +103,7 @@ class ConddlAgent(GroundedAgent):
             return None
         self.stop_training()
         with self.in_precision():
-            writes = not self.skip_generation
-            replies = self.model.reply(batch.examples, self.search, writes, batch.explains)
+            replies = self.model.reply(batch.examples, self.search, batch.writes, batch.explains)
         self._record_replies(replies)
         if self.model.settings.knowledge_mode != "none":
             self.record_selection(batch.examples, [reply.pieces for reply in replies])
@@ -116,7 +115,7 @@ class ConddlAgent(GroundedAgent):
             fields["draft"] = [
                 d and {"text": d.text, "evidence": _evidence_fields(d)} for d in drafts
             ]
-        return Output([reply.text for reply in replies] if writes else None, **fields)
+        return Output([reply.text for reply in replies] if batch.writes else None, **fields)
 
     def _record_replies(self, replies: Sequence[Reply]) -> None:
         self.record_perplexity([reply.loss for reply in replies])

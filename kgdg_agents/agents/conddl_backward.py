@@ -28,6 +28,11 @@ class ConddlBackwardAgent(ConddlAgent):
                 f"{model_file} has no backward model. Train one with --dual-learning true."
             )
 
+    @property
+    def searches_documents(self) -> bool:
+        """A reply is no question, and its knowledge is for the backward model to find."""
+        return False
+
     def eval_step(self, batch: Batch) -> Output | None:
         if not batch.batchsize:
             return None

@@ -85,7 +85,7 @@ class DcdialAgent(DcdialStageAgent):
             return None
         self.stop_training()
         with self.in_precision():
-            replies = self.model.reply(batch.examples, self.search, write=not self.skip_generation)
+            replies = self.model.reply(batch.examples, self.search, batch.writes)
         self.record_perplexity([reply.loss for reply in replies])
         self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {}

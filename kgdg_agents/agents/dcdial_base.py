@@ -26,7 +26,6 @@ _NO_TOKEN, _START_OF_SEARCH = -1, -2
 
 class DcdialStageAgent(GroundedAgent):
     kind = run_name = storage.KIND
-    has_gate = True
     model: Dcdial
 
     add_model_flags = staticmethod(add_dcdial_flags)

@@ -1,4 +1,4 @@
-"""Gets what a ParlAI command would otherwise download: backbones, corpora and WordNet."""
+"""Gets what a ParlAI command would otherwise download: backbones, judges, corpora and WordNet."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,11 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.train_model import TrainModel
 from parlai.tasks.tasks import ids_to_tasks
 
+from kgdg_agents.agents.chatting import add_judge_flags
 from kgdg_agents.agents.flags import flag, typed_flags
 from kgdg_agents.agents.loading import STORAGE, parse_safely
 from kgdg_agents.agents.saved_flags import flags_beside
+from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
 from kgdg_agents.models.backbones import load_backbone
@@ -22,7 +24,9 @@ from kgdg_agents.models.backbones import load_backbone
 
 def fetch(arguments: Sequence[str]) -> Iterator[str]:
     """Yields a line for each thing that is ready."""
-    opt = parse_safely(TrainModel.setup_args(), arguments)
+    parser = TrainModel.setup_args()
+    add_judge_flags(parser)
+    opt = parse_safely(parser, arguments)
     tasks = ",".join(filter(None, (opt["task"], opt["evaltask"])))
     if not (tasks or opt.get("model") or opt.get("model_file")):
         raise InputError(
@@ -53,14 +57,14 @@ def _backbones(opt: Opt) -> Iterator[str]:
     storage = STORAGE.get(getattr(load_agent_module(model), "kind", ""))
     if storage is None:
         return
-    names = dict(opt)
+    names, roles = dict(opt), storage.ROLES | JUDGE_ROLES
     if path:
         saved = storage.saved_architecture(path)
+        names |= vars(saved) | typed
         if not saved.lora_rank:
+            roles = JUDGE_ROLES
             yield f"{path} holds its own backbones"
-            return
-        names = vars(saved) | typed
-    for field, role in storage.ROLES.items():
+    for field, role in roles.items():
         load_backbone(names[field], flag(field), role)
         yield f"{names[field]} is ready"
 

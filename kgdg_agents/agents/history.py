@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from kgdg_agents.agents.messages import clean, read_message
-from kgdg_agents.dialogue import Context, Piece, Turn
+from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 
 # More than any token budget can hold, so that a long chat does not grow slower.
 _MOST_TURNS = 256
@@ -42,6 +43,11 @@ class Conversation:
     def add_reply(self, text: str) -> None:
         if text := clean(text):
             self._turns.append(Turn(text, by_bot=True, pool=self.pool))
+
+    def cite(self, evidence: Evidence) -> None:
+        """Records the evidence of the reply that was just added."""
+        if self._turns and self._turns[-1].by_bot:
+            self._turns[-1] = replace(self._turns[-1], cited=evidence)
 
     def context(self) -> Context:
         return Context(tuple(self._turns), self.pool, self._topic)

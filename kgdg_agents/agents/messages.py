@@ -122,13 +122,20 @@ def clean(text: str) -> str:
 class EvidenceField(dict[str, Any]):
     """A plain dictionary in logs, which reads as a line of text in `parlai interactive`."""
 
+    _evidence: Evidence
+
     @classmethod
     def of(cls, evidence: Evidence) -> "EvidenceField":
-        piece = evidence.piece
-        return cls(text=piece.text, score=evidence.score, title=piece.title, source=piece.source)
+        field = cls(
+            {name: getattr(evidence, name) for name in ("text", "score", "title", "source")}
+        )
+        if evidence.confidence is not None:
+            field["confidence"] = evidence.confidence
+        field._evidence = evidence
+        return field
 
     def evidence(self) -> Evidence:
-        return Evidence(Piece(self["text"], self["title"], self["source"]), self["score"])
+        return self._evidence
 
     def __str__(self) -> str:
         notes = [f"score {self['score']:.2f}", self["title"], self["source"]]

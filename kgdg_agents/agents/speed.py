@@ -1,8 +1,5 @@
 """The flags for speed and memory: what each run allows, and what they do to a model."""
 
-import os
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -62,22 +59,16 @@ def choose_precision(opt: Opt, trains: bool) -> str:
 
 
 def fit_precision(chosen: str, asked: str, model: Any) -> str:
-    if chosen == "int8" and (obstacle := _int8_models().obstacle(model)):
+    if chosen == "int8" and (obstacle := int8.load("models").obstacle(model)):
         if asked == "auto":
             return "fp32"
         raise InputError(f"--precision int8 cannot run {obstacle}. Use fp32.")
     return chosen
 
 
-def _int8_models() -> ModuleType:
-    # ONNX Runtime reports its use to Microsoft unless this is set before it loads.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return import_module("kgdg_agents.models.int8.models")
-
-
 def reduce_weights(model: Any, precision: str) -> None:
     if precision == "int8":
-        _int8_models().quantize(model)
+        int8.load("models").quantize(model)
     else:
         for network in model.large_layers():
             cast_linears(network)

@@ -37,7 +37,10 @@ def run(flags: argparse.Namespace) -> None:
     from kgdg_agents.web.app import create_app
     from kgdg_agents.web.limits import Limits
 
-    bot = Bot(load_agent(flags.model_file, flags.others, loglevel="report"))
+    agent = load_agent(flags.model_file, flags.others, loglevel="report")
+    if agent.searches_documents:
+        agent.judges.prepare()  # Or the first visitor would wait for them.
+    bot = Bot(agent)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback
     hosts = frozenset(["localhost", "127.0.0.1", "::1", address, flags.host]) if is_local else None

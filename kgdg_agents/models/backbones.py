@@ -25,6 +25,14 @@ class Role(Enum):
     BART = auto()
     LANGUAGE_MODEL = auto()
     SENTENCE_ENCODER = auto()
+    PAIR_CLASSIFIER = auto()
+    SPAN_READER = auto()
+
+
+_HEADS = {
+    Role.PAIR_CLASSIFIER: "ForSequenceClassification",
+    Role.SPAN_READER: "ForQuestionAnswering",
+}
 
 
 class Tokenizer:
@@ -46,6 +54,13 @@ class Tokenizer:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         encoding.truncate(limit)
         return self._tokenizer.post_process(encoding).ids
+
+    def encode_pair(self, first: str, second: str, limits: tuple[int, int]) -> Any:
+        """Both texts in one frame, each cut to its limit, as an `Encoding` of `tokenizers`."""
+        parts = [self._tokenizer.encode(text, add_special_tokens=False) for text in (first, second)]
+        for part, limit in zip(parts, limits, strict=True):
+            part.truncate(limit)
+        return self._tokenizer.post_process(parts[0], parts[1])
 
     def spell(self, token: int) -> str:
         """With the space that it starts with, if any. A special token is empty."""
@@ -127,6 +142,8 @@ def _unfit(config: Any, role: Role) -> str | None:
         return f"is a {config.model_type} model. Name a bart model"
     if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
         return "has a decoder. Name a sentence encoder"
+    if role in _HEADS and not any(n.endswith(_HEADS[role]) for n in config.architectures or ()):
+        return f"has no head for this task. Name a model that was trained {_HEADS[role]}"
     # transformers also lists BART, BERT and their like as causal, for use with other settings.
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not (
         config.is_encoder_decoder or type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -137,6 +154,8 @@ def _unfit(config: Any, role: Role) -> str | None:
 
 
 def _auto_class(role: Role) -> Any:
+    if role in _HEADS:
+        return getattr(transformers, f"AutoModel{_HEADS[role]}")
     is_causal = role is Role.LANGUAGE_MODEL
     return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
 
@@ -153,7 +172,7 @@ def _readable_everywhere(serialized_tokenizer: str) -> str:
 
 def _prepared(network: nn.Module) -> nn.Module:
     # We pool tokens ourselves. A pooler that a checkpoint lacks would be random at every load.
-    if hasattr(network, "pooler"):
+    if hasattr(network, "pooler") and not hasattr(network, "classifier"):
         network.pooler = None  # type: ignore[assignment]
     has_conv1d = any(isinstance(module, Conv1D) for module in network.modules())
     for parent in list(network.modules()):

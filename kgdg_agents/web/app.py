@@ -38,7 +38,7 @@ class Said(_Body):
     text: str
     pin: int | None = None
     keywords: list[str] = []
-    strict: bool = False
+    strict: bool | None = None
 
 
 def create_app(bot: Bot, limits: Limits, hosts: frozenset[str] | None) -> FastAPI:
@@ -48,10 +48,12 @@ def create_app(bot: Bot, limits: Limits, hosts: frozenset[str] | None) -> FastAP
     app.exception_handler(InputError)(_refuse_input)
     app.exception_handler(RequestValidationError)(_refuse_body)
     sessions, queue = Sessions(limits), Queue(limits.max_queue)
+    strict = bot._agent.options.strict
 
     @app.get("/api/v1/model")
     async def describe() -> Json:
-        return {"kind": bot.kind, "takes_keywords": bot.takes_keywords, "limits": asdict(limits)}
+        abilities = {"kind": bot.kind, "takes_keywords": bot.takes_keywords, "strict": strict}
+        return abilities | {"limits": asdict(limits)}
 
     @app.post("/api/v1/chats", status_code=201)
     async def open_chat(body: NewChat | None = None) -> Json:
@@ -75,6 +77,8 @@ def create_app(bot: Bot, limits: Limits, hosts: frozenset[str] | None) -> FastAP
     @app.post("/api/v1/chats/{key}/replies")
     async def reply(key: str, body: Said) -> Json:
         chat = sessions.get(key)
+        if strict:  # A visitor may not turn off checks that the server was told to make.
+            body.strict = True
         return await queue.run(lambda: _answer(chat, body))
 
     @app.delete("/api/v1/chats/{key}", status_code=204)
@@ -110,17 +114,24 @@ def _answer(chat: Chat, said: Said) -> Json:
             f"`pin` is {said.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
         )
     pin = None if said.pin is None else pieces[said.pin]
-    # A visitor may turn strict mode on, but not the server's off.
-    reply = chat.reply(said.text, pin=pin, keywords=said.keywords, strict=said.strict or None)
+    reply = chat.reply(said.text, pin=pin, keywords=said.keywords, strict=said.strict)
 
     def listed(evidence: Sequence[Evidence]) -> list[Json]:
-        return [
-            {**_described(item.piece), "score": item.score, "index": pieces.index(item.piece)}
-            for item in evidence
-        ]
+        return [_cited(item, pieces) for item in evidence]
 
     draft = reply.draft and {"text": reply.draft.text, "evidence": listed(reply.draft.evidence)}
-    return vars(reply) | {"evidence": listed(reply.evidence), "draft": draft}
+    passages = {"evidence": listed(reply.evidence), "nearest": listed(reply.nearest)}
+    return vars(reply) | passages | {"draft": draft}
+
+
+def _cited(item: Evidence, pieces: Sequence[Piece]) -> Json:
+    return _described(item.piece) | {
+        "text": item.text,
+        "score": item.score,
+        "confidence": item.confidence,
+        "index": pieces.index(item.piece),
+        "passage": [pieces.index(piece) for piece in item.passage or (item.piece,)],
+    }
 
 
 async def _refuse_input(_: Request, error: InputError) -> Response:

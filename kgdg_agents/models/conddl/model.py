@@ -92,8 +92,8 @@ class Conddl(nn.Module):
         pools = [self.selector.read(example.context) for example in examples]
         evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
         iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
-        replies = self._respond(examples, evidence, search if write or iterations else None, watch)
         unsettled = [row for row, pool in enumerate(pools) if iterations and pool.leaves_a_choice]
+        replies = self._respond(examples, evidence, search if write or unsettled else None, watch)
         first = {row: replies[row] for row in unsettled}
         for _ in range(iterations):
             before = [reply.pieces for reply in replies]

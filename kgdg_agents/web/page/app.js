@@ -1,7 +1,7 @@
 import { documentView, element, replyView } from "./views.js";
 
 const $ = (id) => document.getElementById(id);
-const state = { chat: null, pieces: [], pin: null, given: null, mostBytes: Infinity };
+const state = { chat: null, pieces: [], pin: null, given: null, checked: null, mostBytes: Infinity };
 
 async function call(method, path, body) {
   const isFile = body instanceof Blob;
@@ -44,7 +44,7 @@ function pin(index) {
 
 function highlight(evidence) {
   const buttons = pieceButtons();
-  const places = evidence.map((item) => item.index);
+  const places = evidence.flatMap((item) => item.passage);
   buttons.forEach((button, place) => button.classList.toggle("evidence", places.includes(place)));
   buttons[places[0]]?.scrollIntoView({ block: "nearest" });
 }
@@ -79,17 +79,17 @@ async function replaceDocument(path, body) {
 async function send() {
   const text = $("message").value;
   const keywords = $("keywords").value.split(",");
-  const body = { text, keywords, pin: state.pin, strict: $("strict").checked };
+  const body = { text, keywords, pin: state.pin, strict: $("strict").checked && state.checked };
   const reply = await call("POST", `chats/${state.chat}/replies`, body);
   const pieces = state.pieces;
-  const show = () => highlight(pieces === state.pieces ? reply.evidence : []);
+  const show = (evidence) => highlight(pieces === state.pieces ? evidence : []);
   $("log").querySelectorAll(".working").forEach((earlier) => { earlier.open = false; });
   $("log").append(element("p", "turn user", text), replyView(reply, show));
   $("log").scrollTop = $("log").scrollHeight;
   if ($("message").value === text) $("message").value = "";
   $("keywords").value = "";
   pin(null);
-  show();
+  show(reply.evidence);
 }
 
 $("ask").onsubmit = (event) => { event.preventDefault(); busy("Writing…", send); };
@@ -108,5 +108,9 @@ busy("Starting…", async () => {
   state.mostBytes = model.limits.max_request_bytes;
   $("model").textContent = { conddl: "ConDDL", dcdial: "DcDial" }[model.kind];
   $("keywords").hidden = !model.takes_keywords;
+  // A tick sends null, for the server's own checks, unless it makes none.
+  state.checked = model.strict === false || null;
+  $("strict").checked = model.strict !== false;
+  $("strict").disabled = model.strict === true;
   await openChat();
 });

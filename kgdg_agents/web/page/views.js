@@ -25,15 +25,19 @@ export function documentView(pieces, onPin) {
 export function replyView(reply, onShow) {
   const view = element("div", "turn bot", element("p", "text", reply.text));
   if (reply.origin in ORIGINS) view.append(element("p", "origin", ORIGINS[reply.origin]));
-  for (const item of reply.evidence) {
-    const about = [item.title, item.source, `score ${item.score.toFixed(2)}`].filter(Boolean);
-    const cited = element("button", "cited", item.text, element("small", "", about.join(" · ")));
-    cited.onclick = onShow;
-    view.append(cited);
-  }
+  view.append(...reply.evidence.map((item) => citedView(item, "cited", onShow)));
   if (!reply.evidence.length) view.append(element("p", "origin", "no evidence"));
+  if (reply.nearest.length) view.append(element("p", "origin", "nearest passages"));
+  view.append(...reply.nearest.map((item) => citedView(item, "nearest", onShow)));
   if (reply.gate !== null) view.append(gateView(reply.gate));
   if (reply.plan.length || reply.draft) view.append(workingView(reply));
+  return view;
+}
+
+function citedView(item, className, onShow) {
+  const about = [item.title, item.source, `score ${item.score.toFixed(2)}`].filter(Boolean);
+  const view = element("button", className, item.text, element("small", "", about.join(" · ")));
+  view.onclick = () => onShow([item]);
   return view;
 }
 

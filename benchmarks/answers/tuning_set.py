@@ -1,0 +1,214 @@
+"""Recasts public corpora as chats about documents, in the layout that `ask` reads.
+
+The search's weights are fitted on these. They must share no document with questions that are
+reported.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from kgdg_agents.metrics.grounding import content_stems
+
+Json = dict[str, Any]
+
+_VERDICT = re.compile(r"(yes|no)[,.]\s+(\w.*)", re.IGNORECASE | re.DOTALL)
+
+
+def documents(folder: Path) -> Iterator[Json]:
+    makers = (_articles, _followups, _help_pages, _manuals, _faqs, _catalogues)
+    return chain.from_iterable(make(folder, Random(0)) for make in makers)
+
+
+def _articles(folder: Path, random: Random) -> Iterator[Json]:
+    """SQuAD articles less a quarter of their paragraphs, whose questions lose their answers."""
+    for article in _read(folder / "squad2/train.json")["data"]:
+        paragraphs = article["paragraphs"]
+        missing = random.sample(paragraphs, len(paragraphs) // 4)
+        text = "\n\n".join(p["context"] for p in paragraphs if p not in missing)
+        answered, unanswered = [], []
+        for paragraph in paragraphs:
+            for asked in (q for q in paragraph["qas"] if q["answers"]):
+                answers = [answer["text"] for answer in asked["answers"]]
+                if paragraph not in missing:
+                    evidence = [_sentence_at(paragraph["context"], asked["answers"][0])]
+                    answered.append(
+                        {"text": asked["question"], "answers": answers, "evidence": evidence}
+                    )
+                elif not any(answer in text for answer in answers):
+                    unanswered.append({"text": asked["question"], "unanswerable": True})
+        turns = _some(answered, 40, random) + _some(unanswered, 20, random)
+        yield {"set": "article", "document": text, "chats": [[turn] for turn in turns]}
+
+
+def _sentence_at(text: str, answer: Json) -> str:
+    at = answer["answer_start"]
+    end = text.find(". ", at + len(answer["text"]) - 1)
+    return text[text.rfind(". ", 0, at) + 1 : end if end > 0 else None].strip()
+
+
+def _followups(folder: Path, random: Random) -> Iterator[Json]:
+    """The start of a CoQA conversation, and then a question about another story."""
+    stories = random.sample(_read(folder / "coqa/train.json"), 70)
+    for story, other in zip(stories, [*stories[1:], stories[0]], strict=True):
+        turns = []
+        for question, answer in story["dialogue"][:7]:
+            turn, said = {"text": question}, answer.lower().strip(" .")
+            if said in ("yes", "no"):
+                turn["yes"] = said == "yes"
+            elif said != "unknown" and said in story["meta"].lower():
+                turn["answers"] = [answer]
+            turns.append(turn)
+        strange = (q for q, _ in other["dialogue"] if _is_strange(q, story["meta"]))
+        turns += [{"text": question, "unanswerable": True} for question in islice(strange, 1)]
+        yield {"set": "followups", "document": story["meta"], "chats": [turns]}
+
+
+def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
+    pages, chats = _read(folder / "doc2dial/documents.json"), defaultdict(list)
+    for dialogue in _read_lines(folder / "doc2dial/train.jsonl"):
+        asked, reply = dialogue["turns"][:2]
+        # An agent that asks back has cited a condition, and not the answer.
+        if asked["role"] == "user" and reply.get("spans") and "?" not in reply["utterance"]:
+            spans = pages[dialogue["document"]]["spans"]
+            evidence = ["".join(spans[key] for key in reply["spans"])]
+            chats[dialogue["document"]].append([{"text": asked["utterance"], "evidence": evidence}])
+    questions = [chat[0]["text"] for asked in chats.values() for chat in asked]
+    for name, asked in chats.items():
+        text = pages[name]["text"]
+        strange = (q for q in random.sample(questions, len(questions)) if _is_strange(q, text))
+        unanswered = [[{"text": question, "unanswerable": True}] for question in islice(strange, 1)]
+        yield {"set": "help pages", "document": text, "chats": asked + unanswered}
+
+
+def _is_strange(question: str, text: str) -> bool:
+    """A question from elsewhere, with enough new words that the text is unlikely to answer it."""
+    return len(set(content_stems(question)) - set(content_stems(text))) >= 2
+
+
+def _manuals(folder: Path, random: Random) -> Iterator[Json]:
+    """MTRAG's passages, pooled into one document for each collection."""
+    collections = defaultdict(list)
+    for task in _read_lines(folder / "mtrag/reference.jsonl"):
+        collections[task["Collection"]].append(task)
+    for tasks in collections.values():
+        passages = {c["text"].strip(): None for task in tasks for c in task["contexts"]}
+        chats = []
+        for task in tasks:
+            turns = [{"text": t["text"]} for t in task["input"] if t["speaker"] == "user"][-3:]
+            if task["answerability"] == ["ANSWERABLE"]:
+                turns[-1]["evidence"] = [context["text"] for context in task["contexts"]]
+                chats.append(turns)
+            elif task["answerability"] == ["UNANSWERABLE"]:
+                turns[-1]["unanswerable"] = True
+                chats.append(turns)
+        yield {"set": "manual", "document": "\n\n".join(passages), "chats": chats}
+
+
+def _faqs(folder: Path, random: Random) -> Iterator[Json]:
+    """A place's answers without their questions, and without their opening "Yes," or "No,"."""
+    for number, place in enumerate(random.sample(_places(folder), 80)):
+        faqs = _some(list(place["docs"].values()), 18, random)
+        kept, missing = faqs[4:], faqs[:4]
+        text = (" ", "\n", "\n\n")[number % 3].join(map(_statement, kept))
+        turns = [_asked(faq) for faq in kept if _VERDICT.match(faq["body"])][:6]
+        turns += [_unanswered(faq) for faq in missing if _is_apart(faq, kept, place)]
+        yield {"set": "yes or no", "document": text, "chats": [[turn] for turn in turns]}
+
+
+def _catalogues(folder: Path, random: Random) -> Iterator[Json]:
+    """Several places under their names. Templates make the chats move between them."""
+    places = _places(folder)
+    for _ in range(50):
+        chosen = random.sample(places, 3)
+        faqs = {p["name"].title(): _unnamed(p, random) for p in chosen}
+        text = "\n\n".join(
+            f"## {name}\n\n{' '.join(map(_statement, kept))}" for name, kept in faqs.items()
+        )
+        first, second, third = faqs
+        if min(map(len, faqs.values())) < 3:
+            continue
+        opening, following = faqs[first][:2]
+        chat = [_asked(opening, first), _asked(following)]
+        alike = max(faqs[second], key=lambda faq: _shared(faq["title"], following["title"]))
+        if _shared(alike["title"], following["title"]) >= 0.5:
+            moves = random.choice(["What about {}?", "And at {}?", "How about {}?"])
+            chat.append(_asked(alike) | {"text": moves.format(second)})
+        else:
+            chat.append(_asked(alike, second))
+        chat.append(_asked(random.choice([faq for faq in faqs[second] if faq is not alike])))
+        elsewhere = [faq for faq in faqs[first] if _is_apart(faq, faqs[third], chosen[2])][:1]
+        chats = [chat, *([_unanswered(faq, third)] for faq in elsewhere)]
+        chats += [[_asked(faqs[third][0], third), _unanswered(faq)] for faq in elsewhere]
+        yield {"set": "catalogue", "document": text, "chats": chats}
+
+
+def _places(folder: Path) -> list[Json]:
+    domains = _read(folder / "dstc9/knowledge.json").values()
+    return [p for domain in domains for p in domain.values() if p["name"] and len(p["docs"]) > 11]
+
+
+def _unnamed(place: Json, random: Random) -> list[Json]:
+    """FAQs that do not give away which place they are about."""
+    name = re.compile(rf"(the )?{re.escape(place['name'])}( restaurant)?", re.IGNORECASE)
+    faqs = [
+        {"title": name.sub("it", faq["title"]), "body": name.sub("the place", faq["body"])}
+        for faq in place["docs"].values()
+    ]
+    unnamed = [f for f in faqs if not _shared(place["name"], f"{f['title']} {f['body']}")]
+    return _some(unnamed, 9, random)
+
+
+def _statement(faq: Json) -> str:
+    found = _VERDICT.match(faq["body"])
+    text = (found[2] if found else faq["body"]).strip()
+    text = text[0].upper() + text[1:]
+    return text if text[-1] in ".!" else f"{text}."
+
+
+def _asked(faq: Json, name: str = "") -> Json:
+    turn: Json = {"text": _naming(faq, name), "marked": [_statement(faq)]}
+    if found := _VERDICT.match(faq["body"]):
+        turn["yes"] = found[1].lower() == "yes"
+    return turn
+
+
+def _unanswered(faq: Json, name: str = "") -> Json:
+    return {"text": _naming(faq, name), "unanswerable": True}
+
+
+def _naming(faq: Json, name: str) -> str:
+    return f"{faq['title'].rstrip('? ')} at {name}?" if name else faq["title"]
+
+
+def _is_apart(faq: Json, others: list[Json], place: Json) -> bool:
+    """A place's FAQs often repeat each other, so one counts as new only if its words are."""
+    name = set(content_stems(place["name"]))
+    own = set(content_stems(faq["title"])) - name
+    known = {
+        stem for other in others for stem in content_stems(f"{other['title']} {other['body']}")
+    }
+    return len(own - known) > len(own) / 2
+
+
+def _shared(text: str, other: str) -> float:
+    own = set(content_stems(text))
+    return len(own & set(content_stems(other))) / max(1, len(own))
+
+
+def _some(items: list[Json], count: int, random: Random) -> list[Json]:
+    return random.sample(items, min(count, len(items)))
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _read_lines(path: Path) -> list[Json]:
+    with path.open(encoding="utf-8") as lines:
+        return list(map(json.loads, lines))

@@ -1,0 +1,98 @@
+"""Checks a written reply against its evidence."""
+
+import re
+from collections.abc import Sequence
+
+from kgdg_agents.answering.document import titled
+from kgdg_agents.answering.judges import Judges
+from kgdg_agents.answering.query import is_polar
+from kgdg_agents.dialogue import Evidence
+from kgdg_agents.files.sentences import split_sentences
+from kgdg_agents.metrics.grounding import content_stems
+
+_LEAST_ENTAILMENT = _LEAST_CONTRADICTION = 0.5
+_LEAST_KEPT = 0.75
+_FEWEST_WORDS_OF_A_CLAIM = 3
+_VERDICT = re.compile(r"(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
+# A number keeps its sign, its separators and its currency, which all change what it says.
+_NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
+_OPENING_DO = re.compile(r"^(do|does|did)\s+", re.IGNORECASE)
+_DENIALS = frozenset(content_stems("not never"))
+
+
+def is_supported(reply: str, question: str, evidence: Sequence[Evidence], judges: Judges) -> bool:
+    """Whether each sentence is entailed. It errs towards no, as that only costs a quotation."""
+    premise = _premise(evidence)
+    # Entailment models take one figure for another.
+    if not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(premise)):
+        return False
+    verdict, rest = _split_verdict(reply)
+    if verdict:
+        label = "entailment" if verdict == "yes" else "contradiction"
+        if judges.inference(premise, _as_claim(question))[label] < _LEAST_ENTAILMENT:
+            return False
+    claims = split_sentences(rest)
+    return bool(verdict or claims) and all(_follows(c, question, premise, judges) for c in claims)
+
+
+def contradicts(reply: str, evidence: Sequence[Evidence], judges: Judges) -> bool:
+    """The lighter check of conversation, which may say more than its evidence does."""
+    premise = _premise(evidence)
+    # The checker takes a change of subject for a contradiction.
+    is_related = bool(set(content_stems(reply)) & set(content_stems(premise)) - _DENIALS)
+    return is_related and judges.inference(premise, reply)["contradiction"] >= _LEAST_CONTRADICTION
+
+
+def is_complete(reply: str, text: str, span: str) -> bool:
+    """Whether a reply keeps the answer in a text, which is the reader's `span` if it has one.
+
+    "Delivery is free" follows from "Delivery is free over £60" too easily for a checker to mind.
+    """
+    said, stated = set(content_stems(reply)), set(content_stems(text))
+    if bool(said & _DENIALS) != bool(stated & _DENIALS) or not set(content_stems(span)) <= said:
+        return False
+    numbers = set(_NUMBER.findall(span) or _NUMBER.findall(text))
+    keeps_enough = bool(span) or len(said & stated) >= _LEAST_KEPT * len(stated)
+    return keeps_enough and numbers <= set(_NUMBER.findall(reply))
+
+
+def quotation(evidence: Sequence[Evidence], question: str, judges: Judges) -> str:
+    return " ".join(_fitting_quotation(item, question, judges) for item in evidence)
+
+
+def _fitting_quotation(evidence: Evidence, question: str, judges: Judges) -> str:
+    """A FAQ's "No" to "Do you charge?" is the wrong answer to "Is it free?"."""
+    own = (evidence.passage or (evidence.piece,))[0].layout.question
+    verdict, rest = _split_verdict(evidence.text)
+    if not (own and verdict):
+        return evidence.text
+    is_opposite = is_polar(question) and (
+        judges.inference(_as_claim(own), _as_claim(question))["contradiction"]
+        >= _LEAST_CONTRADICTION
+    )
+    if (is_opposite or not is_polar(question)) and len(content_stems(rest)) > 1:
+        return rest[0].upper() + rest[1:]
+    return f"{own} {evidence.text}" if is_opposite else evidence.text
+
+
+def _premise(evidence: Sequence[Evidence]) -> str:
+    return " ".join(titled(item.title, " ".join(item.text.split())) for item in evidence)
+
+
+def _split_verdict(text: str) -> tuple[str, str]:
+    found = _VERDICT.match(text)
+    return (found[1].lower(), text[found.end() :]) if found else ("", text)
+
+
+def _follows(claim: str, question: str, premise: str, judges: Judges) -> bool:
+    if len(claim.split()) < _FEWEST_WORDS_OF_A_CLAIM:
+        # A bare "1869" claims nothing until it is read as the answer to its question.
+        (span,) = judges.spans(question, [premise])
+        if set(content_stems(claim)).isdisjoint(content_stems(span.text)):
+            return False
+        claim = f"{question} {claim}"
+    return judges.inference(premise, claim)["entailment"] >= _LEAST_ENTAILMENT
+
+
+def _as_claim(question: str) -> str:
+    return f"{_OPENING_DO.sub('', question).rstrip('? ')}."

@@ -1,0 +1,37 @@
+"""Whether the best piece that a search found answers the message."""
+
+import numpy as np
+
+from kgdg_agents.answering.document import Document
+from kgdg_agents.answering.query import Query
+from kgdg_agents.answering.search import Findings
+from kgdg_agents.answering.weights import Features, Weights
+
+_OF_THE_BEST = (
+    *("dense", "dense, rare words", "dense, beyond the heading"),
+    *("words", "words, with neighbours", "words, beyond the heading"),
+    *("reranker", "reader"),
+)
+
+
+def is_answered(document: Document, query: Query, found: Findings, weights: Weights) -> bool:
+    return bool(weights.score("decide", signs(document, query, found)) >= 0)
+
+
+def signs(document: Document, query: Query, found: Findings) -> Features:
+    features = found.ranking.features
+    best = {name: values[0] for name, values in features.items()}
+    plain = {name: best[name] for name in _OF_THE_BEST} | {
+        "always": 1.0,
+        "highest reranker": features["reranker"].max(),
+        "highest reader": features["reader"].max(),
+        "unknown words": document.words.unknown_share(query.message),
+        "size": np.log(len(document.pieces)),
+    }
+    # The reader finds no span for "Do you ship?", and no model makes much of "Why?" alone.
+    cases = {"yes or no": float(query.is_polar), "leaning": query.leaning() * bool(query.earlier)}
+    joint = {
+        f"{name}, {case}": v * share for case, share in cases.items() for name, v in plain.items()
+    }
+    rivalry = {name: best[name] for name in ("rival named", "rival named earlier")}
+    return {name: np.array(value) for name, value in (plain | joint | rivalry).items()}

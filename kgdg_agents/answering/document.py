@@ -1,0 +1,102 @@
+"""A person's document, indexed for search."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from kgdg_agents.answering import passages
+from kgdg_agents.answering.persona import persona_places
+from kgdg_agents.answering.sections import Sections
+from kgdg_agents.answering.words import WordIndex
+from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.sentence_encoder import SentenceEncoder
+
+_MOST_WORDS_OF_A_TITLE = 16
+
+
+class Document:
+    """Each index is built when it is first needed. Arrays have one row for each piece."""
+
+    def __init__(self, pieces: tuple[Piece, ...], encoder: SentenceEncoder | None) -> None:
+        """A model that reads no knowledge has no encoder."""
+        self.pieces, self.encoder = pieces, encoder
+
+    def check_encoder(self) -> SentenceEncoder:
+        if self.encoder is None:
+            raise InputError("Knowledge would go unread under --knowledge-mode none. Drop one.")
+        return self.encoder
+
+    def prepare(self) -> None:
+        """Do now what the first message would have to wait for."""
+        _ = self.vectors, self.sections, self.paragraphs, self.places, self.lengths
+
+    @torch.no_grad()
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        return self.check_encoder()(texts).cpu().numpy()
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        return self.encode([titled(piece.title, piece.text) for piece in self.pieces])
+
+    @cached_property
+    def words(self) -> WordIndex:
+        return WordIndex([f"{piece.title} {piece.text}" for piece in self.pieces])
+
+    @cached_property
+    def sections(self) -> Sections:
+        return Sections(self.pieces, self.words)
+
+    @cached_property
+    def follows(self) -> np.ndarray:
+        """A row is not read in the light of the row before."""
+        is_row = np.array([piece.layout.kind == "row" for piece in self.pieces])
+        return ~is_row & [passages.follows(self.pieces, p) for p in range(len(self.pieces))]
+
+    @cached_property
+    def paragraphs(self) -> np.ndarray:
+        """The number of each piece's paragraph or list."""
+        opens_block = np.array([piece.layout.gap == "\n\n" for piece in self.pieces])
+        return np.cumsum(opens_block | ~self.follows) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(piece.text.split()) for piece in self.pieces])
+
+    @cached_property
+    def citable(self) -> np.ndarray:
+        """A contents line only repeats a heading, which is searched with the text under it."""
+        is_text = np.array([piece.layout.kind != "contents" for piece in self.pieces])
+        return np.flatnonzero(is_text if is_text.any() else ~is_text)
+
+    @cached_property
+    def places(self) -> dict[Piece, int]:
+        return {piece: place for place, piece in reversed(list(enumerate(self.pieces)))}
+
+    @cached_property
+    def persona(self) -> list[int]:
+        return persona_places(self.pieces)
+
+    def evidence(
+        self, place: int, passage: Sequence[int], score: float, confidence: float | None = None
+    ) -> Evidence:
+        return Evidence(
+            self.pieces[place], score, confidence, tuple(self.pieces[p] for p in passage)
+        )
+
+    def text_at(self, place: int) -> str:
+        """The completed piece, with any FAQ's question, on one line."""
+        texts = (self.pieces[p].text for p in passages.completed(self.pieces, place))
+        return " ".join(" ".join(texts).split())
+
+    def similarity(self, place: int, message: str) -> float:
+        # A long title waters a short sentence down, so the sentence alone counts too.
+        query, alone = self.encode([message, self.pieces[place].text])
+        return float(np.clip(max(self.vectors[place] @ query, alone @ query), -1, 1))
+
+
+def titled(title: str, text: str) -> str:
+    words = title.replace(SUBHEADING, ", ").split()[-_MOST_WORDS_OF_A_TITLE:]
+    return f"{' '.join(words)}: {text}" if words else text

@@ -1,0 +1,70 @@
+"""The three pretrained models that judge texts for a chat: a reranker, a reader and a checker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import torch
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones import Role, load_backbone
+from kgdg_agents.models.cross_encoder import CrossEncoder, Span
+
+ROLES = {
+    "reranker": Role.PAIR_CLASSIFIER,
+    "reader": Role.SPAN_READER,
+    "checker": Role.PAIR_CLASSIFIER,
+}
+# The most tokens of each text of a pair.
+_RERANKED, _READ, _CHECKED = (64, 96), (64, 320), (320, 128)
+
+
+@dataclass(frozen=True)
+class Judges:
+    """Each model is loaded when it is first needed. Its field is the flag of the same name."""
+
+    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    reader: str = "deepset/tinyroberta-squad2"
+    checker: str = "cross-encoder/nli-MiniLM2-L6-H768"
+    device: str = "cpu"
+    in_int8: bool = True
+
+    def prepare(self) -> None:
+        """Do now what the first message would have to wait for."""
+        _ = self._reranker, self._reader, self._checker
+
+    def relevance(self, message: str, text: str) -> float:
+        """A logit."""
+        return float(self._reranker.classify(message, text, _RERANKED)[-1])
+
+    def spans(self, question: str, parts: Sequence[str]) -> list[Span]:
+        return self._reader.find_spans(question, parts, _READ)
+
+    def inference(self, premise: str, claim: str) -> dict[str, float]:
+        """The probabilities of "entailment" and of the checker's other labels."""
+        chances = self._checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
+        return dict(zip(self._checker.labels, chances, strict=True))
+
+    @cached_property
+    def _reranker(self) -> CrossEncoder:
+        return _load("reranker", self.reranker, self.device, self.in_int8)
+
+    @cached_property
+    def _reader(self) -> CrossEncoder:
+        return _load("reader", self.reader, self.device, self.in_int8)
+
+    @cached_property
+    def _checker(self) -> CrossEncoder:
+        checker = _load("checker", self.checker, self.device, self.in_int8)
+        if not {"entailment", "contradiction"} <= set(checker.labels):
+            raise InputError(
+                f"--checker {self.checker} has the labels {', '.join(checker.labels)}. "
+                "Name a model with the labels entailment and contradiction."
+            )
+        return checker
+
+
+@lru_cache(maxsize=2 * len(ROLES))  # Bots in one process share them.
+def _load(field: str, name: str, device: str, in_int8: bool) -> CrossEncoder:
+    backbone = load_backbone(name, f"--{field}", ROLES[field])
+    return CrossEncoder(backbone, torch.device(device), in_int8)

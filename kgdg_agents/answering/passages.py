@@ -1,0 +1,113 @@
+"""Grows a piece into a passage that can be understood alone. Pieces are known by their places."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile, product
+
+from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.files.sentences import has_stop
+
+# A list or a command may run longer than prose, which has no need to be whole.
+_MOST_WORDS_OF_PROSE, _MOST_WORDS_OF_A_LIST = 60, 120
+_MOST_WORDS_OF_A_HEADING = 12
+_MOST_NEIGHBOURS = 3
+_FARTHEST_LEAD_IN = 50
+_COST_OF_A_WORD = 0.004
+
+
+def follows(pieces: Sequence[Piece], place: int) -> bool:
+    """Whether a piece carries on from the one before it."""
+    if not 0 < place < len(pieces):
+        return False
+    before, piece = pieces[place - 1 : place + 1]
+    if piece.layout.question or "contents" in (piece.layout.kind, before.layout.kind):
+        return False
+    if piece.title == before.title:
+        return bool(piece.layout.gap)
+    # A FAQ's longer answer goes on under its question, as a title.
+    return bool(before.layout.question) and piece.title.endswith(before.layout.question)
+
+
+def completed(pieces: Sequence[Piece], place: int) -> list[int]:
+    """The piece, the line that leads in to it, and what it leads in to."""
+    places = [*_lead_in(pieces, place), place]
+    while _leads(pieces, places[-1]) and length(pieces, places) < _MOST_WORDS_OF_A_LIST:
+        places.append(places[-1] + 1)
+        kind = pieces[places[-1]].layout.kind
+        while kind != "text" and follows(pieces, after := places[-1] + 1):
+            is_too_long = length(pieces, [*places, after]) > _MOST_WORDS_OF_A_LIST
+            if pieces[after].layout.kind != kind or is_too_long:
+                break
+            places.append(after)
+    return places
+
+
+def widened(pieces: Sequence[Piece], place: int, chances: Mapping[int, float]) -> list[int]:
+    """The completed piece, with the neighbours whose chance of answering is worth their length."""
+
+    def worth(window: list[int]) -> float:
+        return sum(chances.get(p, 0) for p in window) - _COST_OF_A_WORD * length(pieces, window)
+
+    return max(windows(pieces, place), key=worth)
+
+
+def windows(pieces: Sequence[Piece], place: int) -> list[list[int]]:
+    """Each passage that may be shown for a piece, the shortest first."""
+    core = completed(pieces, place)
+    before, after = [core], [core]
+    for _ in range(_MOST_NEIGHBOURS):
+        if follows(pieces, first := before[-1][0]) and pieces[first - 1].layout.kind != "row":
+            before.append(sorted({*before[-1], *completed(pieces, first - 1)}))
+        if follows(pieces, last := after[-1][-1] + 1) and pieces[last].layout.kind != "row":
+            after.append(sorted({*after[-1], *completed(pieces, last)}))
+    wider = (sorted({*start, *end}) for start, end in product(before, after))
+    fitting = [core, *(w for w in wider if length(pieces, w) <= _MOST_WORDS_OF_PROSE)]
+    # A question in the text has served to find its answer, and is no part of it.
+    return [list(dropwhile(lambda p: _is_question(pieces[p]), w)) or w for w in fitting]
+
+
+def continued(
+    pieces: Sequence[Piece], places: Mapping[Piece, int], cited: Sequence[Evidence]
+) -> tuple[int, list[int]]:
+    """The next piece that has not been shown, in the same section if any, and its passage."""
+    shown = {places.get(piece) for item in cited for piece in (item.piece, *item.passage)}
+    last = places.get(cited[-1].piece, -1) if cited else -1
+
+    def remoteness(place: int) -> tuple[bool, ...]:
+        is_elsewhere = last >= 0 and not pieces[place].title.startswith(pieces[last].title)
+        return pieces[place].layout.kind == "contents", place in shown, is_elsewhere, place <= last
+
+    passage = windows(pieces, place := min(range(len(pieces)), key=remoteness))[0]
+    return place if place in passage else passage[0], passage
+
+
+def length(pieces: Sequence[Piece], places: Iterable[int]) -> int:
+    return sum(len(pieces[place].answer.split()) for place in places)
+
+
+def _leads(pieces: Sequence[Piece], place: int) -> bool:
+    if not follows(pieces, place + 1) or pieces[place].layout.kind in ("code", "row"):
+        return False
+    piece, after = pieces[place : place + 2]
+    if piece.text.endswith(":") or _is_question(piece) or after.layout.kind == "code":
+        return True
+    is_short = len(piece.text.split()) <= _MOST_WORDS_OF_A_HEADING and ": " not in piece.text
+    # Among lines that all lack a full stop, each is a fact of its own.
+    heads = is_short and (has_stop(after.text) or after.layout.kind != "text")
+    return piece.layout.kind == "text" and not has_stop(piece.text) and heads
+
+
+def _lead_in(pieces: Sequence[Piece], place: int) -> list[int]:
+    """An item under "You may not:" would say the opposite without it."""
+    kind, first = pieces[place].layout.kind, place
+    if kind not in ("item", "code"):
+        return []
+    while follows(pieces, first) and place - first < _FARTHEST_LEAD_IN:
+        first -= 1
+        if pieces[first].layout.kind != kind:
+            is_lead_in = kind == "code" or pieces[first].text.endswith(":")
+            return [first] if is_lead_in and pieces[first].layout.kind != "code" else []
+    return []
+
+
+def _is_question(piece: Piece) -> bool:
+    return piece.layout.kind != "code" and not piece.layout.question and piece.text.endswith("?")

@@ -1,0 +1,46 @@
+"""The zoo's own weights, with default flags. The first run downloads their backbones."""
+
+import pytest
+
+from kgdg_agents import load
+
+BAKERY = """
+# Orchard Bakery
+
+We do not deliver to Scotland. The bakery was opened in 1987 by two sisters.
+
+## Rye loaf
+
+The rye loaf weighs 800 grams. It costs £3.60.
+
+## Seeded loaf
+
+The seeded loaf weighs 600 grams. It costs £2.90.
+"""
+
+
+@pytest.fixture(scope="module")
+def bot():
+    return load("zoo:kgdg/conddl_wow/model")
+
+
+def test_a_denial_is_not_reversed(bot):
+    reply = bot.chat(BAKERY).reply("Do you deliver to Scotland?")
+    assert reply.evidence[0].text == "We do not deliver to Scotland."
+    assert "not" in reply.text or "n't" in reply.text
+
+
+def test_questions_and_follow_ups_get_their_answers(bot):
+    chat = bot.chat(BAKERY)
+    assert "1987" in chat.reply("When did the bakery open?").text
+    assert "600" in chat.reply("How heavy is the seeded loaf?").text
+    assert "2.90" in chat.reply("How much does it cost?").text
+    thanks = chat.reply("Thank you!")
+    assert (thanks.origin, thanks.evidence) == ("model", ())
+    chat.reply("How heavy is the rye loaf?")
+    assert "3.60" in chat.reply("How much does it cost?").text
+
+
+def test_a_question_that_the_document_leaves_open_is_declined(bot):
+    reply = bot.chat(BAKERY).reply("Do you make wedding cakes?")
+    assert (reply.origin, reply.evidence) == ("fallback", ()) and reply.nearest
