@@ -53,6 +53,10 @@ class Chat:
 class Reader(Chat):
     """A job is a question, and a knowledge file to read first, as --knowledge-path does."""
 
+    def __init__(self, flags: Sequence[str], length: int) -> None:
+        # Neither a refusal nor a quotation may spare the model its reply.
+        super().__init__([*flags, "--evidence-threshold=-1", "--strict=false"], length)
+
     def __call__(self, job: Any) -> list[int]:
         path, question = job
         if path:

@@ -22,9 +22,10 @@ def main() -> None:
         reply = chat.reply(question)
         print(f"You: {question}\nBot: {reply.text}")
         for evidence in reply.evidence:
-            print(f"     {evidence.source}: {evidence.text}")
-        if not reply.evidence:
-            print("     no evidence")
+            shown = "quoted" if evidence.text == reply.text else evidence.text
+            print(f"     {evidence.source}: {shown}")
+        for passage in reply.nearest[:1]:
+            print(f"     nearest: {passage.source}: {passage.text}")
 
 
 if __name__ == "__main__":

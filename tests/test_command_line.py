@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from driving import texts
-from tiny import FACTS, evaluate, train, training_flags
+from tiny import FACTS, as_flags, evaluate, train, training_flags
 
 PARLAI = str(Path(sys.executable).with_name("parlai"))
 
@@ -27,7 +27,7 @@ def output(folder, *command, **options):
     return result.stdout
 
 
-def test_train_evaluate_and_chat(backbones, tmp_path):
+def test_train_evaluate_and_chat(backbones, judges, tmp_path):
     flags = [*training_flags(backbones, None), "-lstep", "1", "-vstep", "2"]
     log = output(tmp_path, PARLAI, "train_model", *flags)
     model = tmp_path / "kgdg-runs" / "conddl-kgdg-sample" / "model"
@@ -46,8 +46,8 @@ def test_train_evaluate_and_chat(backbones, tmp_path):
 
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\n"
-    flags = ["-mf", model, "--knowledge-path", "notes.txt"]
-    chat = output(tmp_path, PARLAI, "interactive", *flags, typed=typed)
+    flags = ["-mf", model, "--knowledge-path", "notes.txt", "--evidence-threshold", "0.5"]
+    chat = output(tmp_path, PARLAI, "interactive", *flags, *as_flags(judges), typed=typed)
     assert f"[evidence]: {FACTS[1]} (score " in chat
     assert chat.index("notes.txt:2") < chat.index("CHAT DONE") < chat.rindex("notes.txt:3")
     assert len(chat.splitlines()) < 30
@@ -69,11 +69,15 @@ def test_self_chat(trained, tmp_path):
     assert all(message["text"] for message in last_turn)
 
 
-def test_the_demos_conversation_script(trained, tmp_path):
-    (tmp_path / "notes.txt").write_text("\n".join(FACTS))
+def test_the_demos_conversation_script(tmp_path):
+    (tmp_path / "notes.txt").write_text("Tea costs two pounds.\n\nThe shop opens at nine.\n")
+    (tmp_path / "asked.txt").write_text("When does the shop open?\n\nWho won the World Cup?\n")
     script = Path(__file__).parents[1] / "examples" / "ask.py"
-    printed = output(tmp_path, sys.executable, script, trained, "notes.txt", "notes.txt")
-    assert printed.count("Bot: ") == 4 and f"notes.txt:1: {FACTS[0]}" in printed
+    model = "zoo:kgdg/conddl_wow/model"
+    printed = output(tmp_path, sys.executable, script, model, "notes.txt", "asked.txt")
+    _, answered, declined = printed.split("You: ")
+    assert "nine" in answered and "notes.txt:3" in answered
+    assert "nearest: notes.txt:" in declined
 
 
 def test_discovery_is_light_and_loads_each_module_once(tmp_path):

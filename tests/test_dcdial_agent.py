@@ -9,7 +9,7 @@ import tiny
 import torch
 from sklearn.metrics import cohen_kappa_score
 from test_command_line import PARLAI, output
-from tiny import FACTS, QUESTIONS, dcdial_flags, evaluate, load, replies, train_dcdial, weights
+from tiny import FACTS, as_flags, QUESTIONS, dcdial_flags, evaluate, load, replies, train_dcdial, weights
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
@@ -41,7 +41,7 @@ def texts(model_file, *flags):
     return [reply["text"] for reply in replies(load(model_file, *flags), MESSAGES)]
 
 
-def test_train_evaluate_and_chat(gpt2, tmp_path):
+def test_train_evaluate_and_chat(gpt2, judges, tmp_path):
     log = output(tmp_path, PARLAI, "train_model", *dcdial_flags(gpt2, None), "-vstep", "2")
     order = ["Stage 1 of 2", "new best next_acc", "Stage 2 of 2", "gate_loss", "new best f1"]
     assert sorted(order, key=log.index) == order
@@ -60,9 +60,8 @@ def test_train_evaluate_and_chat(gpt2, tmp_path):
 
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = "Eggs?\n\n[DONE]\n</s> <|endoftext|> \U0001f600\n"
-    chat = output(
-        tmp_path, PARLAI, "interactive", *model, "--knowledge-path=notes.txt", typed=typed
-    )
+    flags = ["--knowledge-path=notes.txt", "--strict=false", "--evidence-threshold=-1"]
+    chat = output(tmp_path, PARLAI, "interactive", *model, *flags, *as_flags(judges), typed=typed)
     assert chat.count("[gate]: 0.") >= 3 and "notes.txt:" in chat
     assert len(chat.splitlines()) < 30
 
