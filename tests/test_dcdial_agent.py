@@ -9,7 +9,17 @@ import tiny
 import torch
 from sklearn.metrics import cohen_kappa_score
 from test_command_line import PARLAI, output
-from tiny import FACTS, as_flags, QUESTIONS, dcdial_flags, evaluate, load, replies, train_dcdial, weights
+from tiny import (
+    FACTS,
+    QUESTIONS,
+    as_flags,
+    dcdial_flags,
+    evaluate,
+    load,
+    replies,
+    train_dcdial,
+    weights,
+)
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
