@@ -41,6 +41,18 @@ def test_questions_and_follow_ups_get_their_answers(bot):
     assert "3.60" in chat.reply("How much does it cost?").text
 
 
+def test_an_ellipsis_repeats_the_question(bot):
+    chat = bot.chat(BAKERY)
+    chat.reply("How much does the rye loaf cost?")
+    assert "2.90" in chat.reply("What about the seeded loaf?").text
+
+
+@pytest.mark.parametrize(("size", "price"), [("small", "£8"), ("medium", "£11"), ("large", "£15")])
+def test_each_row_of_a_table_answers_for_itself(bot, size, price):
+    table = "| Cake | Price |\n|---|---|\n| Small | £8 |\n| Medium | £11 |\n| Large | £15 |"
+    assert price in bot.chat(table).reply(f"How much is a {size} cake?").text
+
+
 def test_a_question_that_the_document_leaves_open_is_declined(bot):
     reply = bot.chat(BAKERY).reply("Do you make wedding cakes?")
     assert (reply.origin, reply.evidence) == ("fallback", ()) and reply.nearest

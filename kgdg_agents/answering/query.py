@@ -9,12 +9,15 @@ from kgdg_agents.answering.words import terms
 from kgdg_agents.dialogue import Piece, Turn
 
 _MOST_EARLIER = 6
-# English opens a question for yes or no with an auxiliary verb.
-_POLAR = re.compile(
-    r"(^|[.!?,;]\s+)((and|but|so)\s+)?"
+_AUXILIARY = (
     r"(am|is|are|was|were|do|does|did|has|have|had|can|could|will|would|shall|should|may|must)"
-    r"(n?['\u2019]t)?\b",
-    re.IGNORECASE,
+    r"(n?['\u2019]t)?\b"
+)
+# English opens a question for yes or no with an auxiliary verb.
+_POLAR = re.compile(rf"(^|[.!?,;]\s+)((and|but|so)\s+)?{_AUXILIARY}", re.IGNORECASE)
+# "And on Sundays?" has neither a verb nor a question word of its own.
+_ELLIPSIS = re.compile(
+    rf"((and )?(what|how) about|and(?! (wh|how\b))) (?!(.* )?{_AUXILIARY})", re.IGNORECASE
 )
 # "Can you tell me ..." has that form too, but wants more than a yes.
 _REQUEST = re.compile(
@@ -46,6 +49,12 @@ class Query:
     @property
     def is_polar(self) -> bool:
         return is_polar(self.message)
+
+    @property
+    def repeated(self) -> str:
+        """The earlier question, if the message only asks it again about something else."""
+        whole = (message for message in self.earlier if not _ELLIPSIS.match(message))
+        return next(whole, "") if _ELLIPSIS.match(self.message) else ""
 
     def leaning(self, known: str = "") -> float:
         """1 for a message with no content word beyond the `known` ones, and less with each."""

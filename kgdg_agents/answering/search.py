@@ -195,7 +195,17 @@ def _rivalry(document: Document, query: Query, places: np.ndarray) -> Features:
 
 def _rerank(document: Document, query: Query, places: np.ndarray, judges: Judges) -> Features:
     texts = [titled(document.pieces[p].title, document.text_at(p)) for p in places]
-    return {"reranker": np.array([judges.relevance(query.message, text) for text in texts])}
+    question = _spelled_out(document, query)
+    return {"reranker": np.array([judges.relevance(question, text) for text in texts])}
+
+
+def _spelled_out(document: Document, query: Query) -> str:
+    """The judges read no history, so an ellipsis gets the question that it repeats."""
+    repeated = query.repeated
+    if repeated and document.sections.named_by(query.message):
+        named_before = document.sections.named_by(repeated)
+        repeated = without(repeated, " ".join(heading[-1] for heading in named_before))
+    return f"{repeated} {query.message}".strip()
 
 
 def _read(
@@ -208,5 +218,8 @@ def _read(
             parts.append(titled(title, ""))
         rows[place] = len(parts)
         parts.append(" ".join(document.text_at(place).split()[:70]))
-    spans = judges.spans(query.message, parts)
-    return {place: spans[row] for place, row in rows.items()}
+    marked = judges.spans(_spelled_out(document, query), parts)
+    spans = {place: marked[row] for place, row in rows.items()}
+    # The reader learned on prose. It sees that a table answers, but takes one row for another.
+    table = [place for place in spans if document.pieces[place].layout.kind == "row"]
+    return spans | {place: Span("", max(spans[p].margin for p in table)) for place in table}
