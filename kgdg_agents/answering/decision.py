@@ -33,5 +33,13 @@ def signs(document: Document, query: Query, found: Findings) -> Features:
     joint = {
         f"{name}, {case}": v * share for case, share in cases.items() for name, v in plain.items()
     }
-    rivalry = {name: best[name] for name in ("rival named", "rival named earlier")}
-    return {name: np.array(value) for name, value in (plain | joint | rivalry).items()}
+    others = {name: best[name] for name in ("rival named", "rival named earlier")}
+    others |= _beyond_the_heading(best, query)
+    return {name: np.array(value) for name, value in (plain | joint | others).items()}
+
+
+def _beyond_the_heading(best: Features, query: Query) -> Features:
+    """A piece that only shares its heading's name with the message does not answer it."""
+    named = best["heading named"] * (not query.repeated)
+    names = ("dense, beyond the heading", "words, beyond the heading")
+    return {"named": named} | {f"{name}, named": named * best[name] for name in names}
