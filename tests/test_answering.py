@@ -94,9 +94,18 @@ def test_follow_ups_stay_with_their_subject_until_another_is_named(talk):
         assert expected in given.text
 
 
-@pytest.mark.parametrize("question", ["Who owns the campsite?", "Does the Willow have a sauna?"])
-def test_an_open_question_is_declined_with_the_nearest_passages(talk, question):
-    given = talk(CAMPSITE, question)
+def test_a_question_is_not_answered_from_a_sister_section(talk):
+    assert "sauna" in talk(CAMPSITE, "Does the Alder have a sauna?").text
+    assert "sauna" not in talk(CAMPSITE, "Does the Willow have a sauna?").text
+
+
+def test_the_reader_marks_whole_words():
+    spans = JUDGES.spans("When did it open?", ["It is red.", "It opened in 1869 as a mill."])
+    assert spans[1].text == "1869" and spans[1].margin > spans[0].margin
+
+
+def test_an_open_question_is_declined_with_the_nearest_passages(talk):
+    given = talk(CAMPSITE, question := "Who owns the campsite?")
     assert (given.text, given.origin, given.evidence) == (STOCK_FALLBACK, "fallback", ())
     assert len(given.nearest) == 3
     assert talk(CAMPSITE, question, strict=False, fallback_reply="Ask Jo.").text == "Ask Jo."

@@ -35,7 +35,7 @@ from kgdg_agents.models.sentence_encoder import SentenceEncoder
 _SHRINKAGE = 0.002
 _SHARED_RUN = 6
 # The shares of unanswerable questions that the decision is set to decline.
-_DECLINED, _DECLINED_IF_POLAR = 0.78, 0.75
+_DECLINED, _DECLINED_IF_POLAR, _DECLINED_IF_NAMED = 0.78, 0.75, 0.7
 
 
 @dataclass
@@ -124,6 +124,12 @@ def fit_decision(cases: Sequence[Case], found: Sequence[Features]) -> dict[str, 
     polar_shift = np.quantile(scores[is_open & is_polar], _DECLINED_IF_POLAR)
     weights[names.index("always")] -= shift
     weights[names.index("always, yes or no")] -= polar_shift - shift
+    # A question that names a heading is near to all that is under it, and needs a higher bar.
+    named = values[:, names.index("named")]
+    chosen = is_open & (named > 0)
+    weights[names.index("named")] -= np.quantile(
+        (values @ weights)[chosen] / named[chosen], _DECLINED_IF_NAMED
+    )
     return dict(zip(names, weights.tolist(), strict=True))
 
 

@@ -57,10 +57,12 @@ class Tokenizer:
 
     def encode_pair(self, first: str, second: str, limits: tuple[int, int]) -> Any:
         """Both texts in one frame, each cut to its limit, as an `Encoding` of `tokenizers`."""
-        parts = [self._tokenizer.encode(text, add_special_tokens=False) for text in (first, second)]
-        for part, limit in zip(parts, limits, strict=True):
-            part.truncate(limit)
-        return self._tokenizer.post_process(parts[0], parts[1])
+        # `post_process` would trim RoBERTa's offsets a second time, and so the texts are cut.
+        return self._tokenizer.encode(self._cut(first, limits[0]), self._cut(second, limits[1]))
+
+    def _cut(self, text: str, limit: int) -> str:
+        offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        return text[: offsets[limit][0]].rstrip() if len(offsets) > limit else text
 
     def spell(self, token: int) -> str:
         """With the space that it starts with, if any. A special token is empty."""
