@@ -21,7 +21,7 @@ _VERDICT = re.compile(r"(yes|no)[,.]\s+(\w.*)", re.IGNORECASE | re.DOTALL)
 
 
 def documents(folder: Path) -> Iterator[Json]:
-    makers = (_articles, _followups, _help_pages, _manuals, _faqs, _catalogues)
+    makers = (_articles, _followups, _help_pages, _handbooks, _manuals, _faqs, _catalogues)
     return chain.from_iterable(make(folder, Random(0)) for make in makers)
 
 
@@ -70,14 +70,7 @@ def _followups(folder: Path, random: Random) -> Iterator[Json]:
 
 
 def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
-    pages, chats = _read(folder / "doc2dial/documents.json"), defaultdict(list)
-    for dialogue in _read_lines(folder / "doc2dial/train.jsonl"):
-        asked, reply = dialogue["turns"][:2]
-        # An agent that asks back has cited a condition, and not the answer.
-        if asked["role"] == "user" and reply.get("spans") and "?" not in reply["utterance"]:
-            spans = pages[dialogue["document"]]["spans"]
-            evidence = ["".join(spans[key] for key in reply["spans"])]
-            chats[dialogue["document"]].append([{"text": asked["utterance"], "evidence": evidence}])
+    pages, chats = _read(folder / "doc2dial/documents.json"), _openings(folder)
     questions = [chat[0]["text"] for asked in chats.values() for chat in asked]
     for name, asked in chats.items():
         text = pages[name]["text"]
@@ -86,9 +79,41 @@ def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "help pages", "document": text, "chats": asked + unanswered}
 
 
-def _is_strange(question: str, text: str) -> bool:
+def _handbooks(folder: Path, random: Random) -> Iterator[Json]:
+    """Many help pages as one long document, with chats that change their subject at each turn."""
+    pages, domains = _read(folder / "doc2dial/documents.json"), defaultdict(list)
+    openings = _openings(folder)
+    for name in openings:
+        domains[pages[name]["domain"]].append(name)
+    for names in domains.values():
+        missing = random.sample(names, len(names) // 3)
+        kept = [name for name in names if name not in missing]
+        text = "\n\n".join(pages[name]["text"] for name in kept)
+        turns = [turn for name in kept for (turn,) in openings[name]]
+        elsewhere = (turn["text"] for name in missing for (turn,) in openings[name])
+        # A sister page often answers too, unless the question has a word that none of them has.
+        turns += [{"text": q, "unanswerable": True} for q in elsewhere if _is_strange(q, text, 1)]
+        random.shuffle(turns)
+        chats = [turns[at : at + 4] for at in range(0, len(turns), 4)]
+        yield {"set": "handbook", "document": text, "chats": chats}
+
+
+def _openings(folder: Path) -> dict[str, list[list[Json]]]:
+    """For each page of doc2dial, the first questions of its dialogues, as chats of one turn."""
+    pages, chats = _read(folder / "doc2dial/documents.json"), defaultdict(list)
+    for dialogue in _read_lines(folder / "doc2dial/train.jsonl"):
+        asked, reply = dialogue["turns"][:2]
+        # An agent that asks back has cited a condition, and not the answer.
+        if asked["role"] == "user" and reply.get("spans") and "?" not in reply["utterance"]:
+            spans = pages[dialogue["document"]]["spans"]
+            evidence = ["".join(spans[key] for key in reply["spans"])]
+            chats[dialogue["document"]].append([{"text": asked["utterance"], "evidence": evidence}])
+    return chats
+
+
+def _is_strange(question: str, text: str, new_words: int = 2) -> bool:
     """A question from elsewhere, with enough new words that the text is unlikely to answer it."""
-    return len(set(content_stems(question)) - set(content_stems(text))) >= 2
+    return len(set(content_stems(question)) - set(content_stems(text))) >= new_words
 
 
 def _manuals(folder: Path, random: Random) -> Iterator[Json]:
