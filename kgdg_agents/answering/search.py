@@ -138,7 +138,7 @@ def _retrieve(document: Document, query: Query) -> Features:
     moves = max(named.values(), default=0.0)
     features |= history | {f"{name}, leaning": leaning * v for name, v in history.items()}
     features["like the last evidence, elsewhere"] = (
-        history["like the last evidence"] * features["heading named"] * (leaning == 1)
+        history["like the last evidence"] * features["heading named"] * bool(query.repeated)
     )
     features["last section, staying"] = history["last section"] * (1 - moves)
     return features
@@ -183,14 +183,15 @@ def _neighbours(document: Document, values: np.ndarray) -> tuple[np.ndarray, np.
 
 def _rivalry(document: Document, query: Query, places: np.ndarray) -> Features:
     sections = document.sections
-    named = [sections.named_by(text) for text in (query.message, *query.earlier)]
+    named = [sections.singled_out_by(text) for text in (query.message, *query.earlier)]
     # Once a message names a piece's own section, what was named before that no longer counts.
     counts, earlier = np.ones(len(places)), np.zeros(len(places))
     now = np.array([sections.rivalry(place, named[0]) for place in places])
     for later, then in pairwise(named):
         counts *= 1 - sections.under(later)[places]
         earlier = np.maximum(earlier, counts * [sections.rivalry(p, then) for p in places])
-    return {"rival named": now, "rival named earlier": earlier}
+    own = sections.under(named[0])[places]
+    return {"rival named": now, "rival named earlier": earlier, "singled out": own}
 
 
 def _rerank(document: Document, query: Query, places: np.ndarray, judges: Judges) -> Features:

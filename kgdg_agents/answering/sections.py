@@ -47,10 +47,22 @@ class Sections:
         best = sorted(named, key=named.__getitem__, reverse=True)[:_MOST_NAMED]
         return {heading: named[heading] for heading in best if named[heading] >= _LEAST_OF_A_NAME}
 
+    def singled_out_by(self, message: str) -> Named:
+        """As `named_by`, as far as the words are a name: one that other sections seldom use."""
+        said = [term for term in sorted(set(terms(message))) if term in self._shares]
+        return {
+            heading: sum(
+                share * self._words.share_among(term, self._members[heading]) ** 2
+                for term in said
+                if (share := self._shares[term].get(heading))
+            )
+            for heading in self.named_by(message)
+        }
+
     def under(self, named: Named) -> np.ndarray:
         """For each piece, how fully one of its headings is named."""
         shares = np.zeros(self._count)
-        for heading, share in reversed(named.items()):
+        for heading, share in sorted(named.items(), key=lambda item: item[1]):
             shares[self._members[heading]] = share
         return shares
 

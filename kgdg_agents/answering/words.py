@@ -45,6 +45,11 @@ class WordIndex:
         total = self.weights[known].sum() + (len(wanted) - len(known)) * self._weight(1)
         return self._by_term[:, known].toarray() * (self.weights[known] / (total or 1))
 
+    def share_among(self, term: str, places: Sequence[int]) -> float:
+        """The share of the texts with this term that are at these places."""
+        holders = self._by_term[:, [self._columns[term]]].indices
+        return float(np.isin(holders, places).mean())
+
     def unknown_share(self, query: str) -> float:
         wanted = set(terms(query))
         return sum(term not in self._columns for term in wanted) / max(1, len(wanted))
