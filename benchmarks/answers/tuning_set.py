@@ -80,7 +80,7 @@ def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
 
 
 def _handbooks(folder: Path, random: Random) -> Iterator[Json]:
-    """Many help pages as one long document, with chats that change their subject at each turn."""
+    """Many help pages as one long document, with chats that often change their subject."""
     pages, domains = _read(folder / "doc2dial/documents.json"), defaultdict(list)
     openings = _openings(folder)
     for name in openings:
@@ -89,25 +89,29 @@ def _handbooks(folder: Path, random: Random) -> Iterator[Json]:
         missing = random.sample(names, len(names) // 3)
         kept = [name for name in names if name not in missing]
         text = "\n\n".join(pages[name]["text"] for name in kept)
-        turns = [turn for name in kept for (turn,) in openings[name]]
-        elsewhere = (turn["text"] for name in missing for (turn,) in openings[name])
+        parts = [chat for name in kept for chat in openings[name]]
+        elsewhere = (chat[0]["text"] for name in missing for chat in openings[name])
         # A sister page often answers too, unless the question has a word that none of them has.
-        turns += [{"text": q, "unanswerable": True} for q in elsewhere if _is_strange(q, text, 1)]
-        random.shuffle(turns)
-        chats = [turns[at : at + 4] for at in range(0, len(turns), 4)]
+        parts += [[{"text": q, "unanswerable": True}] for q in elsewhere if _is_strange(q, text, 1)]
+        random.shuffle(parts)
+        chats = [list(chain(*parts[at : at + 3])) for at in range(0, len(parts), 3)]
         yield {"set": "handbook", "document": text, "chats": chats}
 
 
 def _openings(folder: Path) -> dict[str, list[list[Json]]]:
-    """For each page of doc2dial, the first questions of its dialogues, as chats of one turn."""
+    """For each page of doc2dial, the first questions of its dialogues, with any follow-up."""
     pages, chats = _read(folder / "doc2dial/documents.json"), defaultdict(list)
     for dialogue in _read_lines(folder / "doc2dial/train.jsonl"):
-        asked, reply = dialogue["turns"][:2]
-        # An agent that asks back has cited a condition, and not the answer.
-        if asked["role"] == "user" and reply.get("spans") and "?" not in reply["utterance"]:
-            spans = pages[dialogue["document"]]["spans"]
+        spans, turns, chat = pages[dialogue["document"]]["spans"], dialogue["turns"], []
+        for asked, reply in zip(turns[:4:2], turns[1:4:2], strict=False):
+            # An agent that asks back has cited a condition, and not the answer.
+            is_answer = reply["role"] == "agent" and "?" not in reply["utterance"]
+            if not (asked["role"] == "user" and is_answer and reply.get("spans")):
+                break
             evidence = ["".join(spans[key] for key in reply["spans"])]
-            chats[dialogue["document"]].append([{"text": asked["utterance"], "evidence": evidence}])
+            chat.append({"text": asked["utterance"], "evidence": evidence})
+        if chat:
+            chats[dialogue["document"]].append(chat)
     return chats
 
 
