@@ -160,6 +160,13 @@ def test_a_reply_that_fails_its_check_gives_way_to_the_evidence(talk, written, o
         ("It opens at 9 pm.", "", "It opens at 9 pm.", "It opens at 9 am."),
         ("The dose is .5 mg.", "", "The dose is .5 mg.", "The dose is 5 mg."),
         ("Ada paid £1,200 in Oslo.", "", "Ada paid £1,200.", "Ada paid $1,200."),
+        ("The city has old baths.", "", "It has old baths.", "The city is a city with old baths."),
+        (
+            "Maps are sold at the inn.",
+            "",
+            "Maps are sold at the inn.",
+            "Maps are sold at the inn and",
+        ),
         ("It was founded by Anna.", "", "Anna founded it.", "Bill founded it."),
     ],
 )

@@ -126,7 +126,7 @@ def fit_decision(cases: Sequence[Case], found: Sequence[Features]) -> dict[str, 
     weights[names.index("always, yes or no")] -= polar_shift - shift
     # A question that names a heading is near to all that is under it, and needs a higher bar.
     named = values[:, names.index("named")]
-    chosen = is_open & (named > 0)
+    chosen = is_open & (named > 0.5)
     weights[names.index("named")] -= np.quantile(
         (values @ weights)[chosen] / named[chosen], _DECLINED_IF_NAMED
     )

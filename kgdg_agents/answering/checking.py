@@ -1,13 +1,14 @@
 """Checks a written reply against its evidence."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from kgdg_agents.answering.document import titled
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.query import is_polar
 from kgdg_agents.dialogue import Evidence
-from kgdg_agents.files.sentences import split_sentences
+from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.metrics.grounding import content_stems
 
 _LEAST_ENTAILMENT = _LEAST_CONTRADICTION = 0.5
@@ -27,6 +28,8 @@ def is_supported(reply: str, question: str, evidence: Sequence[Evidence], judges
     if not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(premise)):
         return False
     verdict, rest = _split_verdict(reply)
+    if _is_garbled(rest, question, premise):
+        return False
     if verdict:
         label = "entailment" if verdict == "yes" else "contradiction"
         if judges.inference(premise, _as_claim(question))[label] < _LEAST_ENTAILMENT:
@@ -82,6 +85,15 @@ def _premise(evidence: Sequence[Evidence]) -> str:
 def _split_verdict(text: str) -> tuple[str, str]:
     found = _VERDICT.match(text)
     return (found[1].lower(), text[found.end() :]) if found else ("", text)
+
+
+def _is_garbled(reply: str, question: str, premise: str) -> bool:
+    """Faults that entailment lets pass: a loop, a cut, or the question's words stated as fact."""
+    said, stated = Counter(content_stems(reply)), Counter(content_stems(premise))
+    repeats = any(count > max(1, stated[stem]) for stem, count in said.items())
+    is_cut = said.total() >= _FEWEST_WORDS_OF_A_CLAIM and has_stop(premise) and not has_stop(reply)
+    borrowed = said.keys() & set(content_stems(question)) - stated.keys()
+    return repeats or is_cut or len(borrowed) > 1
 
 
 def _follows(claim: str, question: str, premise: str, judges: Judges) -> bool:

@@ -41,5 +41,5 @@ def signs(document: Document, query: Query, found: Findings) -> Features:
 def _beyond_the_heading(best: Features, query: Query) -> Features:
     """A piece that only shares its heading's name with the message does not answer it."""
     named = best["singled out"] * (not query.repeated)
-    names = ("dense, beyond the heading", "words, beyond the heading")
+    names = ("dense, beyond the heading", "words, beyond the heading", "reranker", "reader")
     return {"named": named} | {f"{name}, named": named * best[name] for name in names}

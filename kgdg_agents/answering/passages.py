@@ -11,7 +11,7 @@ _MOST_WORDS_OF_PROSE, _MOST_WORDS_OF_A_LIST = 60, 120
 _MOST_WORDS_OF_A_HEADING = 12
 _MOST_NEIGHBOURS = 3
 _FARTHEST_LEAD_IN = 50
-_COST_OF_A_WORD = 0.002
+_COST_OF_A_WORD = 0.004
 
 
 def follows(pieces: Sequence[Piece], place: int) -> bool:

@@ -190,7 +190,7 @@ def _rivalry(document: Document, query: Query, places: np.ndarray) -> Features:
     for later, then in pairwise(named):
         counts *= 1 - sections.under(later)[places]
         earlier = np.maximum(earlier, counts * [sections.rivalry(p, then) for p in places])
-    own = sections.under(named[0])[places]
+    own = sections.under(sections.twinned(named[0]))[places]
     return {"rival named": now, "rival named earlier": earlier, "singled out": own}
 
 

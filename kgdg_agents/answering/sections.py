@@ -18,6 +18,7 @@ Named = dict[Heading, float]
 
 _LEAST_OF_A_NAME = 0.3
 _MOST_NAMED = 8
+_UNLIKE_AND_ALIKE = (0.25, 0.4)
 
 
 class Sections:
@@ -28,6 +29,9 @@ class Sections:
         for place, path in enumerate(self._paths):
             for heading in _lineage(path):
                 self._members[heading].append(place)
+        self._children: dict[Heading, list[Heading]] = defaultdict(list)
+        for heading in self._members:
+            self._children[heading[:-1]].append(heading)
         own = {heading: set(terms(heading[-1])) for heading in self._members}
         uses = Counter((heading[:-1], term) for heading in own for term in own[heading])
         self._shares: dict[str, Named] = defaultdict(dict)
@@ -72,9 +76,22 @@ class Sections:
         for heading, share in named.items():
             own = path[: len(heading)]
             if own != heading[: len(own)] and (lead := share - named.get(own, 0)) > 0:
-                likeness = self._profile(own).multiply(self._profile(heading)).sum()
-                rivalry = max(rivalry, lead * likeness)
+                rivalry = max(rivalry, lead * self._likeness(own, heading))
         return rivalry
+
+    def twinned(self, named: Named) -> Named:
+        """The headings, as far as a sister beside each is built like it, as products are."""
+        twinned = {}
+        for heading, share in named.items():
+            sisters = self._children[heading[:-1]]
+            at = sisters.index(heading)
+            beside = sisters[max(0, at - 1) : at] + sisters[at + 1 : at + 2]
+            likeness = max((self._likeness(heading, sister) for sister in beside), default=0)
+            twinned[heading] = share * float(np.interp(likeness, _UNLIKE_AND_ALIKE, (0, 1)))
+        return twinned
+
+    def _likeness(self, first: Heading, second: Heading) -> float:
+        return float(self._profile(first).multiply(self._profile(second)).sum())
 
     def _find_profile(self, heading: Heading) -> Any:
         """A sparse unit vector of the terms that a section uses."""
