@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import dropwhile, product
 
+from kgdg_agents.answering.query import Query
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.files.sentences import has_stop
+from kgdg_agents.metrics.grounding import content_stems
 
 # A list or a command may run longer than prose, which has no need to be whole.
 _MOST_WORDS_OF_PROSE, _MOST_WORDS_OF_A_LIST = 60, 120
 _MOST_WORDS_OF_A_HEADING = 12
 _MOST_NEIGHBOURS = 3
+_FEWEST_SHARED_WORDS = 3
 _FARTHEST_LEAD_IN = 50
 _COST_OF_A_WORD = 0.004
 
@@ -39,6 +42,25 @@ def completed(pieces: Sequence[Piece], place: int) -> list[int]:
                 break
             places.append(after)
     return places
+
+
+def answering(pieces: Sequence[Piece], chances: Mapping[int, float], query: Query) -> list[int]:
+    """The passage around the likeliest piece. `chances` lists that one first."""
+    best = next(iter(chances))
+    if query.is_polar:
+        # One statement settles yes or no, and a neighbour on another matter may seem to deny it.
+        alike = (
+            p
+            for p in chances
+            if len(_stems(pieces, [best]) & _stems(pieces, [p])) >= _FEWEST_SHARED_WORDS
+        )
+        return widened(pieces, best, {place: chances[place] for place in alike})
+    passage = widened(pieces, best, chances)
+    # A passage that only repeats the question is a heading of sorts, and brings its text.
+    is_echo = _stems(pieces, passage) <= set(content_stems(query.message))
+    if is_echo and follows(pieces, after := passage[-1] + 1):
+        return sorted({*passage, *completed(pieces, after)})
+    return passage
 
 
 def widened(pieces: Sequence[Piece], place: int, chances: Mapping[int, float]) -> list[int]:
@@ -84,11 +106,17 @@ def length(pieces: Sequence[Piece], places: Iterable[int]) -> int:
     return sum(len(pieces[place].answer.split()) for place in places)
 
 
+def _stems(pieces: Sequence[Piece], places: Iterable[int]) -> set[str]:
+    return {stem for place in places for stem in content_stems(pieces[place].text)}
+
+
 def _leads(pieces: Sequence[Piece], place: int) -> bool:
     if not follows(pieces, place + 1) or pieces[place].layout.kind in ("code", "row"):
         return False
     piece, after = pieces[place : place + 2]
     if piece.text.endswith(":") or _is_question(piece) or after.layout.kind == "code":
+        return True
+    if after.layout.gap == " " and len(piece.text.split()) == 1:  # A "Yes." and its reason.
         return True
     is_short = len(piece.text.split()) <= _MOST_WORDS_OF_A_HEADING and ": " not in piece.text
     # Among lines that all lack a full stop, each is a fact of its own.

@@ -75,9 +75,7 @@ class _Turn:
         document, query = self.document, self._query
         found = search(document, query, self.judges, shipped())
         best = found.ranking.places[0].item()
-        # One statement settles yes or no, and a neighbour may seem to say the opposite.
-        chances = {} if query.is_polar else found.chances
-        evidence = self._found(found, passages.widened(document.pieces, best, chances), 0)
+        evidence = self._found(found, passages.answering(document.pieces, found.chances, query), 0)
         if (threshold := self.options.evidence_threshold) is not None:
             is_enough = evidence.score >= threshold
         else:
