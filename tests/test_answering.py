@@ -99,6 +99,11 @@ def test_a_question_is_not_answered_from_a_sister_section(talk):
     assert "sauna" not in talk(CAMPSITE, "Does the Willow have a sauna?").text
 
 
+def test_a_flag_is_told_from_a_longer_one(talk):
+    flags = "--dry-run-level: The default is 3.\n\n--dry-run: The default is off."
+    assert "off" in talk(flags, "What is the default for --dry-run?").evidence[0].piece.text
+
+
 def test_the_reader_marks_whole_words():
     spans = JUDGES.spans("When did it open?", ["It is red.", "It opened in 1869 as a mill."])
     assert spans[1].text == "1869" and spans[1].margin > spans[0].margin

@@ -4,9 +4,10 @@ from random import Random
 
 import pytest
 
-from kgdg_agents.answering.passages import completed, widened, windows
+from kgdg_agents.answering.passages import answering, completed, widened, windows
 from kgdg_agents.answering.persona import persona_places
 from kgdg_agents.answering.pins import find_pinned
+from kgdg_agents.answering.query import Query
 from kgdg_agents.dialogue import Piece, quoted
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
@@ -25,6 +26,25 @@ def test_a_lead_in_brings_its_list_and_an_item_its_lead_in():
     assert shown(text, lambda p: completed(p, 1)) == "Pack these:\n- A hat.\n- A map."
     assert shown(text, lambda p: completed(p, 3)) == "Pack these:\n- A map."
     assert shown(text.replace(".\n", "\n"), lambda p: completed(p, 1)) == "Pack these: A hat, A map"
+
+
+def test_an_item_is_shown_from_its_start_and_a_labelled_one_alone():
+    text = "There are two:\n\n- Red is hot. It is rare.\n- Blue is cold. It is common."
+    expected = "There are two:\n- Blue is cold. It is common."
+    assert shown(text, lambda p: completed(p, 4)) == expected
+    text = "Install it:\n\n- Fedora: dnf install tea\n- Debian: apt install tea"
+    assert shown(text, lambda p: completed(p, 2)) == "Install it:\n- Debian: apt install tea"
+
+
+@pytest.mark.parametrize(
+    ("text", "question"),
+    [
+        ("Yes. Members swim free.", "Is it free?"),
+        ("Join the club. It costs £5.", "How do I join the club?"),
+    ],
+)
+def test_a_bare_yes_or_an_echo_brings_the_next_sentence(text, question):
+    assert shown(text, lambda p: answering(p, {0: 1.0}, Query(question))) == text
 
 
 def test_a_neighbour_joins_if_it_is_likely_and_in_the_same_section():

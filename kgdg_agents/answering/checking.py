@@ -14,6 +14,7 @@ from kgdg_agents.metrics.grounding import content_stems
 _LEAST_ENTAILMENT = _LEAST_CONTRADICTION = 0.5
 _LEAST_KEPT = 0.75
 _FEWEST_WORDS_OF_A_CLAIM = 3
+_MOST_NEW_WORDS = 1
 _VERDICT = re.compile(r"(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
 # A number keeps its sign, its separators and its currency, which all change what it says.
 _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
@@ -28,7 +29,7 @@ def is_supported(reply: str, question: str, evidence: Sequence[Evidence], judges
     if not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(premise)):
         return False
     verdict, rest = _split_verdict(reply)
-    if _is_garbled(rest, question, premise):
+    if _is_garbled(rest, premise):
         return False
     if verdict:
         label = "entailment" if verdict == "yes" else "contradiction"
@@ -87,13 +88,12 @@ def _split_verdict(text: str) -> tuple[str, str]:
     return (found[1].lower(), text[found.end() :]) if found else ("", text)
 
 
-def _is_garbled(reply: str, question: str, premise: str) -> bool:
-    """Faults that entailment lets pass: a loop, a cut, or the question's words stated as fact."""
+def _is_garbled(reply: str, premise: str) -> bool:
+    """Faults that entailment lets pass: a loop, a cut, or words that the evidence does not have."""
     said, stated = Counter(content_stems(reply)), Counter(content_stems(premise))
     repeats = any(count > max(1, stated[stem]) for stem, count in said.items())
     is_cut = said.total() >= _FEWEST_WORDS_OF_A_CLAIM and has_stop(premise) and not has_stop(reply)
-    borrowed = said.keys() & set(content_stems(question)) - stated.keys()
-    return repeats or is_cut or len(borrowed) > 1
+    return repeats or is_cut or len(said.keys() - stated.keys()) > _MOST_NEW_WORDS
 
 
 def _follows(claim: str, question: str, premise: str, judges: Judges) -> bool:

@@ -32,7 +32,11 @@ def follows(pieces: Sequence[Piece], place: int) -> bool:
 
 def completed(pieces: Sequence[Piece], place: int) -> list[int]:
     """The piece, the line that leads in to it, and what it leads in to."""
-    places = [*_lead_in(pieces, place), place]
+    lead_in, first = _lead_in(pieces, place), place
+    # The middle of an item would read as the end of the lead-in's sentence.
+    while lead_in and pieces[first].layout.gap == " " and first - 1 > lead_in[0]:
+        first -= 1
+    places = [*lead_in, *range(first, place + 1)]
     while _leads(pieces, places[-1]) and length(pieces, places) < _MOST_WORDS_OF_A_LIST:
         places.append(places[-1] + 1)
         kind = pieces[places[-1]].layout.kind

@@ -71,7 +71,10 @@ def search(document: Document, query: Query, judges: Judges, weights: Weights) -
 
 
 def retrieve(document: Document, query: Query) -> Candidates:
-    places = document.citable
+    places, paragraphs = document.citable, document.paragraphs
+    # To a model, --dry-run and --dry-run-level are much the same.
+    exact = np.isin(paragraphs, paragraphs[document.words.with_identifier(query.message)])[places]
+    places = places[exact] if exact.any() else places
     return places, {name: values[places] for name, values in _retrieve(document, query).items()}
 
 

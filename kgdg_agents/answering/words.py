@@ -10,6 +10,8 @@ from kgdg_agents.metrics.grounding import content_stems
 
 # "K-3" and "K 3" are ways to type "K3".
 _SPLIT_CODE = re.compile(r"\b([A-Za-z]{1,3})[- ](\d+)\b")
+# A flag or an identifier is a term of its own, beside the words in it.
+_IDENTIFIER = re.compile(r"(?<![\w-])--\w[\w-]*|\b[^\W_]+_\w+")
 _COMMON_SHARE, _FEWEST_USES_OF_A_COMMON_WORD = 0.2, 4
 
 
@@ -17,6 +19,7 @@ def terms(text: str) -> list[str]:
     codes = ["".join(parts).lower() for parts in _SPLIT_CODE.findall(text)]
     return [
         *content_stems(text),
+        *_IDENTIFIER.findall(text.lower()),
         *(code for code in codes if content_stems(code.rstrip("0123456789"))),
     ]
 
@@ -44,6 +47,11 @@ class WordIndex:
         known = [self._columns[term] for term in wanted if term in self._columns]
         total = self.weights[known].sum() + (len(wanted) - len(known)) * self._weight(1)
         return self._by_term[:, known].toarray() * (self.weights[known] / (total or 1))
+
+    def with_identifier(self, query: str) -> np.ndarray:
+        """Whether each text has one of the query's flags or identifiers, spelled the same."""
+        known = [self._columns[w] for w in _IDENTIFIER.findall(query.lower()) if w in self._columns]
+        return self._by_term[:, known].toarray().any(1)
 
     def share_among(self, term: str, places: Sequence[int]) -> float:
         """The share of the texts with this term that are at these places."""

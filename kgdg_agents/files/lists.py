@@ -70,6 +70,8 @@ def with_lists_joined(body: Sequence[Block]) -> Iterator[Block]:
         if run and after and run[-1].kind == "paragraph" and run[-1].text.endswith(":"):
             listed = ", ".join(item.text.rstrip(",;") for item in after)
             are_phrases = not any(has_stop(item.text) for item in after[:-1])
+            # "Fedora: dnf install make" is a fact of its own, and a comma would spoil its command.
+            are_phrases &= not any(": " in item.text for item in after)
             is_short = len(listed.split()) <= _MOST_WORDS_OF_A_JOINED_LIST
             if are_phrases and is_short and not after[-1].text.endswith(":"):
                 run[-1].lines.append((after[0].spot, listed))
