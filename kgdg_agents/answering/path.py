@@ -23,6 +23,7 @@ from kgdg_agents.answering.query import Query
 from kgdg_agents.answering.search import Findings, search
 from kgdg_agents.answering.weights import shipped
 from kgdg_agents.dialogue import SUBHEADING, Context, Evidence, Piece
+from kgdg_agents.files.sentences import has_stop
 
 # Gives the text of a reply, and the pieces of the context's pool that it was written from.
 Writer = Callable[[Context], tuple[str, Sequence[Evidence]]]
@@ -154,7 +155,7 @@ class _Turn:
         piece, options = evidence.piece, self.options
         passage = evidence.passage or (piece,)
         is_prose = len(passage) == 1 or all(p.layout.kind == "text" for p in passage)
-        is_prose &= piece.layout.kind not in ("code", "row")
+        is_prose &= piece.layout.kind not in ("code", "row") and has_stop(piece.answer)
         # A lead-in or a heading has nothing to say without what it leads in to.
         whole = passages.completed(self.document.pieces, self.document.places[piece])
         text = " ".join(" ".join(self.document.pieces[p].answer for p in whole).split())
