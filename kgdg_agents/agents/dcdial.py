@@ -33,8 +33,8 @@ class DcdialAgent(DcdialStageAgent):
         if is_train_model(partial_opt or Opt()):
             with noting_typed_flags(parser):
                 dcdial_stages.add_flags(parser)
-        elif parser.get_default("display_add_fields") == "evidence":
-            parser.set_defaults(display_add_fields="evidence,gate")
+        elif parser.get_default("display_add_fields") == "evidence,nearest":
+            parser.set_defaults(display_add_fields="evidence,nearest,gate")
         return parser
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:

@@ -106,7 +106,7 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
         parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
     elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
-        parser.set_defaults(display_add_fields="evidence", loglevel="report")
+        parser.set_defaults(display_add_fields="evidence,nearest", loglevel="report")
 
 
 def _pacing(partial_opt: Opt) -> dict[str, float]:
