@@ -99,6 +99,13 @@ def test_a_question_is_not_answered_from_a_sister_section(talk):
     assert "sauna" not in talk(CAMPSITE, "Does the Willow have a sauna?").text
 
 
+def test_a_short_question_on_a_new_matter_does_not_get_the_last_answer(talk):
+    _, *later = talk(
+        CAMPSITE, "Are dogs allowed on the beach?", "Is there a shop?", "Do you have lockers?"
+    )
+    assert [given.origin for given in later] == ["fallback", "fallback"]
+
+
 def test_a_flag_is_told_from_a_longer_one(talk):
     flags = "--dry-run-level: The default is 3.\n\n--dry-run: The default is off."
     assert "off" in talk(flags, "What is the default for --dry-run?").evidence[0].piece.text

@@ -21,7 +21,16 @@ _VERDICT = re.compile(r"(yes|no)[,.]\s+(\w.*)", re.IGNORECASE | re.DOTALL)
 
 
 def documents(folder: Path) -> Iterator[Json]:
-    makers = (_articles, _followups, _help_pages, _handbooks, _manuals, _faqs, _catalogues)
+    makers = (
+        _articles,
+        _followups,
+        _help_pages,
+        _handbooks,
+        _manuals,
+        _faqs,
+        _faq_chats,
+        _catalogues,
+    )
     return chain.from_iterable(make(folder, Random(0)) for make in makers)
 
 
@@ -150,6 +159,21 @@ def _faqs(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "yes or no", "document": text, "chats": [[turn] for turn in turns]}
 
 
+def _faq_chats(folder: Path, random: Random) -> Iterator[Json]:
+    """Short questions in a row, each on a new matter. They look like follow-ups, and are none."""
+    for place in random.sample(_places(folder), 60):
+        faqs = _unnamed(place, random, 20)
+        faqs.sort(key=lambda faq: len(content_stems(faq["title"])))
+        missing, kept = faqs[:6:2], faqs[1:6:2] + faqs[6:]
+        if len(kept) < 5:
+            continue
+        turns = [_asked(faq) for faq in kept[:3]]
+        turns += [_unanswered(faq) for faq in missing if _is_apart(faq, kept, place)]
+        chat = [_asked(kept[-1]), *_some(turns, len(turns), random)]
+        text = " ".join(map(_statement, _some(kept, len(kept), random)))
+        yield {"set": "changes of subject", "document": text, "chats": [chat]}
+
+
 def _catalogues(folder: Path, random: Random) -> Iterator[Json]:
     """Several places under their names. Templates make the chats move between them."""
     places = _places(folder)
@@ -182,7 +206,7 @@ def _places(folder: Path) -> list[Json]:
     return [p for domain in domains for p in domain.values() if p["name"] and len(p["docs"]) > 11]
 
 
-def _unnamed(place: Json, random: Random) -> list[Json]:
+def _unnamed(place: Json, random: Random, count: int = 9) -> list[Json]:
     """FAQs that do not give away which place they are about."""
     name = re.compile(rf"(the )?{re.escape(place['name'])}( restaurant)?", re.IGNORECASE)
     faqs = [
@@ -190,7 +214,7 @@ def _unnamed(place: Json, random: Random) -> list[Json]:
         for faq in place["docs"].values()
     ]
     unnamed = [f for f in faqs if not _shared(place["name"], f"{f['title']} {f['body']}")]
-    return _some(unnamed, 9, random)
+    return _some(unnamed, count, random)
 
 
 def _statement(faq: Json) -> str:

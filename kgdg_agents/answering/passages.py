@@ -10,7 +10,7 @@ from kgdg_agents.metrics.grounding import content_stems
 
 # A list or a command may run longer than prose, which has no need to be whole.
 _MOST_WORDS_OF_PROSE, _MOST_WORDS_OF_A_LIST = 60, 120
-_MOST_WORDS_OF_A_HEADING = 12
+_MOST_WORDS_OF_A_HEADING, _MOST_WORDS_OF_A_LABEL = 12, 4
 _MOST_NEIGHBOURS = 3
 _FEWEST_SHARED_WORDS = 3
 _FARTHEST_LEAD_IN = 50
@@ -132,7 +132,9 @@ def _lead_in(pieces: Sequence[Piece], place: int) -> list[int]:
     """An item under "You may not:" would say the opposite without it."""
     kind, first = pieces[place].layout.kind, place
     if kind not in ("item", "code"):
-        return []
+        is_label = place > 0 and len(pieces[place - 1].text.split()) <= _MOST_WORDS_OF_A_LABEL
+        is_label = is_label and not has_stop(pieces[place - 1].text)
+        return [place - 1] if is_label and _leads(pieces, place - 1) else []
     while follows(pieces, first) and place - first < _FARTHEST_LEAD_IN:
         first -= 1
         if pieces[first].layout.kind != kind:
