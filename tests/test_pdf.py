@@ -175,6 +175,21 @@ def test_code_keeps_its_lines_and_spaces(tmp_path):
     assert (lead.layout.kind, piece.layout.kind, piece.text) == ("text", "code", code)
 
 
+def test_a_line_of_signs_stays_in_its_code_whatever_their_fonts(tmp_path):
+    document = Document().say("Write this:").say("<!-- sail", font="Courier", align="L")
+    document.set_y(document.get_y() - 3)
+    for font, signs in [("Courier", "--"), ("Times", ">")]:
+        document.set_font(font)
+        document.write(text=signs)
+    assert read(tmp_path, document)[-1].text.split() == ["<!--", "sail", "-->"]
+
+
+def test_a_compressed_file_says_so(tmp_path):
+    (path := tmp_path / "manual.pdf.gz").write_bytes(b"\x1f\x8b")
+    with pytest.raises(InputError, match="is compressed"):
+        read_path(path, Notes())
+
+
 def test_a_font_with_letters_of_one_width_is_code_whatever_its_name(tmp_path):
     content = Document().say(FACT).say("sail  --wide", font="Courier", align="L").content
     widths = b"/BaseFont /Plain /FirstChar 32 /Widths [%s]" % (b"600 " * 95)

@@ -140,6 +140,12 @@ def is_bold(chars: Sequence[Any]) -> bool:
     return all(_BOLD.search(_font(char)) for char in _letters(chars))
 
 
+def _is_in_monospace(chars: Sequence[Any]) -> bool:
+    """TeX takes some of code's signs from other fonts, so a line of signs needs only one."""
+    letters = [char["is_monospace"] for char in chars if char["text"].isalnum()]
+    return all(letters) if letters else any(char["is_monospace"] for char in chars)
+
+
 def _letters(chars: Sequence[Any]) -> Sequence[Any]:
     """Signs are often taken from another font."""
     return [char for char in chars if char["text"].isalnum()] or chars
@@ -173,7 +179,7 @@ def printed_line(page: Any, words: Sequence[Any]) -> Printed:
         usual["bottom"],
         size,
         is_bold=is_bold(chars),
-        is_monospace=all(char["is_monospace"] for char in _letters(chars)),
+        is_monospace=_is_in_monospace(chars),
         spaced=spaced.replace(UNSEEN, ""),
         words=spans,
         height=(usual["top"] - page.bbox[1]) / page.height,

@@ -36,6 +36,7 @@ from kgdg_agents.files.text import (
 _ROLE = "knowledge file"
 _SUFFIXES = (*DOCUMENT_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
 _NEEDS_EXPORT = (".doc", ".odt", ".rtf", ".xls", ".xlsx", ".ods", ".ppt", ".pptx", ".odp")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".tgz")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _GIVEN = Place(Path("knowledge"))
 
@@ -174,6 +175,8 @@ def _pieces_in(path: Path, notes: Notes, split: Splitter) -> Iterator[Piece]:
     suffix = path.suffix.lower()
     if suffix in _NEEDS_EXPORT:
         raise InputError(f"The {_ROLE} {path} is not text. Export it as .docx, .txt or .csv.")
+    if suffix in _COMPRESSED:
+        raise InputError(f"The {_ROLE} {path} is compressed. Unpack it first.")
     numbered: Iterator[tuple[Spot, Piece]]
     if suffix in JSON_SUFFIXES:
         numbered = _json_pieces(path, notes)
