@@ -21,20 +21,22 @@ def is_answered(document: Document, query: Query, found: Findings, weights: Weig
 def signs(document: Document, query: Query, found: Findings) -> Features:
     features = found.ranking.features
     best = {name: values[0] for name, values in features.items()}
+    unknown = document.words.unknown_share(query.message)
     plain = {name: best[name] for name in _OF_THE_BEST} | {
         "always": 1.0,
         "highest reranker": features["reranker"].max(),
         "highest reader": features["reader"].max(),
-        "unknown words": document.words.unknown_share(query.message),
-        "size": np.log(len(document.pieces)),
+        "unknown words": unknown,
     }
+    # "Is there wifi?" is as short as a follow-up, but all its words may be new to the document.
+    follows_up = bool(query.earlier) and not (query.is_polar and unknown == 1)
     # The reader finds no span for "Do you ship?", and no model makes much of "Why?" alone.
-    cases = {"yes or no": float(query.is_polar), "leaning": query.leaning() * bool(query.earlier)}
+    cases = {"yes or no": float(query.is_polar), "leaning": query.leaning() * follows_up}
     joint = {
         f"{name}, {case}": v * share for case, share in cases.items() for name, v in plain.items()
     }
     others = {name: best[name] for name in ("rival named", "rival named earlier")}
-    others |= _beyond_the_heading(best, query)
+    others |= {"size": np.log(len(document.pieces))} | _beyond_the_heading(best, query)
     return {name: np.array(value) for name, value in (plain | joint | others).items()}
 
 
