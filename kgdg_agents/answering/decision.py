@@ -12,6 +12,7 @@ _OF_THE_BEST = (
     *("words", "words, with neighbours", "words, beyond the heading"),
     *("reranker", "reader"),
 )
+_OF_ITS_PLACE = ("words, paragraph", "heading named", "rival named", "rival named earlier")
 
 
 def is_answered(document: Document, query: Query, found: Findings, weights: Weights) -> bool:
@@ -35,7 +36,7 @@ def signs(document: Document, query: Query, found: Findings) -> Features:
     joint = {
         f"{name}, {case}": v * share for case, share in cases.items() for name, v in plain.items()
     }
-    others = {name: best[name] for name in ("rival named", "rival named earlier")}
+    others = {name: best[name] for name in _OF_ITS_PLACE}
     others |= {"size": np.log(len(document.pieces))} | _beyond_the_heading(best, query)
     return {name: np.array(value) for name, value in (plain | joint | others).items()}
 
