@@ -106,6 +106,12 @@ def test_a_short_question_on_a_new_matter_does_not_get_the_last_answer(talk):
     assert [given.origin for given in later] == ["fallback", "fallback"]
 
 
+def test_an_ellipsis_moves_to_what_it_names(talk):
+    text = "Install it with:\n\n- Mint, Debian: apt install tea\n- Fedora: dnf install tea"
+    first, second = talk(text, "How do I install it on Fedora?", "And on Mint?")
+    assert "dnf" in first.evidence[0].piece.text and "apt" in second.evidence[0].piece.text
+
+
 def test_a_flag_is_told_from_a_longer_one(talk):
     flags = "--dry-run-level: The default is 3.\n\n--dry-run: The default is off."
     assert "off" in talk(flags, "What is the default for --dry-run?").evidence[0].piece.text

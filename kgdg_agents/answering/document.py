@@ -62,6 +62,11 @@ class Document:
         return np.cumsum(opens_block | ~self.follows) - 1
 
     @cached_property
+    def blocks(self) -> np.ndarray:
+        """The number of each piece's paragraph, item or row."""
+        return np.cumsum([piece.layout.gap != " " for piece in self.pieces])
+
+    @cached_property
     def lengths(self) -> np.ndarray:
         return np.array([len(piece.text.split()) for piece in self.pieces])
 

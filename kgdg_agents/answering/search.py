@@ -71,10 +71,13 @@ def search(document: Document, query: Query, judges: Judges, weights: Weights) -
 
 
 def retrieve(document: Document, query: Query) -> Candidates:
-    places, paragraphs = document.citable, document.paragraphs
+    places = document.citable
     # To a model, --dry-run and --dry-run-level are much the same.
-    exact = np.isin(paragraphs, paragraphs[document.words.with_identifier(query.message)])[places]
-    places = places[exact] if exact.any() else places
+    is_wanted = document.words.with_identifier(query.message)
+    if query.repeated:  # Or "And on Sundays?" would get the answer for the day asked before.
+        is_wanted = document.words.matches(query.message).any(1)
+    wanted = np.isin(document.blocks, document.blocks[is_wanted])[places]
+    places = places[wanted] if wanted.any() else places
     return places, {name: values[places] for name, values in _retrieve(document, query).items()}
 
 
