@@ -75,7 +75,7 @@ def retrieve(document: Document, query: Query) -> Candidates:
     # To a model, --dry-run and --dry-run-level are much the same.
     is_wanted = document.words.with_identifier(query.message)
     if query.repeated:  # Or "And on Sundays?" would get the answer for the day asked before.
-        is_wanted = document.words.matches(query.message).any(1)
+        is_wanted = document.words.matches(query.message).sum(1) > 0
     wanted = np.isin(document.blocks, document.blocks[is_wanted])[places]
     places = places[wanted] if wanted.any() else places
     return places, {name: values[places] for name, values in _retrieve(document, query).items()}
