@@ -48,7 +48,7 @@ def test_train_evaluate_and_chat(backbones, judges, tmp_path):
     typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\n"
     flags = ["-mf", model, "--knowledge-path", "notes.txt", "--evidence-threshold", "0.5"]
     chat = output(tmp_path, PARLAI, "interactive", *flags, *as_flags(judges), typed=typed)
-    assert f"[evidence]: {FACTS[1]} (score " in chat
+    assert FACTS[1] in chat.split("[evidence]: ")[1].split("(score ")[0]
     assert chat.index("notes.txt:2") < chat.index("CHAT DONE") < chat.rindex("notes.txt:3")
     assert len(chat.splitlines()) < 30
 

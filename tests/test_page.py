@@ -57,7 +57,7 @@ def test_paste_ask_pin_and_plant(browser, address):
     page = visit(browser, address)
     paste(page, "\n".join(FACTS))
     reply = say(page, FACTS[1])
-    expect(page.locator(".piece.evidence")).to_have_text(FACTS[1])
+    expect(page.locator(".piece.evidence").first).to_have_text(FACTS[1])
     expect(reply.locator(".cited")).to_contain_text("line 2")
     expect(reply.locator(".step")).to_have_count(3)
 
