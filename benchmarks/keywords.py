@@ -9,7 +9,7 @@ from parlai.core.message import Message
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.eval_model import EvalModel
 
-from kgdg_agents.agents.loading import quiet_log
+from kgdg_agents.agents.host.loading import quiet_log
 from kgdg_agents.metrics.faults import stutters
 from kgdg_agents.metrics.grounding import content_words
 from kgdg_agents.metrics.overlap import f1

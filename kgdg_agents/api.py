@@ -10,7 +10,7 @@ from typing import Any
 from warnings import warn
 
 from kgdg_agents.agents.base import GroundedAgent
-from kgdg_agents.agents.loading import load_agent
+from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.answering.brief import Origin
 from kgdg_agents.dialogue import Evidence, Piece

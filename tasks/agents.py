@@ -6,7 +6,7 @@ from typing import ClassVar
 from parlai.utils import logging
 from parlai.utils.misc import warn_once
 
-from kgdg_agents.agents.flags import is_train_model
+from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.text import Notes
 

@@ -12,7 +12,7 @@ from parlai.core.teachers import FixedDialogTeacher
 from parlai.utils import distributed
 from parlai.utils.data import DatatypeHelper
 
-from kgdg_agents.agents.flags import (
+from kgdg_agents.agents.flags.shared import (
     flag,
     is_train_model,
     noting_typed_flags,
@@ -21,8 +21,8 @@ from kgdg_agents.agents.flags import (
     typed_flags,
 )
 from kgdg_agents.agents.messages import read_message
-from kgdg_agents.agents.saved_flags import flags_beside
-from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.host.saved_flags import flags_beside
+from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.errors import InputError, as_command_error
 
 from .episodes import Episode, share_of, some_of

@@ -10,15 +10,15 @@ import transformers
 from parlai.core.agents import create_agent_from_model_file
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
-from kgdg_agents.agents.search import tree_search
-from kgdg_agents.agents.speed import replay_steps
+from kgdg_agents.agents.host.search import tree_search
+from kgdg_agents.agents.flags.speed import replay_steps
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
-from kgdg_agents.models import replay
+from kgdg_agents.models.runtime import cuda_graphs as replay
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.decoding import greedy
-from kgdg_agents.models.gpt2 import Gpt2
-from kgdg_agents.models.recent import Recent
-from kgdg_agents.models.threads import all_cores, lending_cores
+from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.runtime.threads import all_cores, lending_cores
 
 OTHER_POOL = tuple(Piece(f"{fact} Or so they say.") for fact in FACTS)
 CHAT = [
@@ -157,7 +157,7 @@ def test_noise_draws_share_one_pass_of_the_encoder_and_steady_the_loss(build):
 
 
 def test_recent_keeps_the_last_used():
-    recent, made = Recent(2), []
+    recent, made = LruCache(2), []
     for key in "abacab":
         assert recent.by_value(key, lambda key=key: made.append(key) or key) == key
     assert made == list("abcb")

@@ -25,7 +25,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.training import decoder_step
-from kgdg_agents.models.model_file import write_model_file
+from kgdg_agents.models.storage.model_file import write_model_file
 
 MESSAGES = [{"text": text, "knowledge": FACTS[: 1 + n]} for n, text in enumerate(QUESTIONS)]
 BAD_TRAINING_FLAGS = {

@@ -5,7 +5,7 @@ import pytest
 import torch
 from tiny import ANSWERS, EXAMPLES, FACTS
 
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.dialogue import Context, Example
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import training

@@ -4,7 +4,7 @@ import pytest
 import torch
 from tiny import FACTS, POOL
 
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.dialogue import Context, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial.inputs import Segment

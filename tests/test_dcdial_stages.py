@@ -8,8 +8,8 @@ import pytest
 import torch
 from tiny import FACTS, evaluate, load, same_weights, train_dcdial, weights
 
-from kgdg_agents.agents.dcdial import DcdialAgent
-from kgdg_agents.agents.dcdial_stage1 import DcdialStage1Agent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent
+from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.config import Settings

@@ -10,7 +10,7 @@ import torch
 from driving import write
 from parlai.utils.distributed import find_free_port
 
-from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.storage.model_file import read_model_file
 
 WORKER = [sys.executable, str(Path(__file__).with_name("two_workers.py"))]
 CONDDL = {

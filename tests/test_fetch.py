@@ -11,7 +11,7 @@ import pytest
 import tiny
 from driving import write
 
-from kgdg_agents.agents import fetching
+from kgdg_agents.agents.host import fetching
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
 

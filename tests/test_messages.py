@@ -2,7 +2,7 @@ import pytest
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.messages import read_gold, read_message
 from kgdg_agents.dialogue import Context, Piece, Turn
 from kgdg_agents.errors import InputError

@@ -13,8 +13,8 @@ from tiny import FACTS, QUESTIONS, evaluate, load, replies, train
 import kgdg_agents
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.models import model_file
-from kgdg_agents.models.model_file import read_model_file, write_model_file
+from kgdg_agents.models.storage import model_file
+from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
 MESSAGES = [
     {"text": question, "knowledge": FACTS, "eval_labels": ["Hm."]} for question in QUESTIONS

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kgdg_tasks.own_data.folds import FOLDS, read_folds
 from tiny import train, train_dcdial
 
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Notes
 

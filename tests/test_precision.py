@@ -9,13 +9,13 @@ import tiny
 import torch
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
-from kgdg_agents.agents.speed import choose_precision, fit_precision, reduce_weights
+from kgdg_agents.agents.flags.speed import choose_precision, fit_precision, reduce_weights
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
-from kgdg_agents.models import int8
+from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.conddl import training
-from kgdg_agents.models.lora import LowRankLinear, weights_of
-from kgdg_agents.models.precision import autocast
+from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
+from kgdg_agents.models.runtime.precision import autocast
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")
 REDUCED = [pytest.param("int8", marks=needs_int8), "bf16"]

@@ -15,7 +15,7 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.report.board import Difference
+from kgdg_agents.research.report.scoreboard import Difference
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import verdict
 from kgdg_agents.research.steps import read_step

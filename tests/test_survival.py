@@ -16,11 +16,11 @@ from driving import write
 from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.agents.base import GroundedAgent
-from kgdg_agents.agents.conddl import ConddlAgent
-from kgdg_agents.agents.dcdial import DcdialAgent
-from kgdg_agents.agents.dcdial_stage1 import DcdialStage1Agent
+from kgdg_agents.agents.conddl.agent import ConddlAgent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent
+from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.storage.model_file import read_model_file
 
 PAIRS = list(zip(tiny.QUESTIONS, tiny.ANSWERS, strict=True))
 QUICK = ["--skip-generation", "true", "--meteor", "false"]

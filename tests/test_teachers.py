@@ -12,7 +12,7 @@ from parlai.scripts.train_model import TrainModel
 from parlai.utils import distributed
 from tiny import train, train_dcdial
 
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 

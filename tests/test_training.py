@@ -105,8 +105,8 @@ def test_reselection_learns_without_sight_of_the_gold_knowledge(build):
         model.generator.learn(sources, [target] * 4, Direction.BACKWARD, torch.Generator())
         for target in ([10, 11, 2], [20, 21, 22, 2])
     )
-    assert torch.equal(first.free, second.free)
-    assert not torch.equal(first.taught, second.taught)
+    assert torch.equal(first.free_running, second.free_running)
+    assert not torch.equal(first.teacher_forced, second.teacher_forced)
 
 
 def test_drafts_replace_gold_replies_as_training_goes_on(build):

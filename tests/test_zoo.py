@@ -8,7 +8,7 @@ import tiny
 from kgdg_zoo import pack, shipped
 
 from kgdg_agents import InputError, load
-from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.storage.model_file import read_model_file
 
 NAME = "zoo:kgdg/conddl_wow/model"
 

@@ -12,7 +12,7 @@ from parlai.scripts.train_model import TrainModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
-from kgdg_agents.models.model_file import read_model_file
+from kgdg_agents.models.storage.model_file import read_model_file
 
 SAMPLE = Path(kgdg_tasks.__file__).parent / "sample"
 FACTS = [

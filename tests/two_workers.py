@@ -17,7 +17,7 @@ from parlai.scripts.distributed_eval import DistributedEval
 from parlai.scripts.distributed_train import DistributedTrain
 from parlai.utils import fsdp
 
-from kgdg_agents.agents.trainable import TrainableAgent
+from kgdg_agents.agents.host.trainable import TrainableAgent
 
 
 def start_gloo(backend, start=torch.distributed.init_process_group, **options):

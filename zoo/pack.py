@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from kgdg_agents.errors import InputError, as_command_error
-from kgdg_agents.models.model_file import read_model_file, write_model_file
+from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
 from .shipped import CHECKSUMS, checksum
 

@@ -16,21 +16,22 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 from parlai.core.torch_generator_agent import PPLMetric, TreeSearch
 
-from kgdg_agents.agents import chatting, train_loop
-from kgdg_agents.agents.dictionary import BackboneDictionary
-from kgdg_agents.agents.flags import (
+from kgdg_agents.agents import chatting
+from kgdg_agents.agents.host import train_loop
+from kgdg_agents.agents.host.dictionary import BackboneDictionary
+from kgdg_agents.agents.flags.shared import (
     add_shared_flags,
     check_shared_flags,
     is_train_model,
     noting_typed_flags,
     typed_flags,
 )
-from kgdg_agents.agents.history import Conversation
+from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
-from kgdg_agents.agents.saving import Keeper, starting_file
-from kgdg_agents.agents.scoring import add_metric_flags, missing_metrics, scorer_for
-from kgdg_agents.agents.search import tree_search
-from kgdg_agents.agents.speed import (
+from kgdg_agents.agents.host.saving import RunFiles, starting_file
+from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.host.search import tree_search
+from kgdg_agents.agents.flags.speed import (
     add_speed_flags,
     choose_precision,
     fit_precision,
@@ -38,7 +39,7 @@ from kgdg_agents.agents.speed import (
     reduce_weights,
     replay_steps,
 )
-from kgdg_agents.agents.trainable import TrainableAgent
+from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.answering import path
 from kgdg_agents.answering.brief import Brief
 from kgdg_agents.answering.document import Document
@@ -51,9 +52,9 @@ from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.precision import autocast
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
-from kgdg_agents.models.threads import lending_cores
+from kgdg_agents.models.runtime.precision import autocast
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.runtime.threads import lending_cores
 
 
 class GroundedAgent(TrainableAgent):
@@ -111,7 +112,7 @@ class GroundedAgent(TrainableAgent):
             self.options = chatting.options_of(self.opt)
             self._document = None
             knowledge = chatting.read_knowledge(self.opt)
-            self._keeper = Keeper(self.opt, self.kind, trains)
+            self._run_files = RunFiles(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)

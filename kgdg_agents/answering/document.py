@@ -12,7 +12,7 @@ from kgdg_agents.answering.sections import Sections
 from kgdg_agents.answering.words import WordIndex
 from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 _MOST_WORDS_OF_A_TITLE = 16
 

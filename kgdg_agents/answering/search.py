@@ -15,7 +15,7 @@ from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.query import Query
 from kgdg_agents.answering.weights import Features, Weights
 from kgdg_agents.answering.words import terms, without
-from kgdg_agents.models.cross_encoder import Span
+from kgdg_agents.models.backbones.cross_encoder import Span
 
 Candidates = tuple[np.ndarray, Features]
 

@@ -15,7 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     # ParlAI takes seconds to import, which `kgdg --help` should not.
-    from kgdg_agents.agents.fetching import fetch
+    from kgdg_agents.agents.host.fetching import fetch
 
     for news in fetch(flags.others):
         print(news, flush=True)

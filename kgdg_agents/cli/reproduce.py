@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kgdg_agents.agents.saved_flags import read_flags
+from kgdg_agents.agents.host.saved_flags import read_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.papers import CORPORA, PAPERS, SIZES, load_paper
 from kgdg_agents.research.plan import Job, Request, plan_jobs, read_options

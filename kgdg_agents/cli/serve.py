@@ -32,7 +32,7 @@ def run(flags: argparse.Namespace) -> None:
     listener = _listen(flags.host, flags.port)  # First, as a model takes seconds to load.
     import uvicorn
 
-    from kgdg_agents.agents.loading import load_agent
+    from kgdg_agents.agents.host.loading import load_agent
     from kgdg_agents.api import Bot
     from kgdg_agents.web.app import create_app
     from kgdg_agents.web.limits import Limits

@@ -8,9 +8,9 @@ from pathlib import Path
 from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block, Spot
-from kgdg_agents.files.documents import block_pieces
-from kgdg_agents.files.markdown import markdown_blocks
-from kgdg_agents.files.plain import plain_blocks
+from kgdg_agents.files.pieces.documents import block_pieces
+from kgdg_agents.files.readers.markdown import markdown_blocks
+from kgdg_agents.files.readers.plain import plain_blocks
 from kgdg_agents.files.text import Notes, Place, read_text
 
 MARKDOWN_SUFFIXES = (".md", ".markdown")
@@ -27,7 +27,7 @@ Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
 def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
     """Pieces and where they start."""
     if _WHOLE_PAGE.match(document):
-        from kgdg_agents.files.html import html_blocks
+        from kgdg_agents.files.readers.html.page import html_blocks
 
         return _marked_pieces(html_blocks(document))
     if is_markdown:
@@ -41,15 +41,15 @@ def document_pieces(
     """A file of no known kind is plain text. Each library is imported when it is first needed."""
     suffix = path.suffix.lower()
     if suffix in HTML_SUFFIXES:
-        from kgdg_agents.files.html import read_html
+        from kgdg_agents.files.readers.html.page import read_html
 
         return _marked_pieces(read_html(path, role))
     if suffix == ".pdf":
-        from kgdg_agents.files.pdf import read_pdf
+        from kgdg_agents.files.readers.pdf.document import read_pdf
 
         return _marked_pieces(read_pdf(path, role, notes))
     if suffix == ".docx":
-        from kgdg_agents.files.docx import read_docx
+        from kgdg_agents.files.readers.docx import read_docx
 
         found = _marked_pieces(read_docx(path, role))
         return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)

@@ -16,7 +16,7 @@ from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
-from kgdg_agents.files.documents import block_pieces
+from kgdg_agents.files.pieces.documents import block_pieces
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, Splitter, document_pieces, split_document
 from kgdg_agents.files.json_values import json_values

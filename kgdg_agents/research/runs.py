@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kgdg_agents.agents.messages import clean, read_evidence
-from kgdg_agents.agents.world_logs import logged_turns
+from kgdg_agents.agents.host.world_logs import logged_turns
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema, as_text, is_blank
@@ -33,7 +33,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Given:
+class SystemReply:
     text: str | None
     evidence: Sequence[Piece] | None = None
     loss: Mean | None = None
@@ -43,7 +43,7 @@ class Given:
 class Run:
     label: str
     path: Path
-    replies: Mapping[str, Given]
+    replies: Mapping[str, SystemReply]
     # Empty for a file of replies alone.
     cases: Mapping[str, Case] = field(default_factory=dict)
     # ParlAI's options, as far as they are on record.
@@ -110,7 +110,7 @@ def _from_file(label: str, path: Path, notes: Notes) -> Run:
         if not path.with_suffix(".metadata").exists():
             notes.add(Place(path), "it has no .metadata file, so its task and mode are not known.")
         return _from_log(label, path, None)
-    replies: dict[str, Given] = {}
+    replies: dict[str, SystemReply] = {}
     for place, record in json_values(path, "file of replies"):
         layout = (
             _REPLY_FIELDS.layout(list(record), place, notes) if isinstance(record, dict) else {}
@@ -128,12 +128,12 @@ def _from_file(label: str, path: Path, notes: Notes) -> Run:
             evidence = read_evidence(fields)
         except InputError as error:
             raise place.at("evidence").error(str(error)) from error
-        replies[name] = Given(as_text(fields["text"], place.at("text")), evidence)
+        replies[name] = SystemReply(as_text(fields["text"], place.at("text")), evidence)
     return Run(label, path, replies)
 
 
 def _from_log(label: str, path: Path, model_file: Path | None) -> Run:
-    replies: dict[str, Given] = {}
+    replies: dict[str, SystemReply] = {}
     cases: dict[str, Case] = {}
     repeats = Counter[str]()
     for turn in logged_turns(path):
@@ -147,7 +147,7 @@ def _from_log(label: str, path: Path, model_file: Path | None) -> Run:
             dialogue = name.rpartition("/")[0] or str(turn.episode)
         if name in replies:
             raise turn.place.error(f"{name} has a reply already. Give each run a log of its own.")
-        replies[name] = Given(answer.text, answer.evidence, turn.loss)
+        replies[name] = SystemReply(answer.text, answer.evidence, turn.loss)
         cases[name] = Case(dialogue, turn.context, replace(answer, text=None, evidence=None))
     return Run(label, path, replies, cases, _options(path, model_file))
 

@@ -16,13 +16,13 @@ from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 from torch import Tensor
 
-from kgdg_agents.agents.dcdial import DcdialAgent
-from kgdg_agents.agents.loading import parse_safely
+from kgdg_agents.agents.dcdial.agent import DcdialAgent
+from kgdg_agents.agents.host.loading import parse_safely
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.gpt2 import Gpt2
+from kgdg_agents.models.backbones.gpt2 import Gpt2
 
 _FORMAT = 1
 

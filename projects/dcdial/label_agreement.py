@@ -13,14 +13,14 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 
-from kgdg_agents.agents.history import Conversation
-from kgdg_agents.agents.loading import parse_safely
+from kgdg_agents.agents.host.history import Conversation
+from kgdg_agents.agents.host.loading import parse_safely
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.errors import InputError, as_command_error
-from kgdg_agents.models.backbones import Role, load_backbone
+from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller, read_non_informative
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 
 def count_turns(opt: Opt, labeller: KnowledgeLabeller) -> Counter[tuple[bool, bool]]:

@@ -1,4 +1,4 @@
-"""Turns a draft into an episode: who says what, with which knowledge, and which gold."""
+"""Turns a transcript into an episode: who says what, with which knowledge, and which gold."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -7,36 +7,36 @@ from kgdg_agents.files.knowledge import Knowledge, find_gold, read_knowledge
 from kgdg_agents.files.text import Notes, tidy
 
 from ..episodes import Utterance
-from .drafts import Draft, DraftTurn
+from .transcripts import Transcript, TranscriptTurn
 from .speakers import DOCUMENT_ROLES
 
 _NONE = Knowledge()
 
 
-def settle(draft: Draft, bots: set[str], common: Knowledge, notes: Notes) -> list[Utterance]:
+def settle(transcript: Transcript, bots: set[str], common: Knowledge, notes: Notes) -> list[Utterance]:
     """Turns in a row by one side become one."""
-    said = _utterances(draft, bots, common, notes)
+    said = _utterances(transcript, bots, common, notes)
     turns = [_merged(list(run)) for _, run in groupby(said, key=lambda turn: turn.by_bot)]
     if not any(turn.by_bot for turn in turns):
-        notes.add(draft.place, "the dialogue has no turn by the bot, and is left out.")
+        notes.add(transcript.place, "the dialogue has no turn by the bot, and is left out.")
     elif not turns[-1].by_bot:
-        notes.add(draft.turns[-1].place, "the last turn has no reply, so no model reads it.")
-    if len({turn.speaker for turn in draft.turns} - bots - DOCUMENT_ROLES) > 1:
-        notes.add(draft.place, "several speakers are read as one partner. See --kgdg-bot.")
-    names_knowledge = draft.knowledge or any(turn.knowledge for turn in draft.turns)
+        notes.add(transcript.turns[-1].place, "the last turn has no reply, so no model reads it.")
+    if len({turn.speaker for turn in transcript.turns} - bots - DOCUMENT_ROLES) > 1:
+        notes.add(transcript.place, "several speakers are read as one partner. See --kgdg-bot.")
+    names_knowledge = transcript.knowledge or any(turn.knowledge for turn in transcript.turns)
     if not (names_knowledge or common.pieces or any(turn.pool for turn in turns)):
-        notes.add(draft.place, "the dialogue has no `knowledge`. If that is meant, give it as [].")
+        notes.add(transcript.place, "the dialogue has no `knowledge`. If that is meant, give it as [].")
     return turns
 
 
 def _utterances(
-    draft: Draft, bots: set[str], common: Knowledge, notes: Notes
+    transcript: Transcript, bots: set[str], common: Knowledge, notes: Notes
 ) -> Iterator[Utterance]:
     """A turn's knowledge lasts until a later turn brings other. It adds to the dialogue's."""
-    lasting, recent = [draft.knowledge or _NONE], _NONE
+    lasting, recent = [transcript.knowledge or _NONE], _NONE
     pool = lasting[0].pieces
-    is_named = any(turn.speaker for turn in draft.turns)
-    for index, turn in enumerate(draft.turns):
+    is_named = any(turn.speaker for turn in transcript.turns)
+    for index, turn in enumerate(transcript.turns):
         is_document = turn.speaker in DOCUMENT_ROLES and turn.speaker not in bots
         if is_document:
             lasting.append(read_knowledge(turn.text, turn.place, notes))
@@ -59,7 +59,7 @@ def _utterances(
         yield Utterance(tidy(turn.text), by_bot, pool, gold)
 
 
-def _is_named_bot(turn: DraftTurn, bots: set[str]) -> bool:
+def _is_named_bot(turn: TranscriptTurn, bots: set[str]) -> bool:
     if not turn.speaker:
         raise turn.place.at("speaker").error(
             "other turns of this dialogue name their speaker, and this one does not. Name it."

@@ -11,7 +11,7 @@ from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, 
 
 from ..episodes import Episode, digest
 from .dialogues import settle
-from .drafts import Draft, read_drafts
+from .transcripts import Transcript, read_transcripts
 from .speakers import find_bots
 
 FOLDS = ("train", "valid", "test")
@@ -42,13 +42,13 @@ def read_folds(
     beside = files.pop("knowledge", None)
     knowledge = knowledge or beside
     common = read_knowledge_file(knowledge, notes) if knowledge else Knowledge()
-    drafts = {fold: read_drafts(file, notes) for fold, file in files.items()}
-    bots = find_bots([draft for listed in drafts.values() for draft in listed], bot)
-    found = {fold: list(_settled(listed, bots, common, notes)) for fold, listed in drafts.items()}
+    transcripts = {fold: read_transcripts(file, notes) for fold, file in files.items()}
+    bots = find_bots([transcript for listed in transcripts.values() for transcript in listed], bot)
+    found = {fold: list(_settled(listed, bots, common, notes)) for fold, listed in transcripts.items()}
     first_seen: dict[str, Path] = {}
     for fold, dialogues in found.items():
         if not dialogues:
-            raise drafts[fold][0].place.error(
+            raise transcripts[fold][0].place.error(
                 "no dialogue in the file has a turn by the bot. Turns alternate from the partner, "
                 "unless they name a `speaker`. In a table, they share a `dialogue_id`."
             )
@@ -89,18 +89,18 @@ def _files_of(folder: Path, needed: Sequence[str], notes: Notes) -> dict[str, Pa
 
 
 def _settled(
-    drafts: Sequence[Draft], bots: set[str], common: Knowledge, notes: Notes
+    transcripts: Sequence[Transcript], bots: set[str], common: Knowledge, notes: Notes
 ) -> Iterator[_Dialogue]:
     uses: Counter[str] = Counter()
-    for draft in drafts:
-        turns = settle(draft, bots, common, notes)
+    for transcript in transcripts:
+        turns = settle(transcript, bots, common, notes)
         if any(turn.by_bot for turn in turns):
             fingerprint = digest("\n".join(wording(turn.text) for turn in turns))
-            name = draft.id or fingerprint[:12]
+            name = transcript.id or fingerprint[:12]
             uses[name] += 1
             name += f"#{uses[name]}" if uses[name] > 1 else ""
-            episode = Episode(name, turns, draft.topic, common_pool=common.pieces)
-            yield _Dialogue(draft.place, fingerprint, episode)
+            episode = Episode(name, turns, transcript.topic, common_pool=common.pieces)
+            yield _Dialogue(transcript.place, fingerprint, episode)
 
 
 def _split(dialogues: Sequence[_Dialogue]) -> dict[str, list[_Dialogue]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place, tidy
 
-from .drafts import Draft
+from .transcripts import Transcript
 
 # In chat logs, these bring instructions and documents, and say nothing.
 DOCUMENT_ROLES = {"system", "developer", "tool", "function"}
@@ -14,11 +14,11 @@ _PARTNERS = {"user", "human", "partner", "customer", "client", "apprentice"}
 _MOST_LISTED = 8
 
 
-def find_bots(drafts: Sequence[Draft], given: str | None) -> set[str]:
+def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
     """All files of a folder are judged together, so that train and test cannot disagree."""
     places: dict[str, Place] = {}
-    for draft in drafts:
-        for turn in draft.turns:
+    for transcript in transcripts:
+        for turn in transcript.turns:
             if turn.speaker:
                 places.setdefault(turn.speaker, turn.place)
     listed = ", ".join(list(places)[:_MOST_LISTED]) + (", ..." * (len(places) > _MOST_LISTED))
@@ -27,7 +27,7 @@ def find_bots(drafts: Sequence[Draft], given: str | None) -> set[str]:
         bots = {whole} if whole in places else {name.strip() for name in whole.split(",")}
         for name in sorted(bots - set(places)):
             remedy = f"Give one of: {listed}." if places else "No turn names its speaker: add them."
-            raise InputError(f"--kgdg-bot {name} is no speaker in {drafts[0].place.path}. {remedy}")
+            raise InputError(f"--kgdg-bot {name} is no speaker in {transcripts[0].place.path}. {remedy}")
         return bots
 
     speakers = set(places) - DOCUMENT_ROLES

@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.bart import Memory, Stack, Words
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
-from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.runtime.precision import in_float32
 
 _LEVEL_FEATURES = 8
 # Priors are by Zipf's law, as BART's ids are in order of frequency.

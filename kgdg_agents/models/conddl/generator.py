@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.bart import Memory, Stack, Words
 from kgdg_agents.models.conddl import diffusion
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
@@ -19,9 +19,9 @@ from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
 from kgdg_agents.models.conddl.inputs import Segment, Source
 from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
-from kgdg_agents.models.conddl.watching import Watcher
+from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search, greedy
-from kgdg_agents.models.lora import add_adapters
+from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import pad
 
@@ -69,7 +69,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingPass:
     """A training pass. `taught` [B, D] sums up the decoder given the target, `free` without it."""
 
     plan_loss: Loss | None
@@ -122,7 +122,7 @@ class Generator(nn.Module):
         encoded: Encoded,
         generators: Sequence[torch.Generator],
         steps: int,
-        watcher: Watcher | None = None,
+        tracer: PlanTracer | None = None,
     ) -> Plan | None:
         """One plan for each generator. With several for each source, they go round the sources."""
         if self.denoiser is None:
@@ -135,7 +135,7 @@ class Generator(nn.Module):
             rows = torch.arange(len(generators), device=levels.device) % len(encoded.sources)
             memory, encoded = memory.rows(rows), encoded.rows(rows)
         conditions = (memory, self._vocabulary(encoded), encoded.task, encoded.keywords)
-        return self._sample(*conditions, levels, steps, generators, watcher)
+        return self._sample(*conditions, levels, steps, generators, tracer)
 
     def write(
         self,
@@ -170,7 +170,7 @@ class Generator(nn.Module):
         targets: Targets,
         direction: Direction,
         rng: torch.Generator,
-    ) -> Lesson:
+    ) -> TrainingPass:
         encoded = self.encode(sources, direction)
         needs_free = direction == Direction.BACKWARD
         if self.denoiser is None:
@@ -178,7 +178,7 @@ class Generator(nn.Module):
             states, mask = self._read(encoded, None, targets)
             with torch.no_grad():
                 free = self.summarize(encoded, None) if needs_free else None
-            return Lesson(None, self.rounder.loss(states, mask, targets), _mean(states, mask), free)
+            return TrainingPass(None, self.rounder.loss(states, mask, targets), _mean(states, mask), free)
 
         device = encoded.ids.device
         memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
@@ -202,7 +202,7 @@ class Generator(nn.Module):
         if self.rounder is not None:
             states, mask = self._read(encoded, plan, targets)
             rounding_loss = self.rounder.loss(states, mask, targets, encoded.keywords)
-        return Lesson(plan_loss, rounding_loss, estimate.states.mean(1), free)
+        return TrainingPass(plan_loss, rounding_loss, estimate.states.mean(1), free)
 
     def _vocabulary(self, encoded: Encoded) -> PlanVocabulary:
         assert self.denoiser is not None
@@ -244,15 +244,15 @@ class Generator(nn.Module):
         levels: Tensor,
         steps: int,
         generators: Sequence[torch.Generator],
-        watcher: Watcher | None = None,
+        tracer: PlanTracer | None = None,
     ) -> Plan:
         assert self.denoiser is not None
         denoise: diffusion.Denoiser
         denoise = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
         if any(keywords):
             denoise = Planter(denoise, vocabulary, keywords)
-        if watcher:
-            denoise = watcher.wrap(denoise, vocabulary.ids)
+        if tracer:
+            denoise = tracer.wrap(denoise, vocabulary.ids)
         temperature = self.settings.plan_temperature
         estimate = diffusion.sample(
             denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators

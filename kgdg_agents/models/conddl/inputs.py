@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones import Tokenizer
+from kgdg_agents.models.backbones.pretrained import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.keywords import Keywords, tokenize
 

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.metrics.overlap import f1
-from kgdg_agents.models.backbones import Backbone, Tokenizer
+from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
 from kgdg_agents.models.conddl.inputs import Layout, Source
 from kgdg_agents.models.conddl.selector import Candidates, Selector, Stage
-from kgdg_agents.models.conddl.watching import Trace, Watcher
+from kgdg_agents.models.conddl.tracing import Trace, PlanTracer
 from kgdg_agents.models.decoding import Search
-from kgdg_agents.models.lora import add_adapters
+from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -151,8 +151,8 @@ class Conddl(nn.Module):
             for example, chosen in zip(examples, evidence, strict=True)
         ]
         count, samples = len(sources), self.settings.num_samples if search else 1
-        watcher = Watcher() if watch else None
-        encoded, plan, generators = self._plan(sources, Direction.FORWARD, samples, watcher)
+        tracer = PlanTracer() if watch else None
+        encoded, plan, generators = self._plan(sources, Direction.FORWARD, samples, tracer)
         rows = torch.arange(count * samples, device=encoded.ids.device)
         repeated = encoded.rows(rows % count) if samples > 1 else encoded
         texts = self._write(repeated, plan, search, generators) if search else [""] * count
@@ -167,7 +167,7 @@ class Conddl(nn.Module):
                 evidence[row],
                 sources[row].knowledge_cut,
                 loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
-                plan=watcher.trace(picked[row], self.tokenizer) if watcher else (),
+                plan=tracer.trace(picked[row], self.tokenizer) if tracer else (),
             )
             for row, example in enumerate(examples)
         ]
@@ -199,14 +199,14 @@ class Conddl(nn.Module):
         sources: Sequence[Source],
         direction: Direction,
         samples: int = 1,
-        watcher: Watcher | None = None,
+        tracer: PlanTracer | None = None,
     ) -> tuple[Encoded, Plan | None, list[torch.Generator]]:
         # Seeded by its own source, an example's noise does not depend on its batch.
         generators = [generator_for(self.settings.seed, source.ids) for source in sources]
         for sample in range(1, samples):
             generators += [generator_for(self.settings.seed, s.ids, sample) for s in sources]
         encoded = self.generator.encode(sources, direction)
-        plan = self.generator.plan(encoded, generators, self.settings.diffusion_steps, watcher)
+        plan = self.generator.plan(encoded, generators, self.settings.diffusion_steps, tracer)
         return encoded, plan, generators
 
     def _write(

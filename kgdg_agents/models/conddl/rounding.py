@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.attention import KeyValueCache
-from kgdg_agents.models.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.attention import KeyValueCache
+from kgdg_agents.models.backbones.bart import Memory, Stack, Words
 from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.conddl.keywords import Keywords, spans, tokens_until_said
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import pad, unpack
 
 # Where a keyword could go in many places, none would be the likeliest, and search would put it off.

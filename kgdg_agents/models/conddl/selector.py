@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Evidence, Piece
-from kgdg_agents.models.precision import in_float32
-from kgdg_agents.models.recent import Recent
-from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
+from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
 
 _TURNS_READ = 16
 # A reply that only shares a subject with a sentence has not used it up; a close one has.
@@ -84,7 +84,7 @@ class Selector(nn.Module):
     def __init__(self, encoder: SentenceEncoder, generated_width: int | None) -> None:
         super().__init__()
         self.encoder = encoder
-        self._indexes: Recent[_Index] = Recent()
+        self._indexes: LruCache[_Index] = LruCache()
         width = encoder.width
         start = [*_VIEWS.values(), *_CUES, _NO_KNOWLEDGE_SCORE, math.log(_SHARPNESS)]
         self.prior_weights = nn.Parameter(torch.tensor(start))

@@ -18,7 +18,7 @@ from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.conddl.selector import Candidates, Stage
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.sentence_encoder import cosines
+from kgdg_agents.models.backbones.sentence_encoder import cosines
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
@@ -128,12 +128,12 @@ def training_step(
     targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
     if model.architecture.learn_keywords:
         sources = [_planted(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
-    lesson = model.generator.learn(sources, targets, Direction.FORWARD, rng)
+    trained = model.generator.learn(sources, targets, Direction.FORWARD, rng)
     taught = [_is_taught(examples[row], pieces, model.settings) for row, pieces in pairs]
-    for name, loss in [("plan_loss", lesson.plan_loss), ("reply_loss", lesson.rounding_loss)]:
+    for name, loss in [("plan_loss", trained.plan_loss), ("reply_loss", trained.rounding_loss)]:
         if loss is not None:
             losses[name] = loss.only(taught).rows(slice(size))
-    forward_loss = lesson.rounding_loss or lesson.plan_loss
+    forward_loss = trained.rounding_loss or trained.plan_loss
     if model.architecture.dual_learning and forward_loss is not None:
         pseudo_loss = forward_loss.only(taught).rows(slice(size, None))
         losses["pseudo_loss"] = pseudo_loss.spread(list(recovered), size)
@@ -218,22 +218,22 @@ def _learn_backward(
     replies = {row: drafts.get(row, examples[row].reference or "") for row in rows}
     sources = [model.layout.backward(examples[row].context, replies[row]) for row in rows]
     targets = [model.layout.knowledge_target(selection.target) for selection in selections]
-    lesson = model.generator.learn(sources, targets, Direction.BACKWARD, rng)
-    assert lesson.free is not None
+    trained = model.generator.learn(sources, targets, Direction.BACKWARD, rng)
+    assert trained.free_running is not None
 
     posteriors, recovered = [], {}
-    for row, selection, summary in zip(rows, selections, lesson.free, strict=True):
+    for row, selection, summary in zip(rows, selections, trained.free_running, strict=True):
         stage = Stage.DRAFT if row in drafts else Stage.REPLY
         posteriors.append(model.selector.posterior(selection.pool, stage, replies[row], summary))
         if row in drafts:
             recovered[row] = [item.piece for item in model.choose(selection.pool, posteriors[-1])]
     losses = {
-        "backward_loss": lesson.rounding_loss,
-        "backward_plan_loss": lesson.plan_loss,
+        "backward_loss": trained.rounding_loss,
+        "backward_plan_loss": trained.plan_loss,
         "reselect_loss": _selection_loss(posteriors, selections),
     }
     if model.settings.contrastive:
-        losses["contrast_loss"] = _alignment_loss(model, selections, lesson.taught)
+        losses["contrast_loss"] = _alignment_loss(model, selections, trained.teacher_forced)
     spread = {name: loss.spread(rows, len(examples)) for name, loss in losses.items() if loss}
     return spread, recovered
 

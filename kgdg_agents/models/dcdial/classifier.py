@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
-from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import pad
 
 # The length of a marker, against that of a word.

@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
 from kgdg_agents.models.decoding import keeps_rows
-from kgdg_agents.models.language_model import LanguageModel, Past
+from kgdg_agents.models.backbones.causal import LanguageModel, Past
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.recent import Recent
+from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.tensors import pad, unpack
 
 Target = Sequence[int]
@@ -30,7 +30,7 @@ class Decoder(nn.Module):
     ) -> None:
         super().__init__()
         self.language, self._line_break = language, line_break
-        self._documents: Recent[Past] = Recent()
+        self._documents: LruCache[Past] = LruCache()
         self.token_types = nn.Parameter(torch.zeros(len(Segment), language.width))
         self.gate = nn.Linear(language.width, 2) if gated else None
         if self.gate:

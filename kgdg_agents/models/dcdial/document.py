@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from kgdg_agents.dialogue import Context, Piece
-from kgdg_agents.models.backbones import Tokenizer
-from kgdg_agents.models.precision import in_float32
-from kgdg_agents.models.recent import Recent
-from kgdg_agents.models.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 _TITLE_TOKENS = 16
 # What each part counts in the search for sentences. Turns go from the latest backwards.
@@ -52,7 +52,7 @@ class _Document:
 class DocumentCutter:
     def __init__(self, tokenizer: Tokenizer, sentences: SentenceEncoder, longest: int) -> None:
         self._encode, self._sentences, self._longest = tokenizer.encode, sentences, longest
-        self._documents: Recent[_Document] = Recent()
+        self._documents: LruCache[_Document] = LruCache()
 
     def cut(self, pool: tuple[Piece, ...], context: Context, budget: int) -> Excerpt:
         """Each line also costs one token, for the line break before it."""

@@ -10,9 +10,9 @@ from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.inputs import Background
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
-from kgdg_agents.models.language_model import LanguageModel
-from kgdg_agents.models.precision import in_float32
-from kgdg_agents.models.recent import Recent
+from kgdg_agents.models.backbones.causal import LanguageModel
+from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.tensors import pad
 
 _WORDS_SAMPLED = 12_000
@@ -65,7 +65,7 @@ class SemanticEncoder(nn.Module):
             return Stack(layers, width)
 
         self._words = words
-        self._documents: Recent[Tokens] = Recent()
+        self._documents: LruCache[Tokens] = LruCache()
         self.resize: nn.Module = nn.Identity()
         if width != word_width:
             self.resize = nn.Linear(word_width, width, bias=False)

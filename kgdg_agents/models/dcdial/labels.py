@@ -7,7 +7,7 @@ from pathlib import Path
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import read_plain_text
-from kgdg_agents.models.sentence_encoder import SentenceEncoder, cosines
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
 
 _BUILT_IN_LIST = Path(__file__).with_name("non_informative.txt")
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.attention import Packing
+from kgdg_agents.models.backbones.attention import Packing
 
 # The attention score that a token starts by giving to a copy of itself.
 _SAME_WORD_SCORE = 4.0

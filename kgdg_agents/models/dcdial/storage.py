@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kgdg_agents.models.backbones import Role
+from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.model_file import read_architecture, read_model_file
-from kgdg_agents.models.storage import Built, build_model
+from kgdg_agents.models.storage.model_file import read_architecture, read_model_file
+from kgdg_agents.models.storage.building import Built, build_model
 
 KIND = "dcdial"
 ROLES = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}

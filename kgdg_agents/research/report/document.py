@@ -17,7 +17,7 @@ from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research.contests import Contest, sort_into_contests
 from kgdg_agents.research.papers import load_paper
 from kgdg_agents.research.report import figures, provenance, score_tables
-from kgdg_agents.research.report.board import Board
+from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.figures import Drawing
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import significance_tables
@@ -65,7 +65,7 @@ def build_report(
     of_papers = [key for paper in papers for key in load_paper(paper).columns]
     keys = list(dict.fromkeys(keys or of_papers or _USUAL_COLUMNS))
     for contest in contests:
-        board = Board(contest, scorer)
+        board = Scoreboard(contest, scorer)
         data = provenance.describe_data(contest, scorer.signature())
         report.parts += _parts(board, keys, data, baseline)
     folders = [(name, path) for name, path in map(split_name, arguments) if path.is_dir()]
@@ -79,7 +79,7 @@ def build_report(
 
 
 def _parts(
-    board: Board, keys: Sequence[str], data: str, baseline: str | None
+    board: Scoreboard, keys: Sequence[str], data: str, baseline: str | None
 ) -> list[Table | Drawing]:
     tests = list(significance_tables(board, baseline))
     if board.of("search"):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.report.board import Board
+from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.score_tables import on_the_curve
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.steps import Step
@@ -34,7 +34,7 @@ class Drawing:
     figure: Figure
 
 
-def low_resource_curve(board: Board) -> Drawing:
+def low_resource_curve(board: Scoreboard) -> Drawing:
     systems = on_the_curve(board)
     curves: dict[str, list[System]] = {}
     for system in systems:

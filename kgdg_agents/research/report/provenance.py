@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from kgdg_agents.agents.flags import spelled
+from kgdg_agents.agents.flags.shared import spelled
 from kgdg_agents.research.contests import Contest
 from kgdg_agents.research.plan import TEACHER_FLAGS
 from kgdg_agents.research.steps import Step

@@ -6,7 +6,7 @@ from statistics import geometric_mean, stdev
 
 from kgdg_agents.research.contests import System
 from kgdg_agents.research.papers import PAPERS, project_file
-from kgdg_agents.research.report.board import Board
+from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
@@ -16,19 +16,19 @@ _UNITS = (
 )
 
 
-def on_all_data(board: Board) -> list[System]:
+def on_all_data(board: Scoreboard) -> list[System]:
     apart = ("floors", "search", "low-resource")
     return [system for system in board.systems if system.experiment not in apart]
 
 
-def on_the_curve(board: Board) -> list[System]:
+def on_the_curve(board: Scoreboard) -> list[System]:
     """With the ends of the curves, which are trained on all the data."""
     labels = [system.label for system in board.of("low-resource")]
     systems = [system for system in board.systems if system.label in labels]
     return sorted(systems, key=lambda system: (-system.train_fraction, labels.index(system.label)))
 
 
-def main_table(board: Board, keys: Sequence[str], data: str) -> Table:
+def main_table(board: Scoreboard, keys: Sequence[str], data: str) -> Table:
     systems, floors = on_all_data(board), board.of("floors")
     keys = _measured(board, [*systems, *floors], keys)
     groups = [[_row(board, s, keys) for s in group] for group in (systems, floors)]
@@ -47,7 +47,7 @@ def main_table(board: Board, keys: Sequence[str], data: str) -> Table:
     )
 
 
-def seed_table(board: Board, keys: Sequence[str]) -> Table:
+def seed_table(board: Scoreboard, keys: Sequence[str]) -> Table:
     systems = [system for system in board.systems if len(system.runs) > 1]
     keys = _measured(board, systems, keys)
     groups = []
@@ -68,7 +68,7 @@ def seed_table(board: Board, keys: Sequence[str]) -> Table:
     return Table(title, ["System", "Seed", *_titles(keys)], groups)
 
 
-def low_resource_table(board: Board, keys: Sequence[str]) -> Table:
+def low_resource_table(board: Scoreboard, keys: Sequence[str]) -> Table:
     systems = on_the_curve(board)
     keys = _measured(board, systems, keys)
     groups: dict[str, list[list[Cell]]] = {}
@@ -82,7 +82,7 @@ def low_resource_table(board: Board, keys: Sequence[str]) -> Table:
     return Table(f"Less training data: {board.contest.name}", header, [*groups.values()], [note])
 
 
-def search_table(board: Board, data: str) -> Table:
+def search_table(board: Scoreboard, data: str) -> Table:
     trials = by_perplexity(board)
     keys = _measured(board, trials, ["ppl", "knowledge_acc"])
     note = "Best first. Flags that a row does not name keep the preset's values."
@@ -91,12 +91,12 @@ def search_table(board: Board, data: str) -> Table:
     return Table(title, ["Flags", "Seeds", *_titles(keys)], [rows], [data, note])
 
 
-def by_perplexity(board: Board) -> list[System]:
+def by_perplexity(board: Scoreboard) -> list[System]:
     trials = [trial for trial in board.of("search") if board.has(trial, "ppl")]
     return sorted(trials, key=lambda trial: geometric_mean(board.by_seed(trial, "ppl")))
 
 
-def _measured(board: Board, systems: Sequence[System], keys: Sequence[str]) -> list[str]:
+def _measured(board: Scoreboard, systems: Sequence[System], keys: Sequence[str]) -> list[str]:
     return [key for key in keys if any(board.has(system, key) for system in systems)]
 
 
@@ -104,7 +104,7 @@ def _titles(keys: Sequence[str]) -> list[str]:
     return [COLUMNS[key].title for key in keys]
 
 
-def _row(board: Board, system: System, keys: Sequence[str]) -> list[Cell]:
+def _row(board: Scoreboard, system: System, keys: Sequence[str]) -> list[Cell]:
     seeds = "" if system.experiment == "floors" else str(len(system.runs))
     return [system.label, seeds, *(board.estimate(system, key) or "" for key in keys)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.report.board import Board, Difference
+from kgdg_agents.research.report.scoreboard import Scoreboard, Difference
 from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.resampling import PERMUTATIONS, holm
@@ -22,7 +22,7 @@ _METHOD = (
 )
 
 
-def significance_tables(board: Board, baseline_label: str | None) -> Iterator[Table]:
+def significance_tables(board: Scoreboard, baseline_label: str | None) -> Iterator[Table]:
     name, systems = board.contest.name, on_all_data(board)
     named = [system for system in board.systems if system.label == baseline_label]
     baselines = [s for s in (*named, *board.of("baseline"), *systems) if s.is_on_all_data]
@@ -46,7 +46,7 @@ def _is_variant(system: System, main: System) -> bool:
     return system.runs[0].path.resolve().parents[2] == main.runs[0].path.resolve().parents[2]
 
 
-def _table(board: Board, title: str, pairs: Sequence[Pair], keys: Sequence[str] = _TESTED) -> Table:
+def _table(board: Scoreboard, title: str, pairs: Sequence[Pair], keys: Sequence[str] = _TESTED) -> Table:
     tests = [
         (pair, key, found)
         for pair in pairs

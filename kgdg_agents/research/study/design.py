@@ -16,7 +16,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import tidy
 from kgdg_agents.research.contests import Contest, System
-from kgdg_agents.research.runs import Case, Given
+from kgdg_agents.research.runs import Case, SystemReply
 
 _FORMAT = 1
 CRITERIA = {
@@ -133,7 +133,7 @@ def _conversation(case: Case) -> str:
     return "\n".join([*topic, *(lines or ["The bot speaks first."])])
 
 
-def _knowledge(case: Case, replies: Sequence[Given]) -> str:
+def _knowledge(case: Case, replies: Sequence[SystemReply]) -> str:
     """The same for every reply, and never marked with who cited what."""
     pool: Sequence[Piece] = case.context.pool
     if sum(len(piece.text) for piece in pool) > _MOST_KNOWLEDGE_CHARACTERS:

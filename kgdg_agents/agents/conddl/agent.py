@@ -1,0 +1,131 @@
+"""`-m kgdg_agents/conddl`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from parlai.core.metrics import AverageMetric
+from parlai.core.torch_agent import Batch, Output
+from parlai.utils import logging
+from parlai.utils.distributed import get_rank
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.conddl.flags import TRAINING_FLAGS, add_conddl_flags, configure
+from kgdg_agents.agents.host.dictionary import BackboneDictionary
+from kgdg_agents.agents.messages import EvidenceField
+from kgdg_agents.agents.host.saving import check_resumed_flags
+from kgdg_agents.dialogue import Context
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.conddl import storage, training
+from kgdg_agents.models.conddl.keywords import tokenize
+from kgdg_agents.models.conddl.model import Conddl, Reply
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.tensors import generator_for
+
+
+class ConddlAgent(GroundedAgent):
+    """Selects a sentence, plans a reply by diffusion, and re-selects with a backward model."""
+
+    kind = run_name = storage.KIND
+    model: Conddl
+    _rng: torch.Generator | None = None
+
+    add_model_flags = staticmethod(add_conddl_flags)
+
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        saved = storage.saved_architecture(model_file) if model_file else None
+        architecture, settings = configure(self.opt, saved, trains)
+        if trains:
+            check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
+        self._built = storage.build(architecture, settings, model_file)
+        self.opt.update(self._built.architecture)
+        self.opt.pop("selects_knowledge")
+        if settings.knowledge_mode == "gold":
+            logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
+        contrasts = trains and architecture.dual_learning and settings.contrastive
+        if contrasts and self.opt["batchsize"] * settings.backward_share <= 1:
+            logging.warning("The contrastive loss needs two rows. Raise -bs or --backward-share.")
+
+    def build_model(self) -> Conddl:
+        return self._built.model
+
+    def build_dictionary(self) -> BackboneDictionary:
+        model = self._built.model
+        words = model.generator.words
+        return BackboneDictionary(self.opt, model.tokenizer, (words.pad, words.bos, words.eos))
+
+    def model_contents(self) -> dict[str, Any]:
+        return self._built.contents()
+
+    def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
+        return self.model.layout.history_ids(context)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rates = self.opt["learningrate"], self.opt["selector_learningrate"]
+        return training.parameter_groups(self.model, *rates)
+
+    def sentence_encoder(self) -> SentenceEncoder | None:
+        return None if self.model.settings.knowledge_mode == "none" else self.model.selector.encoder
+
+    def check_keywords(self, keywords: Sequence[str]) -> None:
+        architecture = self.model.architecture
+        if not architecture.learn_keywords:
+            raise InputError(
+                "This model did not learn to use keywords. Train one with --learn-keywords true, "
+                "or use zoo:kgdg/conddl_wow/model."
+            )
+        length = sum(map(len, tokenize(keywords, self.model.tokenizer)))
+        if length > architecture.plan_length:
+            raise InputError(
+                f"The keywords take {length} tokens, and a plan has {architecture.plan_length}. "
+                "Give fewer."
+            )
+
+    def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
+        settings, updates = self.model.settings, self.updates
+        worker = (get_rank(),) if get_rank() else ()
+        self._rng = self._rng or generator_for(settings.seed, "training", updates, *worker)
+        with self.in_precision():
+            step = training.training_step(self.model, batch.examples, updates, self._rng)
+        self.record_losses(step.losses)
+        if settings.knowledge_mode != "none":
+            self.record_selection(batch.examples, step.selected)
+            self.record_knowledge_cuts(step.knowledge_cut)
+        if self.model.architecture.dual_learning:
+            self.record_local_metric("drafted", AverageMetric.many(step.drafted))
+        objective = training.objective(step.losses, settings)
+        self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
+        return objective
+
+    def eval_step(self, batch: Batch) -> Output | None:
+        if not batch.batchsize:
+            return None
+        self.stop_training()
+        with self.in_precision():
+            replies = self.model.reply(batch.examples, self.search, batch.writes, batch.explains)
+        self._record_replies(replies)
+        if self.model.settings.knowledge_mode != "none":
+            self.record_selection(batch.examples, [reply.pieces for reply in replies])
+            self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
+        fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
+        if batch.explains:
+            fields["plan"] = [reply.plan for reply in replies]
+            drafts = [reply.draft for reply in replies]
+            fields["draft"] = [
+                d and {"text": d.text, "evidence": _evidence_fields(d)} for d in drafts
+            ]
+        return Output([reply.text for reply in replies] if batch.writes else None, **fields)
+
+    def _record_replies(self, replies: Sequence[Reply]) -> None:
+        self.record_perplexity([reply.loss for reply in replies])
+        settings = self.model.settings
+        loops = self.model.architecture.dual_learning and settings.dual_iterations
+        if loops and settings.knowledge_mode == "selected":
+            self.record_local_metric(
+                "reselected", AverageMetric.many([r.reselected for r in replies])
+            )
+
+
+def _evidence_fields(reply: Reply) -> list[EvidenceField]:
+    return [EvidenceField.of(item) for item in reply.evidence]

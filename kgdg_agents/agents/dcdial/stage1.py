@@ -1,0 +1,63 @@
+"""`-m kgdg_agents/dcdial_stage1`."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from parlai.core.metrics import AverageMetric
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.torch_agent import Batch
+
+from kgdg_agents.agents.dcdial.base import DcdialStageAgent
+from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
+from kgdg_agents.agents.flags.shared import is_train_model
+from kgdg_agents.agents.host.saving import check_resumed_flags
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.dcdial import training
+
+
+class DcdialStage1Agent(DcdialStageAgent):
+    """Trains DcDial's encoder alone, or scores it: can it tell the true reply from false ones?"""
+
+    run_name = "dcdial_stage1"
+
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        super().add_cmdline_args(parser, partial_opt)
+        if is_train_model(partial_opt or Opt()):
+            parser.set_defaults(**STAGE_1_DEFAULTS)
+        return parser
+
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        if self.opt.get("interactive_mode"):
+            raise InputError(
+                "Stage 1 ranks replies, and writes none. To chat, first train stage 2: "
+                f"-m kgdg_agents/dcdial --init-model {model_file or 'FILE'}"
+            )
+        self.build_from(model_file, trains)
+        if not self.opt["semantic_encoder"]:
+            raise InputError(
+                "Stage 1 trains the encoder, and --semantic-encoder false builds none. "
+                "Use -m kgdg_agents/dcdial."
+            )
+        self._built.model.decoder.requires_grad_(False)
+        if trains:
+            check_resumed_flags(self.opt, model_file, ("model", "learningrate", "dropout"))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = training.encoder_learning_rate(self.opt["learningrate"], self.opt["encoder_width"])
+        return training.parameter_groups(self.model, 0.0, rate)
+
+    def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
+        false_replies = self.draw_false_replies(batch)
+        with self.in_precision():
+            ranking = training.rank_replies(self.model, batch.examples, false_replies)
+        self.record_losses({"loss": ranking.loss})
+        self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
+        return ranking.loss.mean()
+
+    def eval_step(self, batch: Batch) -> None:
+        if batch.batchsize and batch.label_vec is not None:
+            self.stop_training()
+            self.compute_loss(batch)

@@ -1,0 +1,88 @@
+"""The flags for speed and memory: what each run allows, and what they do to a model."""
+
+from typing import Any
+
+import torch
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from torch import nn
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.backbones.bart import Stack
+from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.backbones.causal import LanguageModel
+from kgdg_agents.models.runtime.precision import cast_linears
+
+
+def add_speed_flags(parser: ParlaiParser) -> None:
+    group = parser.add_argument_group("Speed")
+    group.add_argument(
+        "--cuda-graphs",
+        type="bool",
+        default=False,
+        help="On a GPU, write single replies by replaying a CUDA graph. Untested.",
+    )
+    group.add_argument(
+        "--gradient-checkpointing",
+        type="bool",
+        default=False,
+        help="Train in less memory, by running the backbone's layers again in the backward pass.",
+    )
+    group.add_argument(
+        "--precision",
+        default="auto",
+        choices=["auto", "fp32", "bf16", "int8"],
+        help="fp32 is exact. auto: int8 for a chat on a CPU, bf16 for a chat or training on a GPU, "
+        "and otherwise fp32.",
+    )
+
+
+def choose_precision(opt: Opt, trains: bool) -> str:
+    on_gpu = not opt["no_cuda"] and torch.cuda.is_available()
+    precision, chats = opt["precision"], bool(opt.get("interactive_mode")) and not trains
+    if opt["cuda_graphs"] and not on_gpu:
+        raise InputError("--cuda-graphs true needs a GPU. Leave it out.")
+    if precision == "auto":
+        if on_gpu:
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            return "bf16" if has_bf16 and (chats or trains) else "fp32"
+        return "int8" if chats and int8.is_available() else "fp32"
+    if precision == "int8":
+        if trains:
+            raise InputError("--precision int8 is for replies only. Train in fp32 or bf16.")
+        if on_gpu:
+            raise InputError("--precision int8 runs on a CPU. Add --no-cuda, or use bf16.")
+        if not int8.is_available():
+            raise InputError("--precision int8 needs ONNX Runtime: pip install onnx onnxruntime")
+    return precision
+
+
+def fit_precision(chosen: str, asked: str, model: Any) -> str:
+    if chosen == "int8" and (obstacle := int8.load("models").obstacle(model)):
+        if asked == "auto":
+            return "fp32"
+        raise InputError(f"--precision int8 cannot run {obstacle}. Use fp32.")
+    return chosen
+
+
+def reduce_weights(model: Any, precision: str) -> None:
+    if precision == "int8":
+        int8.load("models").quantize(model)
+    else:
+        for network in model.large_layers():
+            cast_linears(network)
+
+
+def replay_steps(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, Stack):
+            module.replays = True
+        elif isinstance(module, Gpt2):
+            module.blocks.replays = True
+
+
+def recompute_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, Stack | LanguageModel):
+            module.recompute_layers()

@@ -1,0 +1,1 @@
+"""All that bends ParlAI, or stands in for one of its parts."""

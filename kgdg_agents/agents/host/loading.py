@@ -1,0 +1,106 @@
+"""Parses flags and loads an agent, for a caller that is not one of ParlAI's scripts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
+from logging import LogRecord, getLevelName
+from pathlib import Path
+from typing import Any, NoReturn
+
+from parlai.core.agents import create_agent
+from parlai.core.build_data import modelzoo_path
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.scripts.interactive import Interactive
+from parlai.utils import logging
+
+from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.host.saved_flags import flags_beside, read_flags
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.conddl import storage as conddl
+from kgdg_agents.models.dcdial import storage as dcdial
+
+STORAGE: dict[str, Any] = {conddl.KIND: conddl, dcdial.KIND: dcdial}
+_MODELS = tuple(f"kgdg_agents/{kind}" for kind in STORAGE)
+_ZOO = "zoo:kgdg/"
+# ParlAI would unpickle the flags of whatever file these name.
+_OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
+
+
+def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> GroundedAgent:
+    arguments = _spaced(arguments)
+    parser = Interactive.setup_args()
+    parser.error = _refuse
+    early, _ = parser.parse_known_args(list(arguments), nohelp=True)
+    for name in _OTHER_FILES:
+        if getattr(early, name, None):
+            raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
+    _check_is_ours(model_file)
+    datapath = early.datapath or parser.parse_args([])["datapath"]
+    path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
+    parser = Interactive.setup_args()
+    parser.error = _refuse
+    parser.set_defaults(loglevel=loglevel)
+    opt = parser.parse_args(["-mf", str(path), "--interactive-task", "false", *arguments])
+    with quiet_log(opt["loglevel"]):
+        return create_agent(opt, requireModelExists=True)
+
+
+def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
+    """ParlAI reads the presets and the flags of the models that are named, and would unpickle."""
+    arguments = _spaced(arguments)
+    parser.error = partial(_refuse, remedy="Check its spelling.")
+    early = vars(parser.parse_known_args(list(arguments), nohelp=True)[0])
+    presets = [read_flags(Path(path)) for path in (early["init_opt"] or "").split(",") if path]
+    for flags, name in product([early, *presets], ("model_file", "init_model")):
+        if model_file := flags.get(name):
+            _check_is_ours(model_file)
+            flags_beside(model_file)
+    return parser.parse_args(list(arguments))
+
+
+def _spaced(arguments: Sequence[str]) -> list[str]:
+    """In `--flag=my_file`, ParlAI would turn the value's underscores into hyphens too."""
+    words = []
+    for word in arguments:
+        name, _, value = word.partition("=")
+        is_pair = name.startswith("--") and value and not value.startswith("-")
+        words += [name, value] if is_pair else [word]
+    return words
+
+
+def _check_is_ours(model_file: str) -> None:
+    if model_file.startswith(("zoo:", "models:", "izoo:")) and not model_file.startswith(_ZOO):
+        raise InputError(f"{model_file} is not one of our models, whose names start {_ZOO}.")
+
+
+def _checked(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_wow/model."
+        )
+    if read_flags(Path(f"{path}.opt")).get("model") not in _MODELS:
+        raise InputError(f"{path} is not a model of {' or '.join(_MODELS)}. Give one that is.")
+    return path
+
+
+def _refuse(message: str, remedy: str = "`parlai interactive -h` lists the flags.") -> NoReturn:
+    raise InputError(f"{message[0].upper()}{message[1:]}. {remedy}")
+
+
+@contextmanager
+def quiet_log(level: str) -> Iterator[None]:
+    """ParlAI sets the level only in its scripts, and warns of every flag that a caller gives."""
+
+    least = getLevelName(level.upper())
+
+    # A filter, since ParlAI's logger goes on using a level that it has cached.
+    def is_news(record: LogRecord) -> bool:
+        return record.levelno >= least and not record.getMessage().startswith("Overriding opt")
+
+    logging.logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logging.logger.removeFilter(is_news)

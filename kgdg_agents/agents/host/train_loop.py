@@ -1,0 +1,215 @@
+"""Our one patch to ParlAI: a training loop that can be stopped at any moment.
+
+An agent never sees the loop that drives it. So once one of ours is made for training, `install`
+wraps `TrainLoop.train_steps`. It mixes `SafeLoop` in for our agents, and leaves others alone.
+"""
+
+import random
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event
+from typing import Any, NoReturn
+
+import torch
+from parlai.core.exceptions import StopTrainException
+from parlai.core.worlds import World
+from parlai.scripts.train_model import TrainLoop, set_seed
+from parlai.utils import logging
+from parlai.utils.distributed import get_rank, is_distributed, is_primary_worker, num_workers
+
+from kgdg_agents.agents.host.saving import CHECKPOINT
+from kgdg_agents.agents.host.trainable import TrainableAgent
+from kgdg_agents.errors import as_command_error
+from kgdg_agents.files.writing import replacing
+from kgdg_agents.models.tensors import generator_for
+
+_stock_train_steps = TrainLoop.train_steps
+# Shared, since DcDial runs one loop inside another.
+_terminated = Event()
+
+
+def install() -> None:
+    TrainLoop.train_steps = _train_steps
+
+
+def _train_steps(loop: Any) -> Iterator[Any]:
+    if not isinstance(loop.agent, TrainableAgent):
+        return _stock_train_steps(loop)
+    loop.__class__ = type(type(loop).__name__, (SafeLoop, type(loop)), {})
+    return loop.train_steps()
+
+
+class SafeLoop(TrainLoop):
+    _preempted_epochs: float
+    _is_validating = False
+    _has_saved_for_sigterm = False
+
+    def train_steps(self) -> Iterator[Any]:
+        self._restore(self.agent.progress)
+        self.agent.before_batch = self._heed_sigterm_in_validation
+        with _noting_sigterm():
+            if self._train_steps and self._owes_validation():
+                self.validate()
+            if self._is_finished():
+                # ParlAI would take one more step before it looked at its limits.
+                logging.report("This run has finished already, by its budget, patience or cutoff.")
+                self.world.parley = _stop
+            else:
+                self._find_place_in_data()
+            yield from _stock_train_steps(self)
+
+    def _restore(self, progress: dict[str, Any] | None) -> None:
+        """ParlAI's counters come from `.trainstats`, which a kill can leave behind the weights."""
+        self._total_epochs = self._preempted_epochs
+        has_checkpoint = Path(self.opt["model_file"] + CHECKPOINT).exists()
+        if progress and not has_checkpoint and self._is_finished():
+            return  # The best model is from before the end, of which `.trainstats` alone knows.
+        progress = progress or {}
+        self._train_steps = max(progress.get("steps", 0), self.agent.updates)
+        self.parleys = self._train_steps * self.update_freq
+        self._total_epochs = self._preempted_epochs = progress.get("epochs", 0.0)
+        self._total_exs = round(self._total_epochs * self.world.num_examples())
+        self.train_time.total = progress.get("seconds", 0.0)
+        self.best_valid, self.impatience = progress.get("best"), progress.get("impatience", 0)
+        self._last_valid_steps, self.last_valid_epoch = progress.get("validated_at", (0, 0.0))
+        for reports in (self.train_reports, self.valid_reports):
+            reports[:] = [r for r in reports if r["train_steps"] <= self._train_steps]
+
+    def _progress(self) -> dict[str, Any]:
+        return {
+            "steps": self._train_steps,
+            "epochs": self._total_epochs,
+            "seconds": self.train_time.time(),
+            "best": self.best_valid,
+            "impatience": self.impatience,
+            "validated_at": (self._last_valid_steps, self.last_valid_epoch),
+        }
+
+    def _is_finished(self) -> bool:
+        best, cutoff = self.best_valid, self.opt["validation_cutoff"]
+        return self._train_steps > 0 and (
+            self._train_steps >= self.max_train_steps
+            or self._total_epochs >= self.max_num_epochs
+            or self.train_time.total > self.max_train_time
+            or 0 < self.opt["validation_patience"] <= self.impatience
+            or (best is not None and self.valid_optim * best >= self.valid_optim * cutoff)
+        )
+
+    def _owes_validation(self) -> bool:
+        """It was cut short. Left for the next step, all later ones would come a step late."""
+        return not self._is_finished() and (
+            self._train_steps - self._last_valid_steps >= self.val_every_n_steps
+            or self._total_epochs - self.last_valid_epoch >= self.val_every_n_epochs
+        )
+
+    def _find_place_in_data(self) -> None:
+        """A resumed run would see its first batches again, and workers would share their noise."""
+        if self._train_steps or is_distributed():
+            seed = random.random() if self.opt["seed"] is None else self.opt["seed"]
+            set_seed(generator_for(seed, self._train_steps, get_rank()).initial_seed())
+        if not any(mode in self.opt["datatype"] for mode in ("ordered", "stream")):
+            return
+        self.agent.passes_over_batches = True
+        while self.world.get_total_epochs() * num_workers() < self._total_epochs % 1 - 1e-9:
+            self.world.parley()
+        self.agent.passes_over_batches = False
+        self.world.reset_metrics()
+        self._preempted_epochs -= self._sum_over_workers(self.world.get_total_epochs())
+
+    def _get_time(self, world: World) -> tuple[float, ...]:
+        """ParlAI calls this after every batch."""
+        times = super()._get_time(world)
+        if self.agent.is_between_updates and self._sum_over_workers(_terminated.is_set()):
+            self._save_for_sigterm()
+            self._sum_over_workers(0)  # A worker that left early could take the saver with it.
+            _exit_as_terminated()
+        return times
+
+    def _heed_sigterm_in_validation(self) -> None:
+        if self._is_validating and _terminated.is_set() and not self._has_saved_for_sigterm:
+            self._save_for_sigterm()
+            if not is_distributed():  # Workers must leave together, after the next update.
+                _exit_as_terminated()
+
+    def _save_for_sigterm(self) -> None:
+        self._has_saved_for_sigterm = True
+        self.save_model(CHECKPOINT)
+        logging.report(f"SIGTERM: saved update {self.agent.updates}. The same command resumes.")
+
+    def _sum_over_workers(self, value: float) -> float:
+        if not is_distributed():
+            return value
+        device = next(self.agent.model.parameters()).device
+        total = torch.tensor(value, dtype=torch.float64, device=device)
+        torch.distributed.all_reduce(total)
+        return total.item()
+
+    def validate(self) -> bool:
+        # A best model has no optimiser, so it must never be the only file to resume from.
+        if self._keeps_checkpoints() and not Path(self.opt["model_file"] + CHECKPOINT).exists():
+            self.save_model(CHECKPOINT)
+        self._is_validating = True
+        try:
+            return super().validate()
+        finally:
+            # With `saved` false, ParlAI calls `save_model` when it ends. The agent keeps its best.
+            self._is_validating = self.saved = False
+
+    def _run_eval(self, *arguments: Any, **named: Any) -> Any:
+        report = super()._run_eval(*arguments, **named)
+        # ParlAI notes this after the checkpoint, so a resumed run would validate again at once.
+        self._last_valid_steps, self.last_valid_epoch = self._train_steps, self._total_epochs
+        return report
+
+    def _keeps_checkpoints(self) -> bool:
+        is_timed = self.save_every_n_secs < float("inf")
+        return bool(self.opt["model_file"]) and (is_timed or self.opt["save_after_valid"])
+
+    def save_model(self, suffix: str | None = None) -> None:
+        if not (suffix or self._is_validating) and self._keeps_checkpoints():
+            self.save_model(CHECKPOINT)  # The run's end, from which it can be extended.
+        # A scheduler ends a run before ParlAI has counted its last step.
+        self._train_steps = max(self._train_steps, self.agent.updates)
+        self.agent.progress = self._progress()
+        with as_command_error():
+            super().save_model(suffix)
+
+    def _save_train_stats(self, suffix: str | None = None) -> None:
+        opt = self.opt
+        if not (is_primary_worker() and opt["model_file"]):
+            return
+        path = Path(f"{opt['model_file']}{suffix or ''}.trainstats")
+        with as_command_error(), replacing(path) as partial:
+            self.opt: Any = {"model_file": str(partial.with_suffix(""))}
+            try:
+                super()._save_train_stats()
+            finally:
+                self.opt = opt
+
+
+@contextmanager
+def _noting_sigterm() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, _note_sigterm)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    # It came during the last save. Workers could not agree on that, so they go on to the end.
+    if before is not _note_sigterm and _terminated.is_set() and not is_distributed():
+        _exit_as_terminated()
+
+
+def _note_sigterm(number: int, frame: object) -> None:
+    _terminated.set()
+
+
+def _exit_as_terminated() -> NoReturn:
+    _terminated.clear()
+    sys.exit(128 + signal.SIGTERM)
+
+
+def _stop() -> NoReturn:
+    raise StopTrainException("the budget that is spent")

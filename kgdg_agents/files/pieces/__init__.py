@@ -1,0 +1,1 @@
+"""The second step: cuts a document's blocks into knowledge pieces."""

@@ -1,0 +1,1 @@
+"""The first step: reads the bytes of each format as blocks."""

@@ -1,0 +1,1 @@
+"""Reads HTML. `page.py` is the way in."""

@@ -1,0 +1,155 @@
+"""Markdown's blocks, without their markup."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from kgdg_agents.files.blocks import STEP, Block, Spot, shield
+from kgdg_agents.files.readers.code import code_block, indent_of, reads_as_text
+from kgdg_agents.files.readers.outline import may_be_bold_heading
+from kgdg_agents.files.readers.plain import Line, line_blocks, typed_blocks
+from kgdg_agents.files.rows import table_blocks
+from kgdg_agents.files.text import tidy
+
+_FRONT_MATTER = re.compile(
+    r"\A---[ \t]*\n(?:#.*\n)*(?:[\w-]+:.*\n(?:[ \t]+\S.*\n|- .*\n|#.*\n)*)+---[ \t]*$", re.M
+)
+_UNDERLINE = re.compile(r" {0,3}-{3,}\s*")
+_BOLD = ["strong_open", "text", "strong_close"]
+# Within a line HTML stays text, as `<name>` is more often a placeholder. These show nothing.
+_UNSEEN_TAG = re.compile(r"<!--.*?-->|<br ?/?>|<a (?:name|id)=[^<>]*> ?</a>")
+
+# Underlines are left to the plain reader, as people also type `---` for a rule.
+_parser = MarkdownIt("js-default", {"html": True}).disable(["lheading", "html_inline"])
+
+
+def markdown_blocks(markdown: str) -> list[Block]:
+    markdown = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), markdown)
+    typed = markdown.split("\n")
+    tokens = _parser.parse(markdown)
+    blocks: list[Block] = []
+    rows: list[tuple[Spot, list[str]]] = []
+    depth = folds = 0
+    for index, token in enumerate(tokens):
+        first = token.map[0] + 1 if token.map else 0
+        found: Sequence[Block] = ()
+        match token.type:
+            case "list_item_open" | "list_item_close":
+                depth += token.nesting * STEP
+            case "heading_open":
+                if text := _text(tokens[index + 1]):
+                    found = [Block("heading", [(first, text)], level=len(token.markup))]
+            case "paragraph_open":
+                opener = tokens[index - 1]
+                lines = _lines(tokens[index + 1], typed)
+                if index and opener.type == "list_item_open":
+                    found = _item(lines, opener.info)
+                elif lines:
+                    found = list(line_blocks(lines))
+            case "fence":
+                found = [Block("code", list(enumerate(token.content.split("\n"), first + 1)))]
+            case "code_block":
+                found = list(_indented(token.content.split("\n"), first))
+            case "html_block":
+                from kgdg_agents.files.readers.html.page import html_blocks
+
+                found = html_blocks(token.content, first, is_page=False)
+            case "tr_open":
+                rows.append((first, []))
+            case "th_open" | "td_open":
+                rows[-1][1].append(_text(tokens[index + 1]))
+            case "table_close":
+                found, rows = list(table_blocks(rows, has_header=True)), []
+        for block in found:
+            block.depth += depth + STEP * folds
+        if token.type == "html_block":  # Markdown goes on between the tags of a folded answer.
+            folds = max(
+                0, folds + token.content.count("<details") - token.content.count("</details")
+            )
+        blocks += found
+    return blocks
+
+
+def _indented(lines: Sequence[str], first: int) -> Iterator[Block]:
+    """People indent prose too, above all in text that they did not write as Markdown."""
+    parts = [list(part) for has_text, part in groupby(lines, lambda x: bool(x.strip())) if has_text]
+    if 2 * sum(len(part) for part in parts if reads_as_text(part)) > sum(map(len, parts)):
+        yield from typed_blocks(["    " + line for line in lines], first)
+    else:
+        yield code_block(first, lines)
+
+
+def _item(lines: Sequence[Line], number: str) -> list[Block]:
+    if not lines:
+        return []
+    # To Markdown, a year with a full stop is an item's number.
+    marker = f"- {number}: " if len(number) > 2 else "- "
+    # In a list, bold words are a label rather than a heading.
+    head = lines[0]._replace(text=marker + lines[0].text, indent=0, is_bold=False)
+    return list(line_blocks([head, *(line._replace(indent=2) for line in lines[1:])]))
+
+
+def _lines(inline: Token, typed: Sequence[str]) -> list[Line]:
+    first, end = inline.map or (0, 0)
+    lines = []
+    rows = _rows(inline.children or [])
+    for index, children in enumerate(rows, first):
+        if text := tidy("".join(_words(children))):
+            raw = typed[min(index, end - 1)]
+            is_bold = index == first and [child.type for child in children] == _BOLD
+            is_bold = is_bold and may_be_bold_heading(text)
+            lines.append(
+                Line(index + 1, text, len(tidy(raw)), indent_of(raw), is_bold, _is_link(children))
+            )
+    if lines and end < len(typed) and _UNDERLINE.fullmatch(typed[end]):
+        lines.append(Line(end + 1, typed[end].strip(), 0, 0))
+    return lines
+
+
+def _text(inline: Token) -> str:
+    return tidy(" ".join("".join(_words(row)) for row in _rows(inline.children or [])))
+
+
+def _rows(children: Sequence[Token]) -> list[list[Token]]:
+    """The tokens of each line, without what is struck out."""
+    rows: list[list[Token]] = [[]]
+    struck = 0
+    for child in children:
+        if child.type.endswith("break"):
+            rows.append([])
+        elif child.type in ("s_open", "s_close"):
+            struck += child.nesting
+        elif not struck and (child.content or child.type != "text"):
+            rows[-1].append(child)
+    return rows
+
+
+def _words(children: Sequence[Token]) -> Iterator[str]:
+    literal: list[bool] = []
+    for index, child in enumerate(children):
+        if child.type == "code_inline":
+            yield shield(child.content)
+        elif child.type in ("em_open", "strong_open"):
+            # Stars after a digit or inside a word multiply, as in 20*30*4.
+            before = children[index - 1].content[-1:] if index else ""
+            literal.append(before.isdigit() or (before.isalnum() and child.markup == "*"))
+            yield child.markup * literal[-1]
+        elif child.type in ("em_close", "strong_close"):
+            yield child.markup * bool(literal and literal.pop())
+        elif child.type != "image":
+            yield _UNSEEN_TAG.sub(" ", child.content)
+
+
+def _is_link(children: Sequence[Token]) -> bool:
+    """Whether a line's only words are links to other parts of the document."""
+    inside = found = False
+    for child in children:
+        if child.type.startswith("link_"):
+            inside = str(child.attrGet("href") or "").startswith("#")
+            found |= inside
+        elif not inside and any(map(str.isalpha, child.content)):
+            return False
+    return found

@@ -1,0 +1,1 @@
+"""Reads PDF. `document.py` is the way in."""

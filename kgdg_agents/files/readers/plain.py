@@ -1,0 +1,172 @@
+"""Plain text: groups its lines into headings, items, code, and runs that a sentence may cross."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot, shield
+from kgdg_agents.files.readers.code import code_block, code_runs, indent_of
+from kgdg_agents.files.pieces.faq import ANSWER_MARKER, QUESTION_MARKER
+from kgdg_agents.files.readers.outline import LEADERS
+from kgdg_agents.files.sentences import ends_in_abbreviation, has_stop
+from kgdg_agents.files.text import tidy
+
+LIST_MARKER = re.compile(r"([-*+•◦▪●]|\d{1,2}[.)])\s+")
+OPTION = re.compile(r"--?[a-zA-Z?][\w-]*(?=[\s,=\[]|$)")
+_HEADING = re.compile(r"(#{1,6})\s+(.*)")
+_WRAPPED_NUMBER = re.compile(r"(?!1\.)\d+\.")
+_RULE = re.compile(r"([=~^*+_#-])\1{2,}")
+_RULES_BY_RANK = "#*=-~^+_"
+_UNFINISHED = re.compile(r"(,| (a|an|the|and|or|of)|[a-z]{4}[.!?] [A-Z][^.!?:]*)$")
+_INLINE_CODE = re.compile(r"(?<![\w`])(``?)[^`\s][^`]*\1(?![\w`])")
+# A date or a time among the first words, as in a log or a programme.
+_STAMP = re.compile(r"((?:\S+ ){0,3}?)\W?(\d+[/-]\w+[/-]\d+|\d\d?:\d\d)")
+_LABEL = re.compile(r"[A-Z\[][\w-]*( [\w-]+){0,2}[:\]] ")
+_NARROWEST_COLUMN = 30
+# No one wraps text at more than this.
+_WIDEST_COLUMN = 160
+
+
+class Line(NamedTuple):
+    spot: Spot
+    text: str
+    width: int  # As it was typed, with any markup.
+    indent: int
+    is_bold: bool = False
+    # Its markup says that it only points to another part of the document.
+    is_link: bool = False
+
+
+def plain_blocks(text: str) -> list[Block]:
+    return list(typed_blocks(text.split("\n"), 1))
+
+
+def typed_blocks(typed: Sequence[str], first: int) -> Iterator[Block]:
+    """`first` is the number of the first line."""
+    done = 0
+    for start, end, code in [*code_runs(typed), (len(typed), len(typed), range(0))]:
+        lines = (_line(first + index, typed[index]) for index in range(done, start))
+        for has_text, group in groupby(lines, lambda line: bool(line.text)):
+            if has_text:
+                yield from line_blocks(list(group))
+        if code:
+            yield code_block(first + code.start, typed[code.start : code.stop])
+        done = end
+
+
+def _line(number: int, typed: str) -> Line:
+    text = tidy(_INLINE_CODE.sub(lambda code: shield(code[0]), typed))
+    return Line(number, text, len(text), indent_of(typed))
+
+
+def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
+    """The blocks of a run of lines that has no blank one."""
+    # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
+    is_prose = any(has_stop(line.text) for line in lines) or any(
+        line.text.endswith(":") for line in lines[1:]
+    )
+    width = max(_NARROWEST_COLUMN, *(line.width for line in lines))
+    stamped = _stamped(lines)
+    labelled = sum(bool(_LABEL.match(line.text)) for line in lines) == len(lines)
+    block: Block | None = None
+    previous = lines[0]
+    for line in lines:
+        if _RULE.fullmatch(line.text):
+            if block:
+                yield _underlined(block, line.text)
+            block = None
+            continue
+        if block and block.kind != "heading":
+            is_deeper = line.indent > block.depth
+            if is_deeper and _is_term(block) and not OPTION.match(line.text):
+                block.kind = "term"
+            elif line.text.startswith(": ") and len(block.lines) == 1:
+                block.kind = "term"
+                line = line._replace(text=line.text[2:], indent=block.depth + 1)
+            elif not (labelled or line in stamped or block.kind == "contents"):
+                hangs = block.kind == "item" and is_deeper and not has_stop(previous.text)
+                wraps = hangs or (is_prose and _wraps(previous, line, width))
+                is_open = block.kind == "paragraph" and previous.text[-1] != ":"
+                if wraps and (not _opens(line) or (is_open and _WRAPPED_NUMBER.match(line.text))):
+                    block.lines.append((line.spot, line.text))
+                    previous = line
+                    continue
+        opened = _opened_by(line)
+        opened.is_whole = line in stamped
+        if block:
+            yield block
+            if block.kind != "heading":
+                opened.gap = "\n"
+                # The sentence ended with its line, but the paragraph goes on.
+                was_full = has_stop(previous.text) and _was_full(previous, line, width)
+                is_wrapped = width <= _WIDEST_COLUMN and not all(has_stop(x.text) for x in lines)
+                hangs = block.kind == "item" and line.indent > block.depth
+                if block.is_prose and not _opens(line) and (hangs or (was_full and is_wrapped)):
+                    opened.gap, opened.kind, opened.depth = " ", block.kind, block.depth
+        block, previous = opened, line
+    if block:
+        yield block
+
+
+def _opened_by(line: Line) -> Block:
+    marker = LIST_MARKER.match(line.text)
+    text = line.text[marker.end() :] if marker else line.text
+    block = Block("item" if marker else "paragraph", [(line.spot, text)], depth=line.indent)
+    if line.is_link or LEADERS.search(text):
+        block.kind = "contents"
+    elif heading := _HEADING.fullmatch(text):
+        block.lines = [(line.spot, heading[2])]
+        if not marker:
+            block.kind, block.level = "heading", len(heading[1])
+    elif line.is_bold:
+        block.kind, block.level, block.lines = "heading", BOLD_LEVEL, [(line.spot, line.text)]
+    return block
+
+
+def _underlined(block: Block, rule: str) -> Block:
+    states = has_stop(block.text) and not block.text.endswith("?")
+    # Other signs, and a numbered line, make a heading only if the rule was cut to its length.
+    fits = abs(len(rule) - len(block.text)) <= 4
+    is_plain = block.kind == "paragraph" and rule[0] in "=-"
+    if len(block.lines) == 1 and block.is_prose and not states and (fits or is_plain):
+        block.kind, block.level = "heading", max(1, _RULES_BY_RANK.index(rule[0]) - 1)
+    return block
+
+
+def _stamped(lines: Sequence[Line]) -> set[Line]:
+    """The lines of a log. Most have their stamp in one place, as wrapped prose does not."""
+    stamps = {line: m[1].count(" ") for line in lines if (m := _STAMP.match(line.text))}
+    is_log = len(stamps) > max(1, len(lines) / 2) and len(set(stamps.values())) == 1
+    return set(stamps) if is_log else set()
+
+
+def _is_term(block: Block) -> bool:
+    """An option, with its arguments but none of its description."""
+    words = [word for word in block.text.split() if word.isalpha() and word.islower()]
+    return bool(len(block.lines) == 1 and OPTION.match(block.text) and len(words) <= 1)
+
+
+def _opens(line: Line) -> bool:
+    return line.is_link or bool(LEADERS.search(line.text)) or opens_block(line.text)
+
+
+def opens_block(text: str) -> bool:
+    return any(m.match(text) for m in (_HEADING, LIST_MARKER, QUESTION_MARKER, ANSWER_MARKER))
+
+
+def _wraps(previous: Line, line: Line, width: int) -> bool:
+    if has_stop(previous.text):
+        return ends_in_abbreviation(previous.text)
+    if _UNFINISHED.search(previous.text):
+        return True
+    if OPTION.match(line.text) and (line.indent < previous.indent or OPTION.match(previous.text)):
+        return False
+    return _was_full(previous, line, width) or (
+        line.text[0].islower() and not previous.text.islower()
+    )
+
+
+def _was_full(previous: Line, line: Line, width: int) -> bool:
+    """A line that had room for the next word was ended on purpose, as a title is."""
+    return previous.width + 1 + len(line.text.split()[0]) > width

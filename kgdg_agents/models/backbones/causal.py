@@ -1,0 +1,135 @@
+"""Any causal language model of transformers, driven by input embeddings."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.pretrained import Backbone, cache_name, cache_rows, checkpoint_layers
+from kgdg_agents.models.runtime.precision import in_float32
+
+
+@dataclass(frozen=True)
+class Past:
+    """A key-value cache and its mask [B, S]. Extending it, or taking rows of it, uses it up."""
+
+    cache: Any
+    mask: Tensor
+
+
+def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mask [B, S] of rows padded on the right, and that of each row's last tokens."""
+    device = rows[0].device
+    lengths = torch.tensor([len(row) for row in rows], device=device)[:, None]
+    places = torch.arange(max(map(len, rows)), device=device)
+    mask = places < lengths
+    return mask, mask & (places >= lengths - torch.tensor(tails, device=device)[:, None])
+
+
+class LanguageModel(nn.Module):
+    """The token table and the output layer are frozen."""
+
+    def __init__(self, backbone: Backbone, dropout: float) -> None:
+        super().__init__()
+        self.network = backbone.network.eval()
+        self.network.get_output_embeddings().requires_grad_(False)
+        table = self.network.get_input_embeddings().requires_grad_(False)
+        self.vocabulary_size, self.width = table.weight.shape
+        config = self.network.config
+        self.positions: int | None = getattr(config, "max_position_embeddings", None)
+        self._takes_positions = "position_ids" in inspect.signature(self.body.forward).parameters
+        self._cache_name = cache_name(self.body)
+        self._prepare()
+        ends = getattr(config, "eos_token_id", None)
+        end = ends[0] if isinstance(ends, list) else ends
+        if end is None or not self._runs_as_its_own_code_does():
+            raise InputError(
+                f"--backbone {backbone.name} is not supported. It must have an end token, take "
+                "input embeddings, keep a key-value cache and end in a plain linear layer, as "
+                "GPT-2 and Llama do."
+            )
+        self.end: int = end
+        self.start: int = end if config.bos_token_id is None else config.bos_token_id
+        for name, module in self.network.named_modules():
+            if isinstance(module, nn.Dropout):
+                # Dropout on attention weights would rule out the fused attention kernel.
+                module.p = 0.0 if name.endswith(("attn_dropout", "attention_dropout")) else dropout
+
+    @property
+    def body(self) -> Any:
+        return self.network.base_model
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.get_input_embeddings().weight.device
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return self.network.get_input_embeddings()(ids)
+
+    def logits(self, states: Tensor) -> Tensor:
+        # GPT-2's logits lie near -100, where bf16 counts in halves.
+        with in_float32(states.device):
+            return self.network.get_output_embeddings()(states.float())
+
+    def recompute_layers(self) -> None:
+        checkpoint_layers(self.network)
+
+    def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
+        """States [N, D] for the last `tails[i]` of each row's embeddings [S, D]."""
+        # Padding goes on the right, where no real token can see it.
+        embeddings = pad_sequence(list(rows), batch_first=True)
+        states = self.body(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+        return states[tail_mask(rows, tails)[1]]
+
+    def extend(
+        self, embeddings: Tensor, mask: Tensor | None, past: Past | None, tail: int | None = None
+    ) -> tuple[Tensor, Past]:
+        """States [B, T, D] for more embeddings, or for the last `tail`. Padding goes left."""
+        whole, positions = self._place(embeddings, mask, past)
+        output = self.body(
+            inputs_embeds=embeddings,
+            attention_mask=whole.long(),
+            use_cache=True,
+            **{self._cache_name: past.cache if past else None},
+            **({"position_ids": positions} if self._takes_positions else {}),
+        )
+        return output.last_hidden_state[:, -(tail or 0) :], Past(output[self._cache_name], whole)
+
+    def fork(self, past: Past) -> Past:
+        """A past that can be used up in place of the one given."""
+        return copy.deepcopy(past)
+
+    def rows(self, past: Past, index: Tensor) -> Past:
+        return Past(cache_rows(self.network, past.cache, index), past.mask[index])
+
+    def _prepare(self) -> None:
+        """What a subclass needs before its first pass."""
+
+    def _place(
+        self, embeddings: Tensor, mask: Tensor | None, past: Past | None
+    ) -> tuple[Tensor, Tensor]:
+        """The mask of old and new tokens together, and the new ones' positions."""
+        if mask is None:
+            mask = embeddings.new_ones(embeddings.shape[:2], dtype=torch.bool)
+        whole = torch.cat([past.mask, mask], dim=1) if past else mask
+        return whole, (whole.cumsum(1) - 1).clamp(min=0)[:, -mask.shape[1] :]
+
+    @torch.no_grad()
+    def _runs_as_its_own_code_does(self) -> bool:
+        """Some models scale their inputs or logits, or keep another kind of state."""
+        ids = torch.tensor([[5, 6, 7, 8], [9, 10, 11, 12]])
+        mask = torch.tensor([[True] * 4, [False] + [True] * 3])
+        try:
+            expected = self.network(input_ids=ids[1:, 1:]).logits[0, -1]
+            _, past = self.extend(self.embed(ids[:, :-1]), mask[:, :-1], None)
+            past = self.rows(past, torch.tensor([1]))
+            states, _ = self.extend(self.embed(ids[1:, -1:]), None, past)
+            return torch.allclose(self.logits(states)[0, -1], expected, atol=1e-2)
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            return False

@@ -1,0 +1,86 @@
+"""Pretrained encoders that read two texts together: to classify the pair, or to mark a span."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
+from kgdg_agents.models.runtime.threads import lending_cores
+
+_LONGEST_SPAN = 30
+
+
+class Span(NamedTuple):
+    """Words of a passage, and how much likelier they are than no answer, as a logit."""
+
+    text: str
+    margin: float
+
+
+class CrossEncoder:
+    """Each pair is read alone. That wastes nothing on padding, and no score depends on another."""
+
+    def __init__(self, backbone: Backbone, device: torch.device, in_int8: bool) -> None:
+        self._network = backbone.network.requires_grad_(False).eval().to(device)
+        self._tokenizer, self._device = Tokenizer(backbone.serialized_tokenizer), device
+        self._layers = None
+        config, body = self._network.config, self._network.base_model
+        self.labels = [str(config.id2label[index]).lower() for index in range(config.num_labels)]
+        if in_int8 and (graphs := int8.load("encoder")).is_supported(config, body):
+            classifies = hasattr(self._network, "classifier")
+            layers = list(body.encoder.layer)
+            self._layers = graphs.Int8Encoder(layers, config.num_attention_heads, classifies)
+            del body.encoder
+
+    def classify(self, first: str, second: str, limits: tuple[int, int]) -> Tensor:
+        """Logits [labels]. `limits` are the most tokens of each text."""
+        return self._logits(self._tokenizer.encode_pair(first, second, limits))
+
+    def find_spans(
+        self, question: str, parts: Sequence[str], limits: tuple[int, int]
+    ) -> list[Span]:
+        """The likeliest answer in each of the parts, which are read as one passage."""
+        passage = " ".join(parts)
+        encoding = self._tokenizer.encode_pair(question, passage, limits)
+        logits, offsets = self._logits(encoding), encoding.offsets
+        # SQuAD 2 models point at the first token to say that there is no answer.
+        no_answer = logits[0].sum()
+        tokens = [place for place, text in enumerate(encoding.sequence_ids) if text == 1]
+        spans, start = [], 0
+        for part in parts:
+            inside = [place for place in tokens if start < offsets[place][1] <= start + len(part)]
+            start += len(part) + 1
+            if not inside:
+                spans.append(Span("", -math.inf))
+                continue
+            scores = logits[inside, :1] + logits[inside, 1] - no_answer
+            allowed = torch.ones_like(scores, dtype=torch.bool).triu().tril(_LONGEST_SPAN)
+            first, last = divmod(int(scores.masked_fill(~allowed, -math.inf).argmax()), len(inside))
+            text = passage[offsets[inside[first]][0] : offsets[inside[last]][1]]
+            spans.append(Span(text.strip(), float(scores[first, last])))
+        return spans
+
+    @torch.no_grad()
+    def _logits(self, encoding: Any) -> Tensor:
+        """[labels] from a classifier, and [tokens, 2] from a reader."""
+        network, body = self._network, self._network.base_model
+        inputs = {"input_ids": torch.tensor([encoding.ids], device=self._device)}
+        if getattr(network.config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = torch.tensor([encoding.type_ids], device=self._device)
+        classifies = hasattr(network, "classifier")
+        if self._layers is None:
+            out = network(**inputs)
+            logits = (
+                out.logits if classifies else torch.stack([out.start_logits, out.end_logits], -1)
+            )
+            return logits[0].cpu()
+        with lending_cores():
+            states = self._layers(body.embeddings(**inputs))
+            if not classifies:
+                return network.qa_outputs(states)[0]
+            # BERT pools before its classifier, and RoBERTa inside it.
+            return network.classifier(body.pooler(states) if body.pooler else states)[0]

@@ -1,0 +1,71 @@
+"""Unit vectors for sentences, from a pretrained encoder with mean pooling."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
+from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.tensors import pad
+from kgdg_agents.models.runtime.threads import all_cores
+
+_MAX_TOKENS = 96
+_BATCH_SIZE = 32
+_FEW = 4
+_CACHED_SENTENCES = 200_000
+
+
+def cosines(vectors: Tensor, others: Tensor) -> Tensor:
+    with in_float32(vectors.device):
+        return vectors @ others
+
+
+class SentenceEncoder(nn.Module):
+    """Pools repeat from turn to turn, so each distinct sentence is encoded once."""
+
+    def __init__(self, backbone: Backbone, trainable: bool) -> None:
+        super().__init__()
+        self.network = backbone.network.requires_grad_(trainable).eval()
+        self.width: int = self.network.config.hidden_size
+        self.trainable = trainable
+        self._max_tokens = min(_MAX_TOKENS, self.network.config.max_position_embeddings - 4)
+        self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        self._cache: OrderedDict[str, Tensor] = OrderedDict()
+
+    def train(self, mode: bool = True) -> "SentenceEncoder":
+        if self.trainable and mode:
+            self._cache.clear()
+        return super().train(mode and self.trainable)
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        """Vectors [len(texts), D]. An empty text gets zeros."""
+        device = next(self.network.parameters()).device
+        vectors = {"": torch.zeros(self.width, device=device)}
+        for text in texts:
+            if text in self._cache:
+                self._cache.move_to_end(text)
+                vectors[text] = self._cache[text].to(device)
+        # A fixed order keeps the vectors the same, to the last bit, however a pool is shuffled.
+        missing = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
+        # Longest first: each batch then fits in the memory that the last one freed.
+        for start in reversed(range(0, len(missing), _BATCH_SIZE)):
+            batch = missing[start : start + _BATCH_SIZE]
+            with all_cores() if len(batch) > _FEW else nullcontext():
+                encoded = dict(zip(batch, self._encode(batch, device), strict=True))
+            vectors.update(encoded)
+            if not self.training:
+                self._cache.update((text, vector.detach()) for text, vector in encoded.items())
+        while len(self._cache) > _CACHED_SENTENCES:
+            self._cache.popitem(last=False)
+        return torch.stack([vectors[text] for text in texts])
+
+    def _encode(self, texts: list[str], device: torch.device) -> Tensor:
+        rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
+        ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
+        with in_float32(device):
+            states = self.network(input_ids=ids, attention_mask=mask.long())[0]
+        return F.normalize((states * mask[..., None]).sum(1), dim=-1)

@@ -1,0 +1,166 @@
+"""Builds and runs a graph of transformer parts. Values are named by strings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.models.backbones.lora import Weights
+
+# Without VNNI, an x86 CPU adds two products of 255 and a weight in 16 bits.
+_LARGEST_WEIGHT = 63
+_ROWS_AT_ONCE = 4096
+_TINY = 1e-12
+CONTRIB = "com.microsoft"
+_ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
+    ("Gelu", CONTRIB): F.gelu,
+    ("FastGelu", CONTRIB): partial(F.gelu, approximate="tanh"),
+    ("Relu", ""): F.relu,
+}
+
+
+class Graph:
+    def __init__(self, one_token: bool = False) -> None:
+        self.one_token = one_token
+        self._nodes: list[Any] = []
+        self._inputs: dict[str, Any] = {}
+        self._constants: list[Any] = []
+
+    def input(self, name: str, kind: int = TensorProto.FLOAT) -> str:
+        self._inputs[name] = helper.make_tensor_value_info(name, kind, None)
+        return name
+
+    def constant(self, value: Tensor | Sequence[float]) -> str:
+        name = f"constant{len(self._constants)}"
+        array = torch.as_tensor(value).detach().numpy()
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [f"{kind}{len(self._nodes)}.{index}" for index in range(count)]
+        self._nodes.append(helper.make_node(kind, inputs, outputs, **attributes))
+        return outputs
+
+    def linear(
+        self, inputs: str, weights: Weights, by_token: bool = False, input_scale: Tensor | float = 1
+    ) -> str:
+        """Inputs share one scale, or each token has its own where some are far the loudest.
+
+        `input_scale` is what the caller has divided the inputs by.
+        """
+        weight, bias = weights
+        integers, scales = _quantized(weight, input_scale)
+        product = (self.constant(integers), self.constant(scales))
+        added = self.constant(torch.zeros(len(weight)) if bias is None else bias)
+        if self.one_token or not by_token:
+            return self.op("DynamicQuantizeMatMul", inputs, *product, "", added, domain=CONTRIB)
+        loudest = self.op("ReduceMax", self.op("Abs", inputs), axes=[-1])
+        loudness = self.op("Add", loudest, self.constant([_TINY]))
+        even = self.op("Div", inputs, loudness)
+        outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=CONTRIB)
+        return self.op("Add", self.op("Mul", outputs, loudness), added)
+
+    def norm(self, inputs: str, norm: nn.LayerNorm) -> str:
+        weights = (self.constant(norm.weight), self.constant(norm.bias))
+        return self.op("LayerNormalization", inputs, *weights, epsilon=norm.eps)
+
+    def activation(self, inputs: str, function: Callable[[Tensor], Tensor]) -> str:
+        known = activation_op(function)
+        assert known is not None
+        return self.op(known[0], inputs, domain=known[1])
+
+    def heads(self, inputs: str, heads: int, parts: int) -> list[str]:
+        """[B, T, parts * D] to that many of [B, heads, T, D / heads]."""
+        if self.one_token:
+            turned = self.op("Reshape", inputs, self.constant([1, parts * heads, 1, -1]))
+        else:
+            split = self.op("Reshape", inputs, self.constant([0, 0, parts * heads, -1]))
+            turned = self.op("Transpose", split, perm=[0, 2, 1, 3])
+        return self.ops("Split", parts, turned, axis=1) if parts > 1 else [turned]
+
+    def attend(self, queries: str, keys: str, values: str, bias: str, head_width: int) -> str:
+        """[B, T, D], from what `heads` gives."""
+        scaled = {"alpha": head_width**-0.5, "transB": 1, "domain": CONTRIB}
+        scores = self.op("Add", self.op("FusedMatMul", queries, keys, **scaled), bias)
+        mixed = self.op("MatMul", self.op("Softmax", scores, axis=-1), values)
+        if self.one_token:
+            return self.op("Reshape", mixed, self.constant([1, 1, -1]))
+        turned = self.op("Transpose", mixed, perm=[0, 2, 1, 3])
+        return self.op("Reshape", turned, self.constant([0, 0, -1]))
+
+    def compile(self, *outputs: str) -> "Graph":
+        """After this, the graph can run, and no longer grow."""
+        results = [helper.make_tensor_value_info(o, TensorProto.FLOAT, None) for o in outputs]
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "kgdg", list(self._inputs.values()), results),
+            opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(CONTRIB, 1)],
+            ir_version=8,
+        )
+        while self._constants:  # One at a time, or memory would hold the weights once more.
+            model.graph.initializer.append(self._constants.pop())
+        serialized = model.SerializeToString()
+        del model
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 3
+        options.enable_mem_pattern = False  # A pattern is kept for each shape, and ours vary.
+        # Each graph has its own threads, which must leave the cores to the next one's.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+        session._model_bytes = None  # Only kept to fall back on another provider.
+        self._session, self._outputs = session, outputs
+        return self
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> list[Tensor]:
+        given = {name: inputs[name] for name in self._inputs}
+        return list(map(torch.from_numpy, self._session.run(self._outputs, given)))
+
+    def bind(
+        self, outputs: Sequence[np.ndarray], inputs: Mapping[str, np.ndarray]
+    ) -> Callable[[], None]:
+        """A run on these contiguous arrays, as they then are. An output may also be an input."""
+        binding = self._session.io_binding()
+        for name in self._inputs:
+            binding.bind_cpu_input(name, inputs[name])
+        for name, array in zip(self._outputs, outputs, strict=True):
+            binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+
+        def run(_kept_alive: object = (outputs, inputs)) -> None:
+            self._session.run_with_iobinding(binding)
+
+        return run
+
+
+def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | None:
+    """The operator and its domain, found by what the function does rather than by its class."""
+    probe = torch.linspace(-4, 4, 33)
+    for op, known in _ACTIVATIONS.items():
+        if torch.allclose(function(probe), known(probe), atol=1e-5):
+            return op
+    return None
+
+
+def attention_bias(visible: Tensor | None, rows: int = 1) -> np.ndarray:
+    """What is added to the scores. It is finite, so that a row of padding gives no NaN."""
+    if visible is None:
+        return np.zeros((rows, 1, 1, 1), np.float32)
+    return np.where(visible.numpy(), np.float32(0), np.float32(-1e9))
+
+
+def _quantized(weight: Tensor, input_scale: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Integers [inputs, outputs], and each output's scale."""
+    integers, scales = [], []
+    for part in weight.split(_ROWS_AT_ONCE):
+        rows = part * input_scale
+        scales.append(rows.abs().amax(1).clamp(min=_TINY) / _LARGEST_WEIGHT)
+        integers.append(rows.div_(scales[-1][:, None]).round_().to(torch.int8))
+    return torch.cat(integers).T.contiguous(), torch.cat(scales)

@@ -1,0 +1,73 @@
+"""Puts graphs in the place of a model's large layers. It can then only reply."""
+
+import torch
+
+from kgdg_agents.dialogue import Context
+from kgdg_agents.models.conddl.generator import Direction
+from kgdg_agents.models.conddl.model import Conddl
+from kgdg_agents.models.dcdial.layers import Stack
+from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.runtime.int8.bart import Int8Stack
+from kgdg_agents.models.runtime.int8.cached import HEAD_WIDTH_UNIT
+from kgdg_agents.models.runtime.int8.gpt2 import Int8Blocks
+from kgdg_agents.models.runtime.int8.graph import activation_op
+from kgdg_agents.models.runtime.int8.output import TYPICAL_TEXT, Int8Output
+from kgdg_agents.models.runtime.int8.semantic import Int8Module
+from kgdg_agents.models.backbones.lora import weights_of
+
+
+def obstacle(model: object) -> str | None:
+    """What the model has that the graphs lack."""
+    if not isinstance(model, Conddl | Dcdial):
+        return "this kind of model"
+    if isinstance(model, Conddl):
+        if model.generator.rounder is None:
+            return "--rounding parallel"
+        layer = model.generator.rounder.stack.layers[0]
+        head_width, activation = model.generator.width // layer.own.heads, layer.activation
+    else:
+        language = model.decoder.language
+        if not isinstance(language, Gpt2):
+            return "a language model other than GPT-2"
+        head_width, activation = language.body.h[0].attn.head_dim, language.body.h[0].mlp.act
+    if head_width % HEAD_WIDTH_UNIT:
+        return f"attention heads of width {head_width}"
+    return None if activation_op(activation) else f"the activation {activation}"
+
+
+@torch.no_grad()
+def quantize(model: Conddl | Dcdial) -> None:
+    model.eval()
+    if isinstance(model, Conddl):
+        _quantize_conddl(model)
+    else:
+        _quantize_dcdial(model)
+
+
+def _quantize_conddl(model: Conddl) -> None:
+    generator, rounder = model.generator, model.generator.rounder
+    assert rounder is not None
+    source = model.layout.backward(Context(), TYPICAL_TEXT)
+    encoded = generator.encode([source], Direction.FORWARD)
+    memory = rounder.remember(encoded.states, encoded.mask, None)
+    typical, _ = rounder.read(memory, [source.ids[1:]], encoded.task)
+    generator.add_module("encoder", Int8Stack(generator.encoder, causal=False))
+    if denoiser := generator.denoiser:
+        denoiser.add_module("stack", Int8Stack(denoiser.stack, causal=False))
+    rounder.add_module("stack", Int8Stack(rounder.stack, causal=True))
+    generator.words.output = Int8Output((generator.words.table, None), typical[0])
+
+
+def _quantize_dcdial(model: Dcdial) -> None:
+    language = model.decoder.language
+    assert isinstance(language, Gpt2)
+    text = [language.start, *model.tokenizer.encode(TYPICAL_TEXT)][: language.positions]
+    typical = language([language.embed(torch.tensor(text))], [len(text) - 1])
+    if encoder := model.encoder:
+        for name in [n for n, child in encoder.named_children() if isinstance(child, Stack)]:
+            encoder.add_module(name, Int8Module(getattr(encoder, name)))
+    language.blocks = Int8Blocks(language.body)
+    del language.body.h
+    output = weights_of(language.network.get_output_embeddings())
+    language.network.set_output_embeddings(Int8Output(output, typical))

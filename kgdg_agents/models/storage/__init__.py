@@ -1,0 +1,1 @@
+"""Model files, and building a model from one."""
