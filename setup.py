@@ -1,8 +1,8 @@
-"""Adds the .pth file by which the stock `parlai` command finds us. See also pyproject.toml."""
+"""Finds the packages, and adds the .pth file by which the stock `parlai` command finds us."""
 
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 # Python reads .pth files in name order, so an editable install's own `__editable__` one runs first.
@@ -20,4 +20,15 @@ class BuildWithPth(build_py):
         (root / PTH_NAME).write_text(PTH_LINE, encoding="utf-8")
 
 
-setup(cmdclass={"build_py": BuildWithPth})
+# ParlAI's wheel owns several plain top-level names, so our other folders install under ours.
+FOLDERS = {
+    "kgdg_agents": "kgdg_agents",
+    "kgdg_projects": "projects",
+    "kgdg_tasks": "tasks",
+    "kgdg_zoo": "zoo",
+}
+PACKAGES = [
+    f"{name}.{inner}" for name, folder in FOLDERS.items() for inner in find_packages(folder)
+]
+
+setup(cmdclass={"build_py": BuildWithPth}, package_dir=FOLDERS, packages=[*FOLDERS, *PACKAGES])

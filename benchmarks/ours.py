@@ -73,7 +73,6 @@ class Training:
         self._folder = TemporaryDirectory()
         model_file = str(Path(self._folder.name, "model"))
         self._agent = create_agent(TrainModel.setup_args().parse_args([*flags, "-mf", model_file]))
-        self._agent._awaits_stage_1 = False  # An encoder costs the same, trained or not.
 
     def __call__(self, dialogues: Sequence[Sequence[Message]]) -> list[Pair]:
         """Returns each turn's input and target tokens, for the peer to learn."""

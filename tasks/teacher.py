@@ -20,9 +20,9 @@ from kgdg_agents.agents.flags.shared import (
     spelled,
     typed_flags,
 )
-from kgdg_agents.agents.messages import read_message
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.messages import read_message
 from kgdg_agents.errors import InputError, as_command_error
 
 from .episodes import Episode, share_of, some_of

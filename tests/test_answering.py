@@ -11,8 +11,8 @@ from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
-from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.conddl.config import Architecture
 
 JUDGES = Judges()
 CAMPSITE = """

@@ -3,11 +3,12 @@ import torch
 import transformers
 from tiny import EXAMPLES
 
-from kgdg_agents.models.backbones.pretrained import Tokenizer, load_backbone
-from kgdg_agents.models.backbones.bart import Stack, Words
+from kgdg_agents.models.backbones.encoder_decoder import Stack, Words
+from kgdg_agents.models.backbones.lora import LowRankLinear
+from kgdg_agents.models.backbones.pretrained import load_backbone
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.rounding import RoundingInProgress
-from kgdg_agents.models.backbones.lora import LowRankLinear
 from kgdg_agents.models.tensors import pad
 
 CPU = torch.device("cpu")

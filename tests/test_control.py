@@ -44,13 +44,13 @@ def test_samples_start_with_the_single_one_and_ignore_batch_and_reference(build)
         written.append(search(decoding, generators))
         return written[-1]
 
-    together = model.reply(EXAMPLES, noting, watch=True)
+    together = model.reply(EXAMPLES, noting, traces=True)
     for row, (example, reply) in enumerate(zip(EXAMPLES, together, strict=True)):
         texts = [model.tokenizer.decode(ids) for ids in written[0][row :: len(EXAMPLES)]]
         assert len(texts) == 5 and texts[0] == single[row].text
         assert reply.text == texts[consensus(texts)]
         assert reply.loss.total.item() == pytest.approx(single[row].loss.total.item(), rel=1e-4)
-        (alone,) = model.reply([replace(example, reference=None, gold=None)], search, watch=True)
+        (alone,) = model.reply([replace(example, reference=None, gold=None)], search, traces=True)
         assert alone.text == reply.text
         assert [word for word, _ in alone.plan[-1]] == [word for word, _ in reply.plan[-1]]
     assert [reply.text for reply in together] != [reply.text for reply in single]

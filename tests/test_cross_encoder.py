@@ -7,8 +7,8 @@ from tiny import FACTS, QUESTIONS
 
 from kgdg_agents import InputError
 from kgdg_agents.answering.judges import ROLES, Judges
-from kgdg_agents.models.backbones.pretrained import load_backbone
 from kgdg_agents.models.backbones.cross_encoder import CrossEncoder
+from kgdg_agents.models.backbones.pretrained import load_backbone
 
 LIMITS = (100, 100)
 

@@ -12,9 +12,9 @@ from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 from kgdg_agents.agents.flags.speed import choose_precision, fit_precision, reduce_weights
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.conddl import training
 from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
+from kgdg_agents.models.conddl import training
+from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import autocast
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")

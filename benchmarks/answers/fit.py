@@ -29,8 +29,8 @@ from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 from kgdg_agents.metrics.words import plain_words
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
-from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.conddl.config import Architecture
 
 _SHRINKAGE = 0.002
 _SHARED_RUN = 6

@@ -13,12 +13,10 @@ from parlai.core.message import Message
 from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
-from parlai.core.torch_agent import Batch
+from parlai.core.torch_agent import Batch, Output
 from parlai.core.torch_generator_agent import PPLMetric, TreeSearch
 
 from kgdg_agents.agents import chatting
-from kgdg_agents.agents.host import train_loop
-from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.flags.shared import (
     add_shared_flags,
     check_shared_flags,
@@ -26,11 +24,6 @@ from kgdg_agents.agents.flags.shared import (
     noting_typed_flags,
     typed_flags,
 )
-from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
-from kgdg_agents.agents.host.saving import RunFiles, starting_file
-from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
-from kgdg_agents.agents.host.search import tree_search
 from kgdg_agents.agents.flags.speed import (
     add_speed_flags,
     choose_precision,
@@ -39,7 +32,14 @@ from kgdg_agents.agents.flags.speed import (
     reduce_weights,
     replay_steps,
 )
+from kgdg_agents.agents.host import train_loop
+from kgdg_agents.agents.host.dictionary import BackboneDictionary
+from kgdg_agents.agents.host.history import Conversation
+from kgdg_agents.agents.host.saving import RunFiles, starting_file
+from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.host.search import tree_search
 from kgdg_agents.agents.host.trainable import TrainableAgent
+from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
 from kgdg_agents.answering import path
 from kgdg_agents.answering.brief import Brief
 from kgdg_agents.answering.document import Document
@@ -50,17 +50,24 @@ from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
+from kgdg_agents.models.backbones.pretrained import Role
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.precision import autocast
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime.threads import lending_cores
+from kgdg_agents.models.storage.building import Built
 
 
 class GroundedAgent(TrainableAgent):
     kind: ClassVar[str]
     # Names the default model folder.
     run_name: ClassVar[str]
+    # The dataclass that a model file records, and those of its fields that name backbones.
+    architecture_class: ClassVar[type]
+    backbone_roles: ClassVar[Mapping[str, Role]]
+    # Set by `prepare`.
+    built: Built[Any]
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
@@ -135,7 +142,11 @@ class GroundedAgent(TrainableAgent):
 
     @abstractmethod
     def prepare(self, model_file: Path | None, trains: bool) -> None:
-        """Check the model's own flags and load it, before ParlAI asks for its parts."""
+        """Check the model's own flags and set `built`, before ParlAI asks for its parts."""
+
+    @abstractmethod
+    def reply_to(self, batch: Batch) -> Output | None:
+        """The replies to `batch.examples`, with their evidence."""
 
     @abstractmethod
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
@@ -144,6 +155,12 @@ class GroundedAgent(TrainableAgent):
     @abstractmethod
     def sentence_encoder(self) -> SentenceEncoder | None:
         """None for a model that reads no knowledge."""
+
+    def build_model(self) -> Any:
+        return self.built.model
+
+    def model_contents(self) -> dict[str, Any]:
+        return self.built.contents()
 
     def check_keywords(self, keywords: Sequence[str]) -> None:
         raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
@@ -240,6 +257,12 @@ class GroundedAgent(TrainableAgent):
             self.history.cite(cited[0].evidence())
 
     # Replies out.
+
+    def eval_step(self, batch: Batch) -> Output | None:
+        if not batch.batchsize:
+            return None
+        self.stop_training()
+        return self.reply_to(batch)
 
     def batch_act(self, observations: list[Message]) -> list[Message]:
         replies = super().batch_act(observations)

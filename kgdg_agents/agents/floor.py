@@ -12,8 +12,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from kgdg_agents.agents.flags.shared import adjust_stock_teachers, is_train_model
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.messages import EvidenceField, read_labels
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.messages import EvidenceField, read_labels
 from kgdg_agents.dialogue import Context, Evidence, Piece
 from kgdg_agents.errors import InputError, as_command_error
 

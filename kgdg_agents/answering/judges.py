@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 import torch
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.cross_encoder import CrossEncoder, Span
+from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 
 ROLES = {
     "reranker": Role.PAIR_CLASSIFIER,

@@ -1,4 +1,4 @@
-"""Chooses the reader for a document, and says where each of its pieces stands."""
+"""A document's one way: a reader makes blocks of its bytes, and those are cut into pieces."""
 
 import re
 import textwrap
@@ -10,6 +10,7 @@ from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block, Spot
 from kgdg_agents.files.pieces.documents import block_pieces
 from kgdg_agents.files.readers.markdown import markdown_blocks
+from kgdg_agents.files.readers.outline import settle_outline
 from kgdg_agents.files.readers.plain import plain_blocks
 from kgdg_agents.files.text import Notes, Place, read_text
 
@@ -31,8 +32,8 @@ def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[S
 
         return _marked_pieces(html_blocks(document))
     if is_markdown:
-        return block_pieces(markdown_blocks(textwrap.dedent(document)))
-    return block_pieces(plain_blocks(document))
+        return outlined_pieces(markdown_blocks(textwrap.dedent(document)))
+    return outlined_pieces(plain_blocks(document))
 
 
 def document_pieces(
@@ -58,6 +59,13 @@ def document_pieces(
     return split(text, suffix in MARKDOWN_SUFFIXES)
 
 
+def outlined_pieces(
+    blocks: list[Block], guesses_headings: bool = True
+) -> Iterator[tuple[Spot, Piece]]:
+    settle_outline(blocks, guesses_headings)
+    return block_pieces(blocks)
+
+
 def _marked_pieces(blocks: list[Block]) -> Iterator[tuple[Spot, Piece]]:
     """Where the format marks the headings, a short line that it left unmarked is none."""
-    return block_pieces(blocks, guesses_headings=sum(bool(block.level) for block in blocks) < 2)
+    return outlined_pieces(blocks, guesses_headings=sum(bool(block.level) for block in blocks) < 2)

@@ -16,9 +16,14 @@ from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
-from kgdg_agents.files.pieces.documents import block_pieces
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, Splitter, document_pieces, split_document
+from kgdg_agents.files.formats import (
+    DOCUMENT_SUFFIXES,
+    Splitter,
+    document_pieces,
+    outlined_pieces,
+    split_document,
+)
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.records import RECORD, record_pieces, with_question
 from kgdg_agents.files.rows import table_blocks
@@ -194,7 +199,7 @@ def _sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
         found = record_pieces(record, place, notes, (sheet.title,) * bool(sheet.title))
         yield from ((place.line, piece) for _, piece in found)
     rows = [(place.line, list(map(tidy, cells))) for place, cells in sheet.cells]
-    for line, piece in block_pieces(list(table_blocks(rows, has_header=False))):
+    for line, piece in outlined_pieces(list(table_blocks(rows, has_header=False))):
         yield line, replace(piece, title=sheet.title, layout=replace(piece.layout, gap=""))
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kgdg_agents.agents.messages import clean, read_evidence
 from kgdg_agents.agents.host.world_logs import logged_turns
+from kgdg_agents.agents.messages import clean, read_evidence
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema, as_text, is_blank

@@ -21,8 +21,8 @@ from kgdg_agents.agents.host.loading import parse_safely
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
-from kgdg_agents.models.dcdial.model import Dcdial
 from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.dcdial.model import Dcdial
 
 _FORMAT = 1
 

@@ -18,9 +18,9 @@ from kgdg_agents.agents.host.loading import parse_safely
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller, read_non_informative
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 
 def count_turns(opt: Opt, labeller: KnowledgeLabeller) -> Counter[tuple[bool, bool]]:

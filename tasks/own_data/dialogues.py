@@ -7,13 +7,15 @@ from kgdg_agents.files.knowledge import Knowledge, find_gold, read_knowledge
 from kgdg_agents.files.text import Notes, tidy
 
 from ..episodes import Utterance
-from .transcripts import Transcript, TranscriptTurn
 from .speakers import DOCUMENT_ROLES
+from .transcripts import Transcript, TranscriptTurn
 
 _NONE = Knowledge()
 
 
-def settle(transcript: Transcript, bots: set[str], common: Knowledge, notes: Notes) -> list[Utterance]:
+def settle(
+    transcript: Transcript, bots: set[str], common: Knowledge, notes: Notes
+) -> list[Utterance]:
     """Turns in a row by one side become one."""
     said = _utterances(transcript, bots, common, notes)
     turns = [_merged(list(run)) for _, run in groupby(said, key=lambda turn: turn.by_bot)]
@@ -25,7 +27,9 @@ def settle(transcript: Transcript, bots: set[str], common: Knowledge, notes: Not
         notes.add(transcript.place, "several speakers are read as one partner. See --kgdg-bot.")
     names_knowledge = transcript.knowledge or any(turn.knowledge for turn in transcript.turns)
     if not (names_knowledge or common.pieces or any(turn.pool for turn in turns)):
-        notes.add(transcript.place, "the dialogue has no `knowledge`. If that is meant, give it as [].")
+        notes.add(
+            transcript.place, "the dialogue has no `knowledge`. If that is meant, give it as []."
+        )
     return turns
 
 

@@ -11,8 +11,8 @@ from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, 
 
 from ..episodes import Episode, digest
 from .dialogues import settle
-from .transcripts import Transcript, read_transcripts
 from .speakers import find_bots
+from .transcripts import Transcript, read_transcripts
 
 FOLDS = ("train", "valid", "test")
 _STEMS = {
@@ -44,7 +44,9 @@ def read_folds(
     common = read_knowledge_file(knowledge, notes) if knowledge else Knowledge()
     transcripts = {fold: read_transcripts(file, notes) for fold, file in files.items()}
     bots = find_bots([transcript for listed in transcripts.values() for transcript in listed], bot)
-    found = {fold: list(_settled(listed, bots, common, notes)) for fold, listed in transcripts.items()}
+    found = {
+        fold: list(_settled(listed, bots, common, notes)) for fold, listed in transcripts.items()
+    }
     first_seen: dict[str, Path] = {}
     for fold, dialogues in found.items():
         if not dialogues:

@@ -27,7 +27,9 @@ def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
         bots = {whole} if whole in places else {name.strip() for name in whole.split(",")}
         for name in sorted(bots - set(places)):
             remedy = f"Give one of: {listed}." if places else "No turn names its speaker: add them."
-            raise InputError(f"--kgdg-bot {name} is no speaker in {transcripts[0].place.path}. {remedy}")
+            raise InputError(
+                f"--kgdg-bot {name} is no speaker in {transcripts[0].place.path}. {remedy}"
+            )
         return bots
 
     speakers = set(places) - DOCUMENT_ROLES

@@ -89,7 +89,9 @@ def _turn(fields: dict[str, Any], place: Place, notes: Notes) -> TranscriptTurn:
         raise place.at("text").error("the turn has no text. Fill it in, or remove the turn.")
     # Line breaks stay for now, since a system message is read as a document.
     text = value if isinstance(value, str) else str(value)
-    return TranscriptTurn(place, text, speaker, _knowledge(fields, place, notes), fields.get("gold"))
+    return TranscriptTurn(
+        place, text, speaker, _knowledge(fields, place, notes), fields.get("gold")
+    )
 
 
 def _text(fields: dict[str, Any], name: str, place: Place) -> str:

@@ -1,4 +1,4 @@
-"""`-m kgdg_agents/conddl`."""
+"""ConDDL as a ParlAI agent."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +13,15 @@ from parlai.utils.distributed import get_rank
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl.flags import TRAINING_FLAGS, add_conddl_flags, configure
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
-from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.agents.host.saving import check_resumed_flags
+from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.dialogue import Context
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl import storage, training
+from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.conddl.keywords import tokenize
 from kgdg_agents.models.conddl.model import Conddl, Reply
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -28,6 +29,7 @@ class ConddlAgent(GroundedAgent):
     """Selects a sentence, plans a reply by diffusion, and re-selects with a backward model."""
 
     kind = run_name = storage.KIND
+    architecture_class, backbone_roles = Architecture, storage.ROLES
     model: Conddl
     _rng: torch.Generator | None = None
 
@@ -38,8 +40,8 @@ class ConddlAgent(GroundedAgent):
         architecture, settings = configure(self.opt, saved, trains)
         if trains:
             check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
-        self._built = storage.build(architecture, settings, model_file)
-        self.opt.update(self._built.architecture)
+        self.built = storage.build(architecture, settings, model_file)
+        self.opt.update(self.built.architecture)
         self.opt.pop("selects_knowledge")
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
@@ -47,16 +49,10 @@ class ConddlAgent(GroundedAgent):
         if contrasts and self.opt["batchsize"] * settings.backward_share <= 1:
             logging.warning("The contrastive loss needs two rows. Raise -bs or --backward-share.")
 
-    def build_model(self) -> Conddl:
-        return self._built.model
-
     def build_dictionary(self) -> BackboneDictionary:
-        model = self._built.model
+        model = self.built.model
         words = model.generator.words
         return BackboneDictionary(self.opt, model.tokenizer, (words.pad, words.bos, words.eos))
-
-    def model_contents(self) -> dict[str, Any]:
-        return self._built.contents()
 
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         return self.model.layout.history_ids(context)
@@ -98,10 +94,7 @@ class ConddlAgent(GroundedAgent):
         self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
         return objective
 
-    def eval_step(self, batch: Batch) -> Output | None:
-        if not batch.batchsize:
-            return None
-        self.stop_training()
+    def reply_to(self, batch: Batch) -> Output | None:
         with self.in_precision():
             replies = self.model.reply(batch.examples, self.search, batch.writes, batch.explains)
         self._record_replies(replies)

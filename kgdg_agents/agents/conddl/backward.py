@@ -1,4 +1,4 @@
-"""`-m kgdg_agents/conddl_backward`."""
+"""ConDDL's backward model as an agent of its own."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -33,10 +33,7 @@ class ConddlBackwardAgent(ConddlAgent):
         """A reply is no question, and its knowledge is for the backward model to find."""
         return False
 
-    def eval_step(self, batch: Batch) -> Output | None:
-        if not batch.batchsize:
-            return None
-        self.stop_training()
+    def reply_to(self, batch: Batch) -> Output | None:
         contexts, replies = zip(*map(_split_off_reply, batch.examples), strict=True)
         with self.in_precision():
             recovered = self.model.recover(contexts, replies, self.search)

@@ -1,4 +1,4 @@
-"""`-m kgdg_agents/dcdial`."""
+"""DcDial as a ParlAI agent. Its own training is stage 2."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,36 +11,104 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 
+from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.dcdial import stages
-from kgdg_agents.agents.dcdial.base import DcdialStageAgent
-from kgdg_agents.agents.dcdial.flags import TRAINING_FLAGS
+from kgdg_agents.agents.dcdial.corpus_replies import CorpusReplies
+from kgdg_agents.agents.dcdial.flags import TRAINING_FLAGS, add_dcdial_flags, configure
 from kgdg_agents.agents.flags.shared import is_train_model, noting_typed_flags
-from kgdg_agents.agents.messages import EvidenceField
+from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags, is_resumed
-from kgdg_agents.dialogue import Example
-from kgdg_agents.errors import as_command_error
-from kgdg_agents.models.dcdial import training
+from kgdg_agents.agents.messages import EvidenceField
+from kgdg_agents.dialogue import Context, Example
+from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.dcdial import storage, training
+from kgdg_agents.models.dcdial.config import Architecture
+from kgdg_agents.models.dcdial.labels import read_non_informative
+from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.tensors import generator_for
+
+# GPT-2 starts and ends with one token, which ParlAI's search would take for a finished reply.
+_NO_TOKEN, _START_OF_SEARCH = -1, -2
 
 
-class DcdialAgent(DcdialStageAgent):
+class DcdialAgent(GroundedAgent):
     """Feeds a semantic encoder into a language model, and learns when to use knowledge."""
 
+    kind = run_name = storage.KIND
+    architecture_class, backbone_roles = Architecture, storage.ROLES
+    model: Dcdial
     _awaits_stage_1 = False
+
+    add_model_flags = staticmethod(add_dcdial_flags)
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         super().add_cmdline_args(parser, partial_opt)
         if is_train_model(partial_opt or Opt()):
-            with noting_typed_flags(parser):
-                stages.add_flags(parser)
+            cls.add_training_flags(parser)
         elif parser.get_default("display_add_fields") == "evidence,nearest":
             parser.set_defaults(display_add_fields="evidence,nearest,gate")
         return parser
 
+    @staticmethod
+    def add_training_flags(parser: ParlaiParser) -> None:
+        with noting_typed_flags(parser):
+            stages.add_flags(parser)
+
+    def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
+        self._corpus_replies: CorpusReplies = (
+            shared["corpus_replies"] if shared else CorpusReplies(opt)
+        )
+        super().__init__(opt, shared)
+
+    def share(self) -> dict[str, Any]:
+        return super().share() | {"corpus_replies": self._corpus_replies}
+
+    def build_from(self, model_file: Path | None, trains: bool) -> None:
+        saved = storage.saved_architecture(model_file) if model_file else None
+        architecture, settings = configure(self.opt, saved)
+        path = self.opt.get("non_informative_path")
+        listed = read_non_informative(Path(path).expanduser()) if path else ()
+        resumes = trains and model_file is not None and is_resumed(self.opt, model_file)
+        if listed and model_file and resumes and listed != storage.saved_list(model_file):
+            raise InputError(
+                f"--non-informative-path {path} is not the list that labelled the run in "
+                f"{model_file}. Give another -mf."
+            )
+        self.built = storage.build(architecture, settings, model_file, listed)
+        self.opt.update(self.built.architecture)
+
+    def build_dictionary(self) -> BackboneDictionary:
+        model = self.built.model
+        special_ids = (_NO_TOKEN, _START_OF_SEARCH, model.decoder.language.end)
+        return BackboneDictionary(self.opt, model.tokenizer, special_ids)
+
+    def model_contents(self) -> dict[str, Any]:
+        return storage.contents(self.built)
+
+    def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
+        return self.model.layout.history_ids(context)
+
+    def sentence_encoder(self) -> SentenceEncoder:
+        return self.model.sentences
+
+    def draw_false_replies(self, batch: Batch) -> list[list[str]]:
+        """New ones at every update. A held-out turn always gets the same, whatever its batch."""
+        update = self.updates if batch.is_training else None
+        drawn = []
+        for example in batch.examples:
+            reply = example.reference or ""
+            with as_command_error():
+                replies = self._corpus_replies.for_reply(reply, batch.is_training)
+            keys = (self.model.settings.seed, example.context.turns, reply, update)
+            drawn.append(replies.draw(reply, generator_for(*keys)))
+        return drawn
+
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         stage_1_file = stages.latest_file(self.opt) if trains and not model_file else None
         self.build_from(model_file or stage_1_file, trains)
-        model = self._built.model
+        model = self.built.model
         has_stages = model.encoder is not None and model.settings.two_stage
         if model.encoder is not None and has_stages:
             model.encoder.requires_grad_(False)
@@ -57,14 +125,12 @@ class DcdialAgent(DcdialStageAgent):
         encoder_rate = training.encoder_learning_rate(given, width)
         return training.parameter_groups(self.model, self.opt["learningrate"], encoder_rate)
 
-    def train_step(self, batch: Batch) -> None:
+    def run_earlier_stages(self) -> None:
         if self._awaits_stage_1 and self.model.encoder is not None:
             logging.report("Stage 1 of 2: the encoder learns to tell true replies from false ones.")
-            with as_command_error():
-                self.model.encoder.load_state_dict(stages.run_stage_1(self.opt))
+            self.model.encoder.load_state_dict(stages.run_stage_1(self.opt))
             self._awaits_stage_1 = False
             logging.report("Stage 2 of 2: the decoder learns to reply.")
-        super().train_step(batch)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
         settings = self.model.settings
@@ -80,10 +146,7 @@ class DcdialAgent(DcdialStageAgent):
             self._record_gate(batch.examples, step.gates)
         return objective
 
-    def eval_step(self, batch: Batch) -> Output | None:
-        if not batch.batchsize:
-            return None
-        self.stop_training()
+    def reply_to(self, batch: Batch) -> Output | None:
         with self.in_precision():
             replies = self.model.reply(batch.examples, self.search, batch.writes)
         self.record_perplexity([reply.loss for reply in replies])

@@ -1,33 +1,28 @@
-"""`-m kgdg_agents/dcdial_stage1`."""
+"""The agent of stage 1, in which DcDial's encoder learns alone."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 from parlai.core.metrics import AverageMetric
-from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch
 
-from kgdg_agents.agents.dcdial.base import DcdialStageAgent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent
 from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
-from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.agents.host.saving import check_resumed_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import training
 
 
-class DcdialStage1Agent(DcdialStageAgent):
+class DcdialStage1Agent(DcdialAgent):
     """Trains DcDial's encoder alone, or scores it: can it tell the true reply from false ones?"""
 
     run_name = "dcdial_stage1"
 
-    @classmethod
-    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
-        super().add_cmdline_args(parser, partial_opt)
-        if is_train_model(partial_opt or Opt()):
-            parser.set_defaults(**STAGE_1_DEFAULTS)
-        return parser
+    @staticmethod
+    def add_training_flags(parser: ParlaiParser) -> None:
+        parser.set_defaults(**STAGE_1_DEFAULTS)
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         if self.opt.get("interactive_mode"):
@@ -41,7 +36,7 @@ class DcdialStage1Agent(DcdialStageAgent):
                 "Stage 1 trains the encoder, and --semantic-encoder false builds none. "
                 "Use -m kgdg_agents/dcdial."
             )
-        self._built.model.decoder.requires_grad_(False)
+        self.built.model.decoder.requires_grad_(False)
         if trains:
             check_resumed_flags(self.opt, model_file, ("model", "learningrate", "dropout"))
 
@@ -57,7 +52,6 @@ class DcdialStage1Agent(DcdialStageAgent):
         self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
         return ranking.loss.mean()
 
-    def eval_step(self, batch: Batch) -> None:
-        if batch.batchsize and batch.label_vec is not None:
-            self.stop_training()
+    def reply_to(self, batch: Batch) -> None:
+        if batch.label_vec is not None:
             self.compute_loss(batch)

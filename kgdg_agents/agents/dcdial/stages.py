@@ -1,7 +1,8 @@
-"""Runs stage 1 from inside a DcDial training run.
+"""The order of DcDial's training.
 
-Stage 1 is a ParlAI training loop of its own, with its own files. So the outer loop's epochs,
-schedule, patience and best model all belong to stage 2.
+1. `run_stage_1` trains the encoder, in a ParlAI loop of its own with its own files.
+2. The encoder is frozen, and the loop of `train_model` trains the decoder and the gate. Its epochs,
+   schedule, patience and best model all belong to this stage.
 """
 
 import os

@@ -8,10 +8,10 @@ from parlai.core.params import ParlaiParser
 from torch import nn
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.backbones.bart import Stack
-from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.backbones.causal import LanguageModel
+from kgdg_agents.models.backbones.encoder_decoder import Stack
+from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import cast_linears
 
 

@@ -3,7 +3,7 @@
 from parlai.core.dict import DictionaryAgent
 from parlai.core.opt import Opt
 
-from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 
 
 class BackboneDictionary(DictionaryAgent):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import nltk
 from parlai.core.build_data import modelzoo_path
-from parlai.core.loader import load_agent_module
 from parlai.core.opt import Opt
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.train_model import TrainModel
@@ -14,12 +13,13 @@ from parlai.tasks.tasks import ids_to_tasks
 
 from kgdg_agents.agents.chatting import add_judge_flags
 from kgdg_agents.agents.flags.shared import flag, typed_flags
-from kgdg_agents.agents.host.loading import STORAGE, parse_safely
+from kgdg_agents.agents.host.loading import our_agent, parse_safely
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
 from kgdg_agents.models.backbones.pretrained import load_backbone
+from kgdg_agents.models.storage.model_file import read_architecture
 
 
 def fetch(arguments: Sequence[str]) -> Iterator[str]:
@@ -52,14 +52,11 @@ def _backbones(opt: Opt) -> Iterator[str]:
     if not path and (missing := named[1] or (not opt["model"] and named[0])):
         raise InputError(f"{missing} is not a model file. Check the path.")
     model = opt["model"] or (flags_beside(path).get("model") if path else None) or ""
-    if not model.startswith("kgdg_agents/"):
+    if not (agent := our_agent(model)):
         return
-    storage = STORAGE.get(getattr(load_agent_module(model), "kind", ""))
-    if storage is None:
-        return
-    names, roles = dict(opt), storage.ROLES | JUDGE_ROLES
+    names, roles = dict(opt), {**agent.backbone_roles, **JUDGE_ROLES}
     if path:
-        saved = storage.saved_architecture(path)
+        saved = read_architecture(path, agent.kind, agent.architecture_class)
         names |= vars(saved) | typed
         if not saved.lora_rank:
             roles = JUDGE_ROLES

@@ -1,15 +1,17 @@
 """Parses flags and loads an agent, for a caller that is not one of ParlAI's scripts."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from logging import LogRecord, getLevelName
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from parlai.core.agents import create_agent
 from parlai.core.build_data import modelzoo_path
+from parlai.core.loader import load_agent_module
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.scripts.interactive import Interactive
@@ -18,11 +20,8 @@ from parlai.utils import logging
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.host.saved_flags import flags_beside, read_flags
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.conddl import storage as conddl
-from kgdg_agents.models.dcdial import storage as dcdial
 
-STORAGE: dict[str, Any] = {conddl.KIND: conddl, dcdial.KIND: dcdial}
-_MODELS = tuple(f"kgdg_agents/{kind}" for kind in STORAGE)
+_OURS = "kgdg_agents/"
 _ZOO = "zoo:kgdg/"
 # ParlAI would unpickle the flags of whatever file these name.
 _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
@@ -45,6 +44,17 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     opt = parser.parse_args(["-mf", str(path), "--interactive-task", "false", *arguments])
     with quiet_log(opt["loglevel"]):
         return create_agent(opt, requireModelExists=True)
+
+
+def our_agent(model: object) -> type[GroundedAgent] | None:
+    """The class of `-m kgdg_agents/NAME`. Any other name could import code that is not ours."""
+    if not (isinstance(model, str) and re.fullmatch(rf"{_OURS}\w+", model)):
+        return None
+    try:
+        found = load_agent_module(model)
+    except (ImportError, AttributeError):
+        return None
+    return found if issubclass(found, GroundedAgent) else None
 
 
 def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
@@ -80,8 +90,10 @@ def _checked(path: Path) -> Path:
         raise InputError(
             f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_wow/model."
         )
-    if read_flags(Path(f"{path}.opt")).get("model") not in _MODELS:
-        raise InputError(f"{path} is not a model of {' or '.join(_MODELS)}. Give one that is.")
+    model = read_flags(Path(f"{path}.opt")).get("model")
+    # Those that share another's kind of file, such as the backward model, do not chat.
+    if not ((found := our_agent(model)) and model == f"{_OURS}{found.kind}"):
+        raise InputError(f"{path} is not a model that kgdg-agents can chat with. Give one that is.")
     return path
 
 

@@ -35,7 +35,8 @@ _FOR_ONE_RUN = {
     "persona": None,
     "precision": "auto",
     "skip_generation": False,
-    "strict": False,
+    "strict": None,
+    "whole_path": None,
     "word_vectors": None,
 }
 

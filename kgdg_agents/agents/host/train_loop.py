@@ -59,6 +59,8 @@ class SafeLoop(TrainLoop):
                 self.world.parley = _stop
             else:
                 self._find_place_in_data()
+                with as_command_error():
+                    self.agent.run_earlier_stages()
             yield from _stock_train_steps(self)
 
     def _restore(self, progress: dict[str, Any] | None) -> None:

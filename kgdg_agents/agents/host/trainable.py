@@ -58,6 +58,9 @@ class TrainableAgent(TorchGeneratorAgent):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The weights to train, as an optimiser takes them."""
 
+    def run_earlier_stages(self) -> None:
+        """Training that must end before the loop's first batch."""
+
     @property
     def updates(self) -> int:
         return self._number_training_updates

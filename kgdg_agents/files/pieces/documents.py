@@ -5,19 +5,15 @@ from dataclasses import replace
 
 from kgdg_agents.dialogue import SUBHEADING, Gap, Kind, Layout, Piece
 from kgdg_agents.files import limits
-from kgdg_agents.files.pieces import faq, lists
 from kgdg_agents.files.blocks import Block, BlockKind, Spot, sentence_blocks, unshield
-from kgdg_agents.files.readers.code import code_parts
-from kgdg_agents.files.readers.outline import settle_outline
+from kgdg_agents.files.pieces import faq, lists
+from kgdg_agents.files.pieces.code import code_parts
 
 _KINDS: dict[str, Kind] = {"item": "item", "code": "code", "row": "row", "contents": "contents"}
 _FEWEST_WORDS_OF_A_STATEMENT = 3
 
 
-def block_pieces(
-    blocks: Sequence[Block], guesses_headings: bool = True
-) -> Iterator[tuple[Spot, Piece]]:
-    settle_outline(blocks, guesses_headings)
+def block_pieces(blocks: Sequence[Block]) -> Iterator[tuple[Spot, Piece]]:
     if all(block.kind == "heading" and not block.text.endswith("?") for block in blocks):
         return
     blocks = list(lists.with_terms_joined(list(lists.with_parents_joined(blocks))))

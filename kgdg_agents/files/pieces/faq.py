@@ -1,32 +1,15 @@
 """Joins a question to its answer."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
 from kgdg_agents.files.blocks import Block, sentence_blocks
+from kgdg_agents.files.questions import QUESTION_MARKER, leading_question, unmarked
 from kgdg_agents.files.sentences import split_question, split_sentences
 
-QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
-ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
 _MOST_WORDS_OF_A_WHOLE_ANSWER = 60
 _MOST_WORDS_OF_A_PARAGRAPH = 120
-
-
-def unmarked(text: str) -> str:
-    marker = QUESTION_MARKER.match(text) or ANSWER_MARKER.match(text)
-    return text[marker.end() :] if marker else text
-
-
-def leading_question(block: Block) -> str:
-    """The question that a paragraph or item opens with, perhaps after one other sentence."""
-    if not block.is_prose or block.question or "?" not in block.text:
-        return ""
-    first, *rest = split_sentences(unmarked(block.text))
-    if len(rest) == 1 and rest[0].endswith("?"):
-        return unmarked(block.text)
-    return first if first.endswith("?") else ""
 
 
 def is_faq(blocks: Sequence[Block]) -> bool:

@@ -1,10 +1,10 @@
-"""Code and commands: where plain text has them, and how a long block is cut."""
+"""Where a text has code and commands."""
 
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from kgdg_agents.files.blocks import Block, Spot
+from kgdg_agents.files.blocks import Block
 from kgdg_agents.files.sentences import has_stop
 
 _FENCE = re.compile(r"\s*(`{3,})[^`]*")
@@ -19,7 +19,6 @@ _SIGN_OF_CODE = re.compile(r"[={}\\|_$<>]|\w\(|\s--?\w|;$")
 _MONOSPACE = re.compile(
     r"mono(?!type)|courier|consol|menlo|monaco|typewriter|code|(cm|sf|ec|tx|lm)s?[il]?tt", re.I
 )
-_LINES_OF_A_PIECE = 25
 
 
 def is_monospace(font: str) -> bool:
@@ -112,22 +111,3 @@ def _is_prose(text: str) -> bool:
     share = sum(bool(_WORD.fullmatch(word)) for word in words) / len(words)
     ends = has_stop(words[-1]) and len(words[-1]) > 2
     return share >= 0.6 if ends else share >= 0.85 and len(words) >= 10 and "," in text
-
-
-def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
-    """The code as written. A long block is cut at blank lines, if it has any."""
-    part: list[tuple[Spot, str]] = []
-    for index, (spot, line) in enumerate(block.lines):
-        is_blank = not line.strip()
-        is_long = len(part) >= _LINES_OF_A_PIECE * (0.8 if is_blank else 2)
-        if is_long and len(block.lines) - index > _LINES_OF_A_PIECE / 5:
-            yield _joined(part)
-            part = []
-        if part or not is_blank:
-            part.append((spot, line))
-    if part:
-        yield _joined(part)
-
-
-def _joined(part: Sequence[tuple[Spot, str]]) -> tuple[Spot, str]:
-    return part[0][0], "\n".join(line for _, line in part).rstrip()

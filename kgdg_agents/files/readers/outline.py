@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block
-from kgdg_agents.files.pieces.faq import QUESTION_MARKER, leading_question, unmarked
+from kgdg_agents.files.questions import QUESTION_MARKER, leading_question, unmarked
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import wording
 

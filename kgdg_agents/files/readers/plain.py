@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot, shield
+from kgdg_agents.files.questions import ANSWER_MARKER, QUESTION_MARKER
 from kgdg_agents.files.readers.code import code_block, code_runs, indent_of
-from kgdg_agents.files.pieces.faq import ANSWER_MARKER, QUESTION_MARKER
 from kgdg_agents.files.readers.outline import LEADERS
 from kgdg_agents.files.sentences import ends_in_abbreviation, has_stop
 from kgdg_agents.files.text import tidy

@@ -4,31 +4,19 @@ Diffusion needs a decoder without the causal mask, and cross-attention keys that
 for many passes. Linear layers see real tokens only ("packed", [N, D]), so padding costs little.
 """
 
-from dataclasses import dataclass
+import copy
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues, Packing, causal_mask
+from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Memory, Stack, Words
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
-from kgdg_agents.models.tensors import precast
 
 # BART's position table starts with two unused rows.
 _POSITION_OFFSET = 2
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a decoder cross-attends to: keys and values for each layer, and `Packing.visible`."""
-
-    layers: list[KeyValues]
-    visible: Tensor | None
-
-    def rows(self, index: Tensor) -> "Memory":
-        layers = [(keys[index], values[index]) for keys, values in self.layers]
-        return Memory(layers, None if self.visible is None else self.visible[index])
 
 
 class _Attention(nn.Module):
@@ -75,19 +63,11 @@ class Positioned(nn.Module):
         return F.dropout(placed, self.dropout, self.training)
 
 
-class Stack(Positioned):
-    """A BART encoder or decoder, without the token embeddings."""
-
-    replays = False
-    _recomputes = False
-
+class BartStack(Positioned, Stack):
     def __init__(self, pretrained: Any, dropout: float) -> None:
         super().__init__(pretrained.embed_positions.weight, pretrained.layernorm_embedding, dropout)
         self.layers: Any = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
         self.depth = len(self.layers)
-
-    def recompute_layers(self) -> None:
-        self._recomputes = True
 
     def remember(self, states: Tensor, mask: Tensor) -> Memory:
         packing = Packing.of(mask)
@@ -102,14 +82,12 @@ class Stack(Positioned):
         memory: Memory | None = None,
         causal: bool = False,
     ) -> Tensor:
-        """States [B, T, D] for whole sequences, padded on the right."""
         rows, length, _ = embeddings.shape
         packing = Packing(rows, length) if mask is None else Packing.of(mask)
         visible = causal_mask(length, 0, embeddings.device) if causal else packing.visible
         return self._run(self.place(embeddings), packing, visible, memory, None)
 
     def extend(self, embeddings: Tensor, memory: Memory, cache: KeyValueCache) -> Tensor:
-        """Causal states [B, T, D] for more embeddings, whose keys and values join the cache."""
         rows, count, _ = embeddings.shape
         visible = causal_mask(count, cache.length, embeddings.device)
         placed = self.place(embeddings, cache.length)
@@ -149,7 +127,7 @@ class Stack(Positioned):
 
         packed = packing.pack(placed)
         for index in range(self.depth):
-            packed = run_layer(through, index, packed, recomputes=self._recomputes and not cache)
+            packed = run_layer(through, index, packed, recomputes=self.recomputes and not cache)
         return packing.unpack(packed)
 
 
@@ -157,24 +135,32 @@ def _dropped(update: Tensor, share: float) -> Tensor:
     return F.dropout(update, share) if share else update
 
 
-class Words(nn.Module):
-    """BART's frozen token table, which is both its input and its output layer."""
-
-    def __init__(self, bart: Any) -> None:
-        super().__init__()
-        config = bart.config
-        self.table = bart.shared.weight.requires_grad_(False)
-        self.scale = config.d_model**0.5 if config.scale_embedding else 1.0
-        self.bos, self.pad, self.eos = config.bos_token_id, config.pad_token_id, config.eos_token_id
+class Bart(EncoderDecoder):
+    def __init__(self, network: Any) -> None:
+        self._network, config = network, network.config
+        self.positions = config.max_position_embeddings
+        scale = config.d_model**0.5 if config.scale_embedding else 1.0
+        words = self.words = Words(network.shared.weight, scale)
+        words.bos, words.pad, words.eos = (
+            config.bos_token_id,
+            config.pad_token_id,
+            config.eos_token_id,
+        )
         # BART's vocabulary puts <unk> fourth and <mask> last.
-        self.unknown, self.mask = 3, len(self.table) - 1
+        words.unknown, words.mask = 3, len(words.table) - 1
         # Without <s> after the decoder's start token, the first word comes out broken.
-        self.start = (config.decoder_start_token_id, self.bos)
-        # Under int8, this stands in for the table as the output layer.
-        self.output: nn.Module | None = None
+        words.start = (config.decoder_start_token_id, words.bos)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        return F.embedding(ids, self.table) * self.scale
+    def encoder(self, dropout: float) -> Stack:
+        return BartStack(self._network.encoder, dropout)
 
-    def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else F.linear(states, precast(self.table))
+    def decoder(self, dropout: float) -> Stack:
+        return BartStack(self._network.decoder, dropout)
+
+    def decoder_copy(self, dropout: float, shares_weights: bool) -> Stack:
+        shared = self._network.parameters() if shares_weights else [self.words.table]
+        memo = {id(weight): weight for weight in shared}
+        return BartStack(copy.deepcopy(self._network.decoder, memo), dropout)
+
+
+FAMILY = Bart

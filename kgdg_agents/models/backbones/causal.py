@@ -11,7 +11,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.pretrained import Backbone, cache_name, cache_rows, checkpoint_layers
+from kgdg_agents.models.backbones.families import family_of
+from kgdg_agents.models.backbones.pretrained import (
+    Backbone,
+    cache_name,
+    cache_rows,
+    checkpoint_layers,
+)
 from kgdg_agents.models.runtime.precision import in_float32
 
 
@@ -33,7 +39,11 @@ def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Ten
 
 
 class LanguageModel(nn.Module):
-    """The token table and the output layer are frozen."""
+    """The token table and the output layer are frozen. A subclass may run one family faster."""
+
+    @staticmethod
+    def supports(config: Any) -> bool:
+        return True
 
     def __init__(self, backbone: Backbone, dropout: float) -> None:
         super().__init__()
@@ -133,3 +143,9 @@ class LanguageModel(nn.Module):
             return torch.allclose(self.logits(states)[0, -1], expected, atol=1e-2)
         except (AttributeError, TypeError, ValueError, RuntimeError):
             return False
+
+
+def language_model(backbone: Backbone, dropout: float) -> LanguageModel:
+    config = backbone.network.config
+    family = family_of(config)
+    return (family if family and family.supports(config) else LanguageModel)(backbone, dropout)

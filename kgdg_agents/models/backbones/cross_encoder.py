@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
 from kgdg_agents.models.runtime.threads import lending_cores
 
 _LONGEST_SPAN = 30

@@ -11,20 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, Packing, causal_mask
-from kgdg_agents.models.backbones.pretrained import Backbone
 from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
-
-
-def language_model(backbone: Backbone, dropout: float) -> LanguageModel:
-    config = backbone.network.config
-    is_plain_gpt2 = (
-        config.model_type == "gpt2"
-        and config.scale_attn_weights
-        and not config.scale_attn_by_inverse_layer_idx
-    )
-    return (Gpt2 if is_plain_gpt2 else LanguageModel)(backbone, dropout)
 
 
 class Blocks:
@@ -94,6 +83,10 @@ class Blocks:
 class Gpt2(LanguageModel):
     blocks: Any  # `Blocks`, or their int8 graph.
 
+    @staticmethod
+    def supports(config: Any) -> bool:
+        return config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx
+
     def _prepare(self) -> None:
         self.blocks = Blocks(self.body)
 
@@ -119,3 +112,6 @@ class Gpt2(LanguageModel):
 
     def rows(self, past: Past, index: Tensor) -> Past:
         return Past(past.cache.rows(index), past.mask[index])
+
+
+FAMILY = Gpt2

@@ -1,4 +1,4 @@
-"""Pretrained networks and their tokenizers. What differs between transformers versions is here."""
+"""Loads pretrained networks. What differs between transformers versions is here."""
 
 import inspect
 import json
@@ -6,23 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import tokenizers
 import transformers
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
-
-_CACHED_TEXTS = 200_000
+from kgdg_agents.models.backbones.families import family_of
 
 
 class Role(Enum):
-    BART = auto()
+    ENCODER_DECODER = auto()
     LANGUAGE_MODEL = auto()
     SENTENCE_ENCODER = auto()
     PAIR_CLASSIFIER = auto()
@@ -33,43 +30,6 @@ _HEADS = {
     Role.PAIR_CLASSIFIER: "ForSequenceClassification",
     Role.SPAN_READER: "ForQuestionAnswering",
 }
-
-
-class Tokenizer:
-    """Text to ids and back. Text that spells a special token, such as `</s>`, stays text."""
-
-    def __init__(self, serialized: str) -> None:
-        self._tokenizer = tokenizers.Tokenizer.from_str(serialized)
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True
-        # A text is read again at every later turn of its dialogue, and in every epoch.
-        self.encode = lru_cache(maxsize=_CACHED_TEXTS)(self._encode)
-
-    def _encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
-
-    def encode_framed(self, text: str, limit: int) -> list[int]:
-        """At most `limit` tokens of the text, inside the special tokens its network expects."""
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
-        encoding.truncate(limit)
-        return self._tokenizer.post_process(encoding).ids
-
-    def encode_pair(self, first: str, second: str, limits: tuple[int, int]) -> Any:
-        """Both texts in one frame, each cut to its limit, as an `Encoding` of `tokenizers`."""
-        # `post_process` would trim RoBERTa's offsets a second time, and so the texts are cut.
-        return self._tokenizer.encode(self._cut(first, limits[0]), self._cut(second, limits[1]))
-
-    def _cut(self, text: str, limit: int) -> str:
-        offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
-        return text[: offsets[limit][0]].rstrip() if len(offsets) > limit else text
-
-    def spell(self, token: int) -> str:
-        """With the space that it starts with, if any. A special token is empty."""
-        return self._tokenizer.decode([token], skip_special_tokens=True)
-
-    def decode(self, ids: list[int]) -> str:
-        return " ".join(self._tokenizer.decode(ids, skip_special_tokens=True).split())
 
 
 @dataclass(frozen=True)
@@ -140,7 +100,7 @@ def checkpoint_layers(network: Any) -> None:
 
 
 def _unfit(config: Any, role: Role) -> str | None:
-    if role is Role.BART and config.model_type != "bart":
+    if role is Role.ENCODER_DECODER and not (config.is_encoder_decoder and family_of(config)):
         return f"is a {config.model_type} model. Name a bart model"
     if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
         return "has a decoder. Name a sentence encoder"

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
+from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime.precision import in_float32
-from kgdg_agents.models.tensors import pad
 from kgdg_agents.models.runtime.threads import all_cores
+from kgdg_agents.models.tensors import pad
 
 _MAX_TOKENS = 96
 _BATCH_SIZE = 32

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from kgdg_agents.models.backbones.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
 from kgdg_agents.models.runtime.precision import in_float32
 

@@ -1,17 +1,16 @@
 """Encode, plan, round: the computation that the forward and the backward model share (§3.2)."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Memory, Stack
+from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.conddl import diffusion
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
@@ -21,7 +20,6 @@ from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
 from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search, greedy
-from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import pad
 
@@ -70,41 +68,41 @@ class Plan:
 
 @dataclass(frozen=True)
 class TrainingPass:
-    """A training pass. `taught` [B, D] sums up the decoder given the target, `free` without it."""
+    """The losses, and the decoder's mean state [B, D] with the target and without it."""
 
     plan_loss: Loss | None
     rounding_loss: Loss | None
-    taught: Tensor
-    free: Tensor | None
+    teacher_forced: Tensor
+    free_running: Tensor | None
 
 
 class Generator(nn.Module):
     """One set of weights serves both directions, told apart by an embedding."""
 
-    def __init__(self, bart: Any, architecture: Architecture, settings: Settings) -> None:
+    def __init__(
+        self, backbone: EncoderDecoder, architecture: Architecture, settings: Settings
+    ) -> None:
         super().__init__()
         self.settings, self.plan_length = settings, architecture.plan_length
-        self.words = Words(bart)
-        self.width: int = bart.config.d_model
+        self.words = backbone.words
+        self.width: int = self.words.table.shape[1]
         rounds = architecture.rounding == "autoregressive"
 
-        def stack(pretrained: Any) -> Stack:
-            built = Stack(pretrained, settings.dropout)
+        def adapted(stack: Stack) -> Stack:
             if architecture.lora_rank:
-                add_adapters(built, architecture.lora_rank)
-            return built
+                add_adapters(stack, architecture.lora_rank)
+            return stack
 
-        self.encoder = stack(bart.encoder)
+        self.encoder = adapted(backbone.encoder(settings.dropout))
         self.rounder = self.denoiser = None
         if architecture.diffusion:
-            shared = bart.parameters() if architecture.lora_rank else [self.words.table]
-            decoder = copy.deepcopy(bart.decoder, {id(weight): weight for weight in shared})
+            decoder = backbone.decoder_copy(settings.dropout, bool(architecture.lora_rank))
             # With no decoder after it, a plan must be able to spell every word.
             frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
-            self.denoiser = Denoiser(stack(decoder), self.words, frequent)
+            self.denoiser = Denoiser(adapted(decoder), self.words, frequent)
         if rounds:
             heeds = architecture.diffusion, architecture.learn_keywords
-            self.rounder = Rounder(stack(bart.decoder), self.words, *heeds)
+            self.rounder = Rounder(adapted(backbone.decoder(settings.dropout)), self.words, *heeds)
         if architecture.learn_keywords:  # Added before and after the encoder.
             self.planted_embedding = nn.Parameter(torch.zeros(2, self.width))
         self.segment_embedding = nn.Parameter(torch.zeros(len(Segment), self.width))
@@ -172,13 +170,15 @@ class Generator(nn.Module):
         rng: torch.Generator,
     ) -> TrainingPass:
         encoded = self.encode(sources, direction)
-        needs_free = direction == Direction.BACKWARD
+        runs_free = direction == Direction.BACKWARD
         if self.denoiser is None:
             assert self.rounder is not None
             states, mask = self._read(encoded, None, targets)
             with torch.no_grad():
-                free = self.summarize(encoded, None) if needs_free else None
-            return TrainingPass(None, self.rounder.loss(states, mask, targets), _mean(states, mask), free)
+                free_running = self.summarize(encoded, None) if runs_free else None
+            return TrainingPass(
+                None, self.rounder.loss(states, mask, targets), _mean(states, mask), free_running
+            )
 
         device = encoded.ids.device
         memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
@@ -189,20 +189,20 @@ class Generator(nn.Module):
             is_sampled = torch.rand(len(sources), generator=rng).to(device) < _SAMPLED_PLAN_SHARE
             is_sampled |= is_sampled.new_tensor(list(map(bool, encoded.keywords)))
             is_sampled &= self.rounder is not None
-            rows = (is_sampled | needs_free).nonzero()[:, 0]
-            free = None
+            rows = (is_sampled | runs_free).nonzero()[:, 0]
+            free_running = None
             if len(rows):
                 levels = torch.rand(len(rows), generator=rng).to(device) * _MAX_SAMPLED_LEVEL
                 keywords = [sources[row].keywords for row in rows.tolist()]
                 conditions = (memory.rows(rows), vocabulary.rows(rows), encoded.task, keywords)
                 sampled = self._sample(*conditions, levels, TRAINING_PLAN_STEPS, [rng] * len(rows))
                 plan[is_sampled] = sampled.embeddings[is_sampled[rows]]
-                free = sampled.summary if needs_free else None
+                free_running = sampled.summary if runs_free else None
         rounding_loss = None
         if self.rounder is not None:
             states, mask = self._read(encoded, plan, targets)
             rounding_loss = self.rounder.loss(states, mask, targets, encoded.keywords)
-        return TrainingPass(plan_loss, rounding_loss, estimate.states.mean(1), free)
+        return TrainingPass(plan_loss, rounding_loss, estimate.states.mean(1), free_running)
 
     def _vocabulary(self, encoded: Encoded) -> PlanVocabulary:
         assert self.denoiser is not None

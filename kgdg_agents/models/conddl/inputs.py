@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.keywords import Keywords, tokenize
 
@@ -99,7 +99,7 @@ class Layout:
         return (*ids, self._eos)[: self._settings.sentence_truncate]
 
     def _openers(self, pieces: Sequence[Piece]) -> tuple[int, ...]:
-        """An answer opens with a word of its evidence. One that opens with "I" tends to stray."""
+        """An answer opens with a word of its evidence. One that opens with "I" tends to invent."""
         words = {word[0].upper() + word[1:] for piece in pieces for word in piece.text.split()}
         return tuple(sorted({token for word in words for token in self.tokenizer.encode(word)[:1]}))
 

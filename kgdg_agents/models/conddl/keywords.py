@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kgdg_agents.metrics.grounding import content_words
-from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.denoiser import PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Denoiser, Estimate
 

@@ -9,16 +9,18 @@ from torch import Tensor, nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.metrics.overlap import f1
-from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
+from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
+from kgdg_agents.models.backbones.lora import add_adapters
+from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
 from kgdg_agents.models.conddl.inputs import Layout, Source
 from kgdg_agents.models.conddl.selector import Candidates, Selector, Stage
-from kgdg_agents.models.conddl.tracing import Trace, PlanTracer
+from kgdg_agents.models.conddl.tracing import PlanTracer, Trace
 from kgdg_agents.models.decoding import Search
-from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -53,18 +55,17 @@ class Conddl(nn.Module):
         self,
         architecture: Architecture,
         settings: Settings,
-        bart: Backbone,
+        backbone: Backbone,
         sentence_backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
         self.architecture, self.settings = architecture, settings
-        self.generator = Generator(bart.network, architecture, settings)
-        self.tokenizer = Tokenizer(bart.serialized_tokenizer)
+        parts = encoder_decoder(backbone.network)
+        self.generator = Generator(parts, architecture, settings)
+        self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
         words = self.generator.words
         self.layout = Layout(self.tokenizer, settings, words.bos, words.eos)
-        self.layout.check_fits(
-            bart.network.config.max_position_embeddings, architecture.plan_length
-        )
+        self.layout.check_fits(parts.positions, architecture.plan_length)
         if sentence_backbone is not None:
             encoder = SentenceEncoder(sentence_backbone, architecture.train_selector_backbone)
             if architecture.train_selector_backbone and architecture.lora_rank:
@@ -77,23 +78,23 @@ class Conddl(nn.Module):
 
     @torch.no_grad()
     def reply(
-        self, examples: Sequence[Example], search: Search, write: bool = True, watch: bool = False
+        self, examples: Sequence[Example], search: Search, write: bool = True, traces: bool = False
     ) -> list[Reply]:
         """Reply to each context. Only the gold mode lets an example's answers shape its reply.
 
-        Without `write`, text is generated only where the dual loop needs it. With `watch`,
+        Without `write`, text is generated only where the dual loop needs it. With `traces`,
         replies keep a trace of their plans.
         """
         mode = self.settings.knowledge_mode
         if mode != "selected":
             given = [self._gold_evidence(e) if mode == "gold" else () for e in examples]
-            return self._respond(examples, given, search if write else None, watch)
+            return self._respond(examples, given, search if write else None, traces)
 
         pools = [self.selector.read(example.context) for example in examples]
         evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
         iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
         unsettled = [row for row, pool in enumerate(pools) if iterations and pool.leaves_a_choice]
-        replies = self._respond(examples, evidence, search if write or unsettled else None, watch)
+        replies = self._respond(examples, evidence, search if write or unsettled else None, traces)
         first = {row: replies[row] for row in unsettled}
         for _ in range(iterations):
             before = [reply.pieces for reply in replies]
@@ -106,7 +107,7 @@ class Conddl(nn.Module):
                 [examples[row] for row in unsettled],
                 [replies[row].evidence for row in unsettled],
                 search,
-                watch,
+                traces,
             )
             for row, reply in zip(unsettled, refined, strict=True):
                 replies[row] = reply
@@ -141,7 +142,7 @@ class Conddl(nn.Module):
         examples: Sequence[Example],
         evidence: Sequence[tuple[Evidence, ...]],
         search: Search | None,
-        watch: bool = False,
+        traces: bool = False,
     ) -> list[Reply]:
         """The forward model, R' = f_FW(U, K). It scores the references once its plans are made."""
         if not examples:
@@ -151,7 +152,7 @@ class Conddl(nn.Module):
             for example, chosen in zip(examples, evidence, strict=True)
         ]
         count, samples = len(sources), self.settings.num_samples if search else 1
-        tracer = PlanTracer() if watch else None
+        tracer = PlanTracer() if traces else None
         encoded, plan, generators = self._plan(sources, Direction.FORWARD, samples, tracer)
         rows = torch.arange(count * samples, device=encoded.ids.device)
         repeated = encoded.rows(rows % count) if samples > 1 else encoded

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache
-from kgdg_agents.models.backbones.bart import Memory, Stack, Words
+from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.conddl.keywords import Keywords, spans, tokens_until_said
 from kgdg_agents.models.decoding import keeps_rows

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Evidence, Piece
-from kgdg_agents.models.runtime.precision import in_float32
-from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
+from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.runtime.precision import in_float32
 
 _TURNS_READ = 16
 # A reply that only shares a subject with a sentence has not used it up; a close one has.

@@ -6,11 +6,11 @@ from pathlib import Path
 from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.model import Conddl
-from kgdg_agents.models.storage.model_file import read_architecture
 from kgdg_agents.models.storage.building import Built, build_model
+from kgdg_agents.models.storage.model_file import read_architecture
 
 KIND = "conddl"
-ROLES = {"backbone": Role.BART, "selector_backbone": Role.SENTENCE_ENCODER}
+ROLES = {"backbone": Role.ENCODER_DECODER, "selector_backbone": Role.SENTENCE_ENCODER}
 
 
 def saved_architecture(path: Path) -> Architecture:

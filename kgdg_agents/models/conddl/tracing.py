@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.diffusion import Denoiser, Estimate
 
 # For each pass, each position's likeliest token and its probability.

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.metrics.words import plain_words
+from kgdg_agents.models.backbones.sentence_encoder import cosines
 from kgdg_agents.models.conddl import keywords
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import TRAINING_PLAN_STEPS, Direction
@@ -18,7 +19,6 @@ from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.conddl.selector import Candidates, Stage
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.backbones.sentence_encoder import cosines
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0

@@ -42,7 +42,7 @@ class NextUtteranceClassifier(nn.Module):
 
     @torch.no_grad()
     def _start_by_measuring_overlap(self, layer: Layer, width: int) -> None:
-        """Start as a gauge of how much attention the reply's words pay to like words in Y_T.
+        """Start as a measure of how much attention the reply's words pay to like words in Y_T.
 
         From random weights, training can sit near chance for epochs before it finds this.
         """

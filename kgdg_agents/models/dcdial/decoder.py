@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from kgdg_agents.models.backbones.causal import LanguageModel, Past
 from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
 from kgdg_agents.models.decoding import keeps_rows
-from kgdg_agents.models.backbones.causal import LanguageModel, Past
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.tensors import pad, unpack

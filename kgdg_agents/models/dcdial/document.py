@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from kgdg_agents.dialogue import Context, Piece
-from kgdg_agents.models.backbones.pretrained import Tokenizer
-from kgdg_agents.models.runtime.precision import in_float32
-from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.runtime.precision import in_float32
 
 _TITLE_TOKENS = 16
 # What each part counts in the search for sentences. Turns go from the latest backwards.

@@ -6,13 +6,13 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.inputs import Background
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
-from kgdg_agents.models.backbones.causal import LanguageModel
-from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.runtime.lru_cache import LruCache
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import pad
 
 _WORDS_SAMPLED = 12_000

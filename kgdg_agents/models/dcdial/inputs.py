@@ -6,10 +6,10 @@ from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.pretrained import Tokenizer
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.dcdial.config import Settings
 from kgdg_agents.models.dcdial.document import DocumentCutter
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 _TOPIC_TOKENS = 16
 

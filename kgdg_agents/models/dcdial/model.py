@@ -7,7 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from kgdg_agents.dialogue import Evidence, Example, Piece
-from kgdg_agents.models.backbones.pretrained import Backbone, Tokenizer
+from kgdg_agents.models.backbones.causal import Past, language_model
+from kgdg_agents.models.backbones.lora import add_adapters
+from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.decoder import Decoder
 from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
@@ -15,11 +19,7 @@ from kgdg_agents.models.dcdial.inputs import Layout, Prompt
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.decoding import Search
-from kgdg_agents.models.backbones.gpt2 import language_model
-from kgdg_agents.models.backbones.causal import Past
-from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
 from kgdg_agents.models.tensors import generator_for
 
 

@@ -9,8 +9,8 @@ from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.storage.model_file import read_architecture, read_model_file
 from kgdg_agents.models.storage.building import Built, build_model
+from kgdg_agents.models.storage.model_file import read_architecture, read_model_file
 
 KIND = "dcdial"
 ROLES = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENCODER}

@@ -1,4 +1,4 @@
-"""Work that a conversation would repeat at every turn."""
+"""A least-recently-used cache, for work that a conversation would repeat at every turn."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable

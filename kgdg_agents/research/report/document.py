@@ -17,8 +17,8 @@ from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research.contests import Contest, sort_into_contests
 from kgdg_agents.research.papers import load_paper
 from kgdg_agents.research.report import figures, provenance, score_tables
-from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.figures import Drawing
+from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import significance_tables
 from kgdg_agents.research.runs import named, read_runs, split_name

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.score_tables import on_the_curve
+from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.steps import Step
 from kgdg_agents.research.tables import Cell, Estimate, Table

@@ -13,7 +13,7 @@ from kgdg_agents.research.contests import Contest, System
 from kgdg_agents.research.papers import FLOORS
 from kgdg_agents.research.report.scores import COLUMNS, Score, over_seeds, score_run, value_of
 from kgdg_agents.research.resampling import Tally, interval, paired_p_value
-from kgdg_agents.research.runs import SystemReply, Run
+from kgdg_agents.research.runs import Run, SystemReply
 from kgdg_agents.research.tables import Estimate
 
 
@@ -91,5 +91,7 @@ def _estimate(
 
 def _floor(contest: Contest, floor: str) -> System:
     replies = {name: floor_reply(floor, case.context) for name, case in contest.cases.items()}
-    given = {name: SystemReply(reply["text"], read_evidence(reply)) for name, reply in replies.items()}
+    given = {
+        name: SystemReply(reply["text"], read_evidence(reply)) for name, reply in replies.items()
+    }
     return System(FLOORS[floor], 1.0, "floors", [Run(FLOORS[floor], Path(), given)])

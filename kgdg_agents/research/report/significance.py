@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.report.scoreboard import Scoreboard, Difference
 from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data
+from kgdg_agents.research.report.scoreboard import Difference, Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.resampling import PERMUTATIONS, holm
 from kgdg_agents.research.tables import Cell, Estimate, Table
@@ -46,7 +46,9 @@ def _is_variant(system: System, main: System) -> bool:
     return system.runs[0].path.resolve().parents[2] == main.runs[0].path.resolve().parents[2]
 
 
-def _table(board: Scoreboard, title: str, pairs: Sequence[Pair], keys: Sequence[str] = _TESTED) -> Table:
+def _table(
+    board: Scoreboard, title: str, pairs: Sequence[Pair], keys: Sequence[str] = _TESTED
+) -> Table:
     tests = [
         (pair, key, found)
         for pair in pairs

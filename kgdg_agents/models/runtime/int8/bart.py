@@ -1,4 +1,4 @@
-"""`bart.Stack`, as graphs."""
+"""`bart.BartStack`, as graphs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,16 +9,17 @@ import numpy as np
 from torch import Tensor
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, Packing
-from kgdg_agents.models.backbones.bart import Memory, Positioned, Stack
+from kgdg_agents.models.backbones.bart import BartStack, Positioned
+from kgdg_agents.models.backbones.encoder_decoder import Memory
+from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.runtime.int8.cached import CausalLayers
 from kgdg_agents.models.runtime.int8.graph import Graph, attention_bias
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 
 
 class Int8Stack(Positioned):
     """A stack is built to be either causal or not."""
 
-    def __init__(self, stack: Stack, causal: bool) -> None:
+    def __init__(self, stack: BartStack, causal: bool) -> None:
         super().__init__(stack.positions, stack.norm, dropout=0.0)
         self.depth = len(stack.layers)
         self._heads, width = stack.layers[0].own.heads, stack.positions.shape[1]
@@ -62,7 +63,7 @@ class Int8Stack(Positioned):
         placed = self.place(embeddings, cache.length)
         return self._causal(placed, cache, None, placed.shape[1], partial(_memory_inputs, memory))
 
-    def _layers(self, stack: Stack, graph: Graph, attend: Callable[[str], str]) -> str:
+    def _layers(self, stack: BartStack, graph: Graph, attend: Callable[[str], str]) -> str:
         def added(states: str, update: str, norm: Any) -> str:
             return graph.norm(graph.op("Add", states, update), norm)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from kgdg_agents.models.runtime.int8.graph import Graph, activation_op, attention_bias
 from kgdg_agents.models.backbones.lora import joined_weights, weights_of
+from kgdg_agents.models.runtime.int8.graph import Graph, activation_op, attention_bias
 
 
 def is_supported(config: Any, body: Any) -> bool:

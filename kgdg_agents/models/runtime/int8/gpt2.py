@@ -8,9 +8,9 @@ from onnx import TensorProto
 from torch import Tensor
 
 from kgdg_agents.models.backbones.attention import KeyValueCache
+from kgdg_agents.models.backbones.lora import weights_of
 from kgdg_agents.models.runtime.int8.cached import CausalLayers
 from kgdg_agents.models.runtime.int8.graph import Graph
-from kgdg_agents.models.backbones.lora import weights_of
 
 
 class Int8Blocks:

@@ -3,18 +3,19 @@
 import torch
 
 from kgdg_agents.dialogue import Context
+from kgdg_agents.models.backbones.bart import BartStack
+from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.backbones.lora import weights_of
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.runtime.int8.bart import Int8Stack
 from kgdg_agents.models.runtime.int8.cached import HEAD_WIDTH_UNIT
 from kgdg_agents.models.runtime.int8.gpt2 import Int8Blocks
 from kgdg_agents.models.runtime.int8.graph import activation_op
 from kgdg_agents.models.runtime.int8.output import TYPICAL_TEXT, Int8Output
 from kgdg_agents.models.runtime.int8.semantic import Int8Module
-from kgdg_agents.models.backbones.lora import weights_of
 
 
 def obstacle(model: object) -> str | None:
@@ -24,7 +25,9 @@ def obstacle(model: object) -> str | None:
     if isinstance(model, Conddl):
         if model.generator.rounder is None:
             return "--rounding parallel"
-        layer = model.generator.rounder.stack.layers[0]
+        if not isinstance(stack := model.generator.rounder.stack, BartStack):
+            return "an encoder-decoder other than BART"
+        layer = stack.layers[0]
         head_width, activation = model.generator.width // layer.own.heads, layer.activation
     else:
         language = model.decoder.language

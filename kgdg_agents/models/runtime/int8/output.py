@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.runtime.int8.graph import Graph
 from kgdg_agents.models.backbones.lora import Weights
+from kgdg_agents.models.runtime.int8.graph import Graph
 
 # Model-written. Reading it shows what a decoder's last states look like.
 TYPICAL_TEXT = (

@@ -3,9 +3,9 @@
 from torch import nn
 from torch.nn import functional as F
 
+from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.dcdial.layers import Attention, Stack, Tokens
 from kgdg_agents.models.runtime.int8.graph import Graph, attention_bias
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 
 
 class Int8Module(nn.Module):

@@ -1,0 +1,103 @@
+"""What ConDDL asks of an encoder-decoder backbone. `bart.py` is an example."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues
+from kgdg_agents.models.backbones.families import family_of
+from kgdg_agents.models.tensors import precast
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a decoder cross-attends to: keys and values for each layer, and `Packing.visible`."""
+
+    layers: list[KeyValues]
+    visible: Tensor | None
+
+    def rows(self, index: Tensor) -> "Memory":
+        layers = [(keys[index], values[index]) for keys, values in self.layers]
+        return Memory(layers, None if self.visible is None else self.visible[index])
+
+
+class Words(nn.Module):
+    """The frozen token table, which is both the input and the output layer."""
+
+    bos: int
+    eos: int
+    pad: int
+    unknown: int
+    mask: int
+    # The tokens that a decoder reads before its first word.
+    start: tuple[int, ...]
+
+    def __init__(self, table: Tensor, scale: float) -> None:
+        super().__init__()
+        self.table, self.scale = table.requires_grad_(False), scale
+        # Under int8, this stands in for the table as the output layer.
+        self.output: nn.Module | None = None
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return F.embedding(ids, self.table) * self.scale
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.output(states) if self.output else F.linear(states, precast(self.table))
+
+
+class Stack(nn.Module, ABC):
+    """An encoder or a decoder, without the token embeddings."""
+
+    depth: int
+    # Whether single tokens go through a CUDA graph.
+    replays = False
+    recomputes = False
+
+    def recompute_layers(self) -> None:
+        self.recomputes = True
+
+    @abstractmethod
+    def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
+        """Embeddings [B, T, D] as the first layer would get them, from position `start` on."""
+
+    @abstractmethod
+    def remember(self, states: Tensor, mask: Tensor) -> Memory:
+        """A decoder's cross-attention keys and values, made once for many passes."""
+
+    @abstractmethod
+    def forward(
+        self,
+        embeddings: Tensor,
+        mask: Tensor | None = None,
+        memory: Memory | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        """States [B, T, D] for whole sequences, padded on the right."""
+
+    @abstractmethod
+    def extend(self, embeddings: Tensor, memory: Memory, cache: KeyValueCache) -> Tensor:
+        """Causal states [B, T, D] for more embeddings, whose keys and values join the cache."""
+
+
+class EncoderDecoder(ABC):
+    """Takes a pretrained network apart. Its constructor gets that network."""
+
+    words: Words
+    positions: int
+
+    @abstractmethod
+    def encoder(self, dropout: float) -> Stack: ...
+
+    @abstractmethod
+    def decoder(self, dropout: float) -> Stack: ...
+
+    @abstractmethod
+    def decoder_copy(self, dropout: float, shares_weights: bool) -> Stack:
+        """A second decoder. One that will only get adapters can share the first one's weights."""
+
+
+def encoder_decoder(network: Any) -> EncoderDecoder:
+    return family_of(network.config)(network)
