@@ -3,7 +3,7 @@ import torch
 import transformers
 from tiny import EXAMPLES
 
-from kgdg_agents.models.backbones.encoder_decoder import Stack, Words
+from kgdg_agents.models.backbones.bart import Bart
 from kgdg_agents.models.backbones.lora import LowRankLinear
 from kgdg_agents.models.backbones.pretrained import load_backbone
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
@@ -24,8 +24,8 @@ def test_our_forward_pass_matches_transformers(backbones, scale_embedding):
     target, target_mask = pad([[2, 0, 30], [2, 0, 40, 41, 42]], 1, CPU)
     expected = reference(source, source_mask.long(), decoder_input_ids=target)
 
-    words = Words(reference)
-    encoder, decoder = Stack(reference.encoder, 0.1).eval(), Stack(reference.decoder, 0.1).eval()
+    bart = Bart(reference)
+    words, encoder, decoder = bart.words, bart.encoder(0.1).eval(), bart.decoder(0.1).eval()
     encoded = encoder(words(source), source_mask)
     memory = decoder.remember(encoded, source_mask)
     decoded = decoder(words(target), target_mask, memory, causal=True)
