@@ -55,11 +55,16 @@ def _quantize_conddl(model: Conddl) -> None:
     encoded = generator.encode([source], Direction.FORWARD)
     memory = rounder.remember(encoded.states, encoded.mask, None)
     typical, _ = rounder.read(memory, [source.ids[1:]], encoded.task)
-    generator.add_module("encoder", Int8Stack(generator.encoder, causal=False))
+    generator.add_module("encoder", _graph_of(generator.encoder, causal=False))
     if denoiser := generator.denoiser:
-        denoiser.add_module("stack", Int8Stack(denoiser.stack, causal=False))
-    rounder.add_module("stack", Int8Stack(rounder.stack, causal=True))
+        denoiser.add_module("stack", _graph_of(denoiser.stack, causal=False))
+    rounder.add_module("stack", _graph_of(rounder.stack, causal=True))
     generator.words.output = Int8Output((generator.words.table, None), typical[0])
+
+
+def _graph_of(stack: object, causal: bool) -> Int8Stack:
+    assert isinstance(stack, BartStack)
+    return Int8Stack(stack, causal)
 
 
 def _quantize_dcdial(model: Dcdial) -> None:
