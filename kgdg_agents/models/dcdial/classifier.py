@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
-from kgdg_agents.models.precision import in_float32
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import pad
 
 # The length of a marker, against that of a word.
@@ -42,7 +42,7 @@ class NextUtteranceClassifier(nn.Module):
 
     @torch.no_grad()
     def _start_by_measuring_overlap(self, layer: Layer, width: int) -> None:
-        """Start as a gauge of how much attention the reply's words pay to like words in Y_T.
+        """Start as a measure of how much attention the reply's words pay to like words in Y_T.
 
         From random weights, training can sit near chance for epochs before it finds this.
         """

@@ -1,0 +1,168 @@
+"""Loads pretrained networks. What differs between transformers versions is here."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+import transformers
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.families import family_of
+
+
+class Role(Enum):
+    ENCODER_DECODER = auto()
+    LANGUAGE_MODEL = auto()
+    SENTENCE_ENCODER = auto()
+    PAIR_CLASSIFIER = auto()
+    SPAN_READER = auto()
+
+
+_HEADS = {
+    Role.PAIR_CLASSIFIER: "ForSequenceClassification",
+    Role.SPAN_READER: "ForQuestionAnswering",
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    network: Any
+    serialized_tokenizer: str
+
+    def blueprint(self) -> dict[str, Any]:
+        """What `rebuild_backbone` needs to make this network again, without its weights."""
+        config = json.loads(self.network.config.to_json_string(use_diff=True))
+        return {"config": config, "tokenizer": self.serialized_tokenizer}
+
+
+def load_backbone(name: str, flag: str, role: Role) -> Backbone:
+    """Load by hub name or folder. `flag` is the one that the user would have to change."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder.resolve())
+    # transformers would ask the hub for news of every file, and wait where there is no network.
+    with suppress(InputError):
+        return _load(name, flag, role, local_files_only=True)
+    return _load(name, flag, role, local_files_only=False)
+
+
+def _load(name: str, flag: str, role: Role, local_files_only: bool) -> Backbone:
+    options = {"trust_remote_code": False, "local_files_only": local_files_only}
+    with _explained(name, flag):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+    if problem := _unfit(config, role):
+        raise InputError(f"{flag} {name} {problem} instead.")
+    with _explained(name, flag):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        network = _auto_class(role).from_pretrained(name, **options)
+        serialized_tokenizer = tokenizer.backend_tokenizer.to_str()
+    # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{flag} {name} has no tokenizer. Save its tokenizer into that folder.")
+    return Backbone(name, _prepared(network), serialized_tokenizer)
+
+
+def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbone:
+    """A network of the right shape with random weights, for a model file to fill."""
+    config = transformers.AutoConfig.for_model(**blueprint["config"])
+    network = _auto_class(role).from_config(config, trust_remote_code=False)
+    return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
+
+
+def cache_name(network: nn.Module) -> str:
+    """What a network's arguments and outputs call the key-value cache."""
+    is_renamed = "cache" in inspect.signature(network.forward).parameters  # Late in transformers 5.
+    return "cache" if is_renamed else "past_key_values"
+
+
+def cache_rows(network: Any, cache: Any, index: Tensor) -> Any:
+    """Those rows of a language model's key-value cache. The cache given must not be used again."""
+    if isinstance(cache, tuple):  # transformers 4
+        return network._reorder_cache(cache, index)
+    cache.reorder_cache(index)
+    return cache
+
+
+def checkpoint_layers(network: Any) -> None:
+    network.gradient_checkpointing_enable({"use_reentrant": False})
+    # transformers 5 also makes embeddings ask for gradients, which only the other kind needs.
+    if hasattr(network, "_require_grads_hook"):
+        network.disable_input_require_grads()
+
+
+def _unfit(config: Any, role: Role) -> str | None:
+    if role is Role.ENCODER_DECODER and not (config.is_encoder_decoder and family_of(config)):
+        return f"is a {config.model_type} model. Name a bart model"
+    if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
+        return "has a decoder. Name a sentence encoder"
+    if role in _HEADS and not any(n.endswith(_HEADS[role]) for n in config.architectures or ()):
+        return f"has no head for this task. Name a model that was trained {_HEADS[role]}"
+    # transformers also lists BART, BERT and their like as causal, for use with other settings.
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not (
+        config.is_encoder_decoder or type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+    if role is Role.LANGUAGE_MODEL and not is_causal:
+        return f"is a {config.model_type} model. Name a causal language model, such as GPT-2,"
+    return None
+
+
+def _auto_class(role: Role) -> Any:
+    if role in _HEADS:
+        return getattr(transformers, f"AutoModel{_HEADS[role]}")
+    is_causal = role is Role.LANGUAGE_MODEL
+    return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
+
+
+def _readable_everywhere(serialized_tokenizer: str) -> str:
+    """tokenizers 0.20 began to write each merge as a pair, which older versions cannot read."""
+    tokenizer = json.loads(serialized_tokenizer)
+    merges = tokenizer["model"].get("merges")
+    if not merges or isinstance(merges[0], str) or any(" " in a + b for a, b in merges):
+        return serialized_tokenizer
+    tokenizer["model"]["merges"] = [" ".join(pair) for pair in merges]
+    return json.dumps(tokenizer)
+
+
+def _prepared(network: nn.Module) -> nn.Module:
+    # We pool tokens ourselves. A pooler that a checkpoint lacks would be random at every load.
+    if hasattr(network, "pooler") and not hasattr(network, "classifier"):
+        network.pooler = None  # type: ignore[assignment]
+    has_conv1d = any(isinstance(module, Conv1D) for module in network.modules())
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Conv1D):  # GPT-2's linear layer, which adapters would miss.
+                setattr(parent, name, _as_linear(child))
+            elif isinstance(child, NewGELUActivation):  # The same function in one kernel.
+                setattr(parent, name, nn.GELU(approximate="tanh"))
+    if has_conv1d:  # What is left of the mapped file would keep all of it in memory.
+        for parameter in network.parameters():
+            parameter.data = parameter.data.clone()
+    return network.float()
+
+
+def _as_linear(layer: Any) -> nn.Linear:
+    linear = nn.Linear(len(layer.weight), len(layer.bias), device="meta")
+    linear.weight, linear.bias = nn.Parameter(layer.weight.detach().T.contiguous()), layer.bias
+    return linear
+
+
+@contextmanager
+def _explained(name: str, flag: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub, HTTP and weight libraries share no base class.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise InputError(
+            f"Cannot load {flag} {name}: {cause}\n"
+            f"Check the name and your connection to huggingface.co, or give {flag} a folder "
+            "that holds the model's config, weights and tokenizer."
+        ) from error
