@@ -1,11 +1,16 @@
+import gc
+import io
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import tiny
 import torch
+from parlai.core.script import superscript_main
 
 from kgdg_agents import load
+from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
 from kgdg_agents.metrics.scorer import has_wordnet
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
@@ -16,6 +21,28 @@ from kgdg_agents.models.dcdial import storage as dcdial
 def _private_environment(tmp_path_factory):
     torch.set_num_threads(1)  # Tiny tensors are faster without threads.
     os.environ["PARLAI_DATAPATH"] = str(tmp_path_factory.mktemp("parlai-data"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
+    )
+    # NLTK has noted the folder by now. Each new process would take seconds to load WordNet.
+    os.environ.pop("NLTK_DATA", None)
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+@pytest.fixture
+def parlai(tmp_path, monkeypatch, capsys):
+    """The `parlai` command without a new process, in `tmp_path`. Gives what it printed."""
+
+    def _parlai(*arguments, typed=""):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        monkeypatch.setattr(sys, "argv", ["parlai", *map(str, arguments)])
+        capsys.readouterr()
+        superscript_main()
+        return capsys.readouterr().out
+
+    return _parlai
 
 
 @pytest.fixture(scope="session")
@@ -114,6 +141,7 @@ def corpora(monkeypatch):
         pytest.skip("needs real dialogues: set KGDG_CORPORA (see docs/development.md)")
     datapath = Path(os.environ["KGDG_CORPORA"], "parlai-data")
     monkeypatch.setenv("PARLAI_DATAPATH", str(datapath))
+    monkeypatch.setitem(STAGE_1_DEFAULTS, "validation_max_exs", 12)
     return datapath
 
 

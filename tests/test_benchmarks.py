@@ -1,9 +1,13 @@
-import subprocess
+import multiprocessing
+import runpy
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2):
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2, monkeypatch, capsys):
     """On tiny backbones, so the times mean nothing."""
     flags = [
         *("--bart", backbones["backbone"], "--gpt2", gpt2["backbone"]),
@@ -13,8 +17,13 @@ def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2):
         *("--only", "dcdial-replies", "conddl-training", "indexing"),
         *("--models", "dcdial", "--sentences", "30"),
     ]
-    command, root = [sys.executable, "-m", "benchmarks", *flags], Path(__file__).parents[1]
-    output = subprocess.run(command, cwd=root, check=True, capture_output=True, text=True).stdout
+    # A fork has all its imports. It spoils only the figures for memory.
+    fork = multiprocessing.get_context("fork")
+    monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: fork)
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *flags])
+    runpy.run_module("benchmarks", run_name="__main__")
+    output = capsys.readouterr().out
     assert "2 replies of 24 tokens" in output and "1 updates of 8 turns" in output
     for row in ("DcDial", "transformers `generate`", "ConDDL, with pseudo replies", "dcdial | 30"):
         assert f"| {row} | " in output

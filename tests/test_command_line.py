@@ -27,7 +27,7 @@ def output(folder, *command, **options):
     return result.stdout
 
 
-def test_train_evaluate_and_chat(backbones, judges, tmp_path):
+def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
     flags = [*training_flags(backbones, None), "-lstep", "1", "-vstep", "2"]
     log = output(tmp_path, PARLAI, "train_model", *flags)
     model = tmp_path / "kgdg-runs" / "conddl-kgdg-sample" / "model"
@@ -38,7 +38,7 @@ def test_train_evaluate_and_chat(backbones, judges, tmp_path):
     assert Path(f"{model}.checkpoint").exists()
 
     flags = ["-t", "kgdg:sample", "-dt", "test", "-rf", "report.json", "--world-logs", "log.jsonl"]
-    output(tmp_path, PARLAI, "eval_model", "-mf", model, *flags)
+    parlai("eval_model", "-mf", model, *flags)
     report = json.loads((tmp_path / "report.json").read_text())["report"]
     assert report.keys() >= {"f1", "ppl", "knowledge_acc", "knowledge_f1", "copy_rate"}
     question, reply = json.loads((tmp_path / "log.jsonl").read_text().split("\n")[0])["dialog"][0]
@@ -62,22 +62,11 @@ def test_a_failed_download_gives_one_message(tmp_path):
     assert "connection" in result.stderr
 
 
-def test_self_chat(trained, tmp_path):
+def test_self_chat(trained, parlai, tmp_path):
     flags = ["-t", "kgdg:sample", "--selfchat-max-turns", "2", "--outfile", tmp_path / "chat"]
-    output(tmp_path, PARLAI, "self_chat", "-mf", trained, *flags)
+    parlai("self_chat", "-mf", trained, *flags)
     last_turn = json.loads((tmp_path / "chat.jsonl").read_text())["dialog"][-1]
     assert all(message["text"] for message in last_turn)
-
-
-def test_the_demos_conversation_script(tmp_path):
-    (tmp_path / "notes.txt").write_text("Tea costs two pounds.\n\nThe shop opens at nine.\n")
-    (tmp_path / "asked.txt").write_text("When does the shop open?\n\nWho won the World Cup?\n")
-    script = Path(__file__).parents[1] / "examples" / "ask.py"
-    model = "zoo:kgdg/conddl_wow/model"
-    printed = output(tmp_path, sys.executable, script, model, "notes.txt", "asked.txt")
-    _, answered, declined = printed.split("You: ")
-    assert "nine" in answered and "notes.txt:3" in answered
-    assert "nearest: notes.txt:" in declined
 
 
 def test_discovery_is_light_and_loads_each_module_once(tmp_path):

@@ -51,7 +51,7 @@ def texts(model_file, *flags):
     return [reply["text"] for reply in replies(load(model_file, *flags), MESSAGES)]
 
 
-def test_train_evaluate_and_chat(gpt2, judges, tmp_path):
+def test_train_evaluate_and_chat(gpt2, judges, parlai, tmp_path):
     log = output(tmp_path, PARLAI, "train_model", *dcdial_flags(gpt2, None), "-vstep", "2")
     order = ["Stage 1 of 2", "new best next_acc", "Stage 2 of 2", "gate_loss", "new best f1"]
     assert sorted(order, key=log.index) == order
@@ -59,7 +59,7 @@ def test_train_evaluate_and_chat(gpt2, judges, tmp_path):
     model = ["-mf", tmp_path / "kgdg-runs" / "dcdial-kgdg-sample" / "model"]
     model += ["--use-knowledge", "always"]
     flags = ["-t", "kgdg:sample", "-rf", "report.json", "--world-logs", "log.jsonl"]
-    output(tmp_path, PARLAI, "eval_model", *model, *flags)
+    parlai("eval_model", *model, *flags)
     report = json.loads((tmp_path / "report.json").read_text())["report"]
     assert report.keys() >= {"f1", "ppl", "knowledge_f1", "gate_acc", "gate_open", "tag_share"}
     question, reply = json.loads((tmp_path / "log.jsonl").read_text().split("\n")[0])["dialog"][0]
@@ -71,7 +71,7 @@ def test_train_evaluate_and_chat(gpt2, judges, tmp_path):
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = "Eggs?\n\n[DONE]\n</s> <|endoftext|> \U0001f600\n"
     flags = ["--knowledge-path=notes.txt", "--strict=false", "--evidence-threshold=-1"]
-    chat = output(tmp_path, PARLAI, "interactive", *model, *flags, *as_flags(judges), typed=typed)
+    chat = parlai("interactive", *model, *flags, *as_flags(judges), typed=typed)
     assert chat.count("[gate]: 0.") >= 3 and "notes.txt:" in chat
     assert len(chat.splitlines()) < 30
 
@@ -175,7 +175,16 @@ def test_adapters_on_gpt2_and_a_narrow_encoder_fit_in_12_mb(backbones, tmp_path)
 
 @pytest.mark.parametrize("task", ["wizard_of_wikipedia", "cmu_dog", "personachat", "convai2"])
 def test_stock_tasks_train_as_they_are(corpora, gpt2, tmp_path, task):
-    flags = ["-t", task, "--stage1-batchsize", "2", "--knowledge-truncate", "64"]
+    flags = [
+        "-t",
+        task,
+        "--stage1-batchsize",
+        "2",
+        "--knowledge-truncate",
+        "64",
+        "--meteor",
+        "false",
+    ]
     valid, test = train_dcdial(gpt2, tmp_path / "model", *flags)
     assert valid["exs"] == test["exs"] == 4
     assert valid["empty_pool"] == 0 and valid["ppl"] > 1

@@ -5,14 +5,17 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import mean
 
 import pytest
-from driving import write
-from parlai.core.metrics import dict_report
+from driving import messages, write
+from parlai.core.metrics import F1Metric, dict_report
 from parlai.scripts.eval_model import EvalModel
 from tiny import train
 
+from kgdg_agents.agents.floor import floor_reply
 from kgdg_agents.cli import main
+from kgdg_agents.dialogue import Context, Turn
 from kgdg_agents.errors import InputError
 
 KEYS = {
@@ -102,10 +105,18 @@ def test_our_agents_bring_their_metrics_to_stock_tasks(corpora, trained, task, t
     assert_agree(report, score(log), KEYS | {"copy_rate", "grounding"} | marked)
 
 
-@pytest.mark.parametrize(("floor", "f1"), [("fixed", 0.188), ("echo", 0.139)])
-def test_floors_on_the_convai2_validation_set(corpora, floor, f1):
-    report = evaluate(*QUOTE, "--floor", floor, "-t", "kgdg:personachat", "-dt", "test")
-    assert report["f1"] == pytest.approx(f1, abs=0.001)
+def test_floors_on_the_convai2_validation_set(corpora):
+    turns = messages("kgdg:personachat", datatype="test")
+    for floor, known in [("fixed", 0.188), ("echo", 0.139)]:
+        said = (floor_reply(floor, Context((Turn(turn["text"]),)))["text"] for turn in turns)
+        scores = (F1Metric.compute(s, t["eval_labels"]) for s, t in zip(said, turns, strict=True))
+        assert mean(map(float, scores)) == pytest.approx(known, abs=0.001)
+
+
+def test_the_echo_floor_repeats_the_partner(tmp_path):
+    evaluate(*QUOTE, "--floor", "echo", *SAMPLE, "--world-logs", log := tmp_path / "log.jsonl")
+    asked, reply = json.loads(log.read_text().splitlines()[0])["dialog"][-1]
+    assert reply["text"] == asked["text"]
 
 
 @pytest.mark.parametrize(("metric", "best"), [("entropy_4", max), ("loop_rate", min)])

@@ -1,5 +1,9 @@
 """The zoo's own weights, with default flags. The first run downloads their backbones."""
 
+import runpy
+import sys
+from pathlib import Path
+
 import pytest
 
 from kgdg_agents import load
@@ -56,3 +60,15 @@ def test_each_row_of_a_table_answers_for_itself(bot, size, price):
 def test_a_question_that_the_document_leaves_open_is_declined(bot):
     reply = bot.chat(BAKERY).reply("Do you make wedding cakes?")
     assert (reply.origin, reply.evidence) == ("fallback", ()) and reply.nearest
+
+
+def test_the_demos_conversation_script(bot, tmp_path, monkeypatch, capsys):
+    (tmp_path / "notes.txt").write_text("Tea costs two pounds.\n\nThe shop opens at nine.\n")
+    (tmp_path / "asked.txt").write_text("When does the shop open?\n\nWho won the World Cup?\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["ask.py", "the model", "notes.txt", "asked.txt"])
+    monkeypatch.setattr("kgdg_agents.load", {"the model": bot}.get)
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "ask.py"), run_name="__main__")
+    _, answered, declined = capsys.readouterr().out.split("You: ")
+    assert "nine" in answered and "notes.txt:3" in answered
+    assert "nearest: notes.txt:" in declined

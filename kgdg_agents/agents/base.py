@@ -106,6 +106,7 @@ class GroundedAgent(TrainableAgent):
             self._first_document: Document | None = shared["document"]
             self._document = self._first_document
             self.options: Options = chatting.options_of(opt)
+            self.built = shared["built"]
             self.judges: Judges = shared["judges"]
             self._scorer: Scorer = shared["scorer"]
             super().__init__(opt, shared)
@@ -167,7 +168,7 @@ class GroundedAgent(TrainableAgent):
 
     def share(self) -> dict[str, Any]:
         own = {"document": self._first_document, "scorer": self._scorer, "judges": self.judges}
-        return super().share() | own
+        return super().share() | own | {"built": self.built}
 
     # Messages in.
 

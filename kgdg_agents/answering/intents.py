@@ -33,11 +33,14 @@ class Intent(NamedTuple):
 def intent_of(message: str, document: Document) -> Intent:
     """An empty message is a greeting."""
     clauses = [clause for clause in _CLAUSE.split(message) if any(map(str.isalnum, clause))]
-    names = [_name(clause, document) for clause in clauses] or ["greeting"]
-    if asking := [place for place, name in enumerate(names) if name == QUESTION]:
-        is_whole = asking[-1] - asking[0] + 1 == len(clauses)
-        asked = " ".join(clauses[asking[0] : asking[-1] + 1])
-        return Intent(QUESTION, message if is_whole else asked)
+    name_of = cache(lambda clause: _name(clause, document))
+    # Only the ends can be courtesies, so the middle of a long message is never encoded.
+    first = next((at for at, clause in enumerate(clauses) if name_of(clause) == QUESTION), None)
+    if first is not None:
+        last = next(at for at in reversed(range(len(clauses))) if name_of(clauses[at]) == QUESTION)
+        is_whole = last - first + 1 == len(clauses)
+        return Intent(QUESTION, message if is_whole else " ".join(clauses[first : last + 1]))
+    names = list(map(name_of, clauses)) or ["greeting"]
     # The later that an intent is listed, the more it calls for an answer.
     return Intent(max(names, key=list(_intents()).index))
 
