@@ -1,4 +1,4 @@
-"""The one message shape of our teachers. `docs/teachers.md` describes its fields."""
+"""The one message shape of our teachers. `docs/data.md` describes its fields."""
 
 from collections.abc import Sequence
 from typing import Any

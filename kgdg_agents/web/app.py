@@ -1,4 +1,4 @@
-"""The routes of the JSON API, and the page that uses them. docs/serving.md lists them."""
+"""The routes of the JSON API, and the page that uses them. docs/api.md lists them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
