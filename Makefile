@@ -32,7 +32,9 @@ demo: install
 	@echo "== 3/3 Asking the fine-tuned model"
 	@$(BIN)/python examples/ask.py $(DEMO)/model $(DOCUMENT) tasks/sample/questions.txt
 
+# Compiling first spares each process that a test starts, where Python writes no bytecode itself.
 test: install
+	$(BIN)/python -m compileall -q kgdg_agents tasks projects zoo
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install

@@ -1,6 +1,8 @@
 import gc
 import io
+import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 import tiny
 import torch
 from parlai.core.script import superscript_main
+from parlai.utils import logging
 
 from kgdg_agents import load
 from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
@@ -38,6 +41,8 @@ def parlai(tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
         monkeypatch.setattr(sys, "argv", ["parlai", *map(str, arguments)])
+        monkeypatch.setattr(logging.logger.streamHandler, "stream", sys.stdout)
+        logging.logger._cache.clear()  # ParlAI's logger remembers the last command's level.
         capsys.readouterr()
         superscript_main()
         return capsys.readouterr().out
@@ -143,6 +148,23 @@ def corpora(monkeypatch):
     monkeypatch.setenv("PARLAI_DATAPATH", str(datapath))
     monkeypatch.setitem(STAGE_1_DEFAULTS, "validation_max_exs", 12)
     return datapath
+
+
+@pytest.fixture(scope="session")
+def _cut_corpora(tmp_path_factory):
+    source = Path(os.environ["KGDG_CORPORA"], "parlai-data")
+    folder = shutil.copytree(source, tmp_path_factory.mktemp("cut") / "parlai-data")
+    for path in (folder / "cmu_dog" / "conversations").glob("*.json"):
+        path.write_text(json.dumps(dict(list(json.loads(path.read_text()).items())[:20])))
+    for path in (folder / "wizard_of_wikipedia").glob("*_split.json"):
+        path.write_text(json.dumps(json.loads(path.read_text())[:20]))
+    return folder
+
+
+@pytest.fixture
+def small_corpora(corpora, request, monkeypatch):
+    """The first dialogues of the largest files, for tests that do not count them."""
+    monkeypatch.setenv("PARLAI_DATAPATH", str(request.getfixturevalue("_cut_corpora")))
 
 
 @pytest.fixture

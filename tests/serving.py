@@ -1,24 +1,33 @@
 """Runs `kgdg serve` on a free loopback port."""
 
+import os
 import re
-import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import tiny
+from forking import fork, log_to
+
+from kgdg_agents.cli import main
 
 KGDG = str(Path(sys.executable).with_name("kgdg"))
 
 
 @contextmanager
 def serving(model_file, judges, *flags):
-    command = [KGDG, "serve", "-mf", str(model_file), "--port", "0", *tiny.as_flags(judges), *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            addresses = (
-                re.search(r"Open (http://127\.0\.0\.1:\d+)", line) for line in server.stdout
-            )
+    reading, writing = os.pipe()
+
+    def serve():
+        log_to(open(writing, "w", buffering=1))  # noqa: SIM115
+        main(["serve", "-mf", str(model_file), "--port", "0", *tiny.as_flags(judges), *flags])
+
+    server = fork(serve)
+    os.close(writing)
+    try:
+        with open(reading) as lines:
+            addresses = (re.search(r"Open (http://127\.0\.0\.1:\d+)", line) for line in lines)
             yield next(filter(None, addresses))[1]
-        finally:
-            server.terminate()
+    finally:
+        server.kill()
+        server.join()

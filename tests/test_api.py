@@ -64,8 +64,10 @@ def test_chats_in_threads_reply_as_they_would_alone(bot):
     assert len({replies[0].text for replies in alone}) > 1
 
 
-def test_a_clone_has_neither_the_history_nor_the_new_knowledge_of_its_parent(trained_dcdial):
-    parent = interactive(trained_dcdial, "--persona", FACTS[0])
+def test_a_clone_has_neither_the_history_nor_the_new_knowledge_of_its_parent(
+    trained_dcdial, judges
+):
+    parent = interactive(trained_dcdial, "--persona", FACTS[0], *tiny.as_flags(judges))
     parent.replace_knowledge((Piece(FACTS[1]),))
     parent.observe({"text": "A secret.", "episode_done": False})
     clone = parent.clone()

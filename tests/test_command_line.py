@@ -91,7 +91,7 @@ def test_the_backward_agent_is_scored_on_knowledge(trained):
 
 
 @pytest.mark.parametrize("task", ["wizard_of_wikipedia", "cmu_dog", "personachat", "convai2"])
-def test_stock_tasks_train_as_they_are(corpora, backbones, tmp_path, task):
+def test_stock_tasks_train_as_they_are(small_corpora, backbones, tmp_path, task):
     valid, test = train(backbones, tmp_path / "model", "-t", task)
     assert valid["exs"] == test["exs"] == 4
     assert valid["empty_pool"] == 0 and valid["no_evidence"] < 1 and valid["ppl"] > 1

@@ -8,7 +8,6 @@ import pytest
 import tiny
 import torch
 from sklearn.metrics import cohen_kappa_score
-from test_command_line import PARLAI, output
 from tiny import (
     FACTS,
     QUESTIONS,
@@ -52,7 +51,7 @@ def texts(model_file, *flags):
 
 
 def test_train_evaluate_and_chat(gpt2, judges, parlai, tmp_path):
-    log = output(tmp_path, PARLAI, "train_model", *dcdial_flags(gpt2, None), "-vstep", "2")
+    log = parlai("train_model", *dcdial_flags(gpt2, None), "-vstep", "2")
     order = ["Stage 1 of 2", "new best next_acc", "Stage 2 of 2", "gate_loss", "new best f1"]
     assert sorted(order, key=log.index) == order
 
@@ -174,7 +173,7 @@ def test_adapters_on_gpt2_and_a_narrow_encoder_fit_in_12_mb(backbones, tmp_path)
 
 
 @pytest.mark.parametrize("task", ["wizard_of_wikipedia", "cmu_dog", "personachat", "convai2"])
-def test_stock_tasks_train_as_they_are(corpora, gpt2, tmp_path, task):
+def test_stock_tasks_train_as_they_are(small_corpora, gpt2, tmp_path, task):
     flags = [
         "-t",
         task,

@@ -1,6 +1,6 @@
 import json
 import os
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -8,11 +8,13 @@ import pytest
 import tiny
 import torch
 from driving import write
+from forking import fork, log_to
 from parlai.utils.distributed import find_free_port
 
 from kgdg_agents.models.storage.model_file import read_model_file
 
-WORKER = [sys.executable, str(Path(__file__).with_name("two_workers.py"))]
+WORKER = str(Path(__file__).with_name("two_workers.py"))
+WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 CONDDL = {
     "conddl": "-vstep 2",
     "no-dual": "--dual-learning false",
@@ -38,25 +40,34 @@ EVALUATIONS = {
     "one-stage": "-t kgdg:sample -dt test -m kgdg_agents/dcdial_stage1",
 }
 SGD_STEP = "-m kgdg_agents/dcdial_stage1 -dt train:ordered --dropout 0 --optimizer sgd -lr 0.1"
-SPEEDS = ("tpb", "tps", "exps")
+# Only this process has WordNet.
+UNLIKE = ("tpb", "tps", "exps", "meteor")
 
 
 def launch(folder, *arguments, **environment):
-    shared = {"NOTES": str(folder / "notes"), "OMP_NUM_THREADS": "1"}
-    with (folder / f"output{environment.get('SLURM_PROCID', '')}").open("w") as output:
-        environment = os.environ | shared | environment
-        return subprocess.Popen(
-            [*WORKER, *arguments], stdout=output, stderr=output, env=environment
-        )
+    """A worker that spawns others must be a program. A fork saves the rest their imports."""
+    environment |= {"NOTES": str(folder / "notes"), "OMP_NUM_THREADS": "1"}
+
+    def work():
+        output = os.open(folder / f"output{environment.get('SLURM_PROCID', '')}", WRITE)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.environ.update(environment)
+        if arguments[0] == "parlai":
+            os.execv(sys.executable, [sys.executable, WORKER, *arguments])
+        sys.argv = [WORKER, *arguments]
+        log_to(open(output, "w", buffering=1))  # noqa: SIM115
+        runpy.run_path(WORKER, run_name="__main__")
+
+    return fork(work)
 
 
 def finish(folder, *processes):
-    try:
-        codes = [process.wait(600) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert not any(codes), "\n".join(path.read_text()[-3000:] for path in folder.glob("output*"))
+    for process in processes:
+        process.join(600)
+        process.kill()
+    outputs = "\n".join(path.read_text()[-3000:] for path in folder.glob("output*"))
+    assert all(process.exitcode == 0 for process in processes), outputs
 
 
 def notes(folder, name):
@@ -66,9 +77,14 @@ def notes(folder, name):
 
 
 def scores(report):
-    values = {key: float(value) for key, value in report.items() if not key.endswith(SPEEDS)}
+    values = {key: float(value) for key, value in report.items() if not key.endswith(UNLIKE)}
     assert values["exs"] > 1
     return values
+
+
+def quick(name):
+    """Writing replies takes most of a run's time, so few variants do it."""
+    return ["--skip-generation", str(name not in ("conddl", "parallel", "dcdial"))]
 
 
 def four_turns(gpt2, folder, name):
@@ -84,7 +100,7 @@ def slurm(backbones, gpt2, tmp_path_factory):
     """Two tasks that run every job, as `srun python -m parlai.scripts.distributed_train` would."""
     folder = tmp_path_factory.mktemp("slurm")
     jobs = [
-        ["train", *flags_of(networks, folder / name), *flags.split(), "--meteor", "false"]
+        ["train", *flags_of(networks, folder / name), *flags.split(), *quick(name)]
         for flags_of, networks, variants in [
             (tiny.training_flags, backbones, CONDDL),
             (tiny.dcdial_flags, gpt2, DCDIAL),

@@ -88,7 +88,15 @@ def test_a_training_commands_flags_fetch_its_corpus_and_wordnet(gpt2, monkeypatc
     asked = []
     monkeypatch.setattr(fetching, "has_wordnet", lambda: False)
     monkeypatch.setattr(fetching.nltk, "download", lambda names, *_, **__: asked.extend(names))
-    main(["fetch", *tiny.dcdial_flags(gpt2, "no/model/yet"), "-et", "integration_tests"])
+    main(
+        [
+            "fetch",
+            *tiny.dcdial_flags(gpt2, "no/model/yet"),
+            "-et",
+            "integration_tests",
+            "--meteor=1",
+        ]
+    )
     said = capsys.readouterr().out
     assert f"{gpt2['backbone']} is ready" in said and "wordnet" in asked
     assert "kgdg:sample is ready" in said and "integration_tests is ready" in said

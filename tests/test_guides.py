@@ -98,7 +98,7 @@ def printed_by(transcript, start):
 def scores(folder, column):
     with Path(folder, "tables.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["column"] == column]
-    return {row["row"]: float(row["value"]) for row in rows if row["table"] == rows[0]["table"]}
+    return {row["system"]: float(row["value"]) for row in rows if row["table"] == rows[0]["table"]}
 
 
 def test_the_chat_guides_commands(shell, trained_dcdial, monkeypatch):

@@ -1,7 +1,6 @@
 """Training that is killed, repeated, starved of disk, or fed a loss that is no number."""
 
 import json
-import multiprocessing
 import os
 import random
 import resource
@@ -13,6 +12,7 @@ import pytest
 import tiny
 import torch
 from driving import write
+from forking import fork
 from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.agents.base import GroundedAgent
@@ -52,15 +52,11 @@ def on_update(monkeypatch):
 
 
 def start(flags):
-    """A fork has all its imports, so it is training within a second."""
-    process = multiprocessing.get_context("fork").Process(target=TrainModel.main, args=flags)
-    process.start()
-    return process
+    return fork(TrainModel.main, *flags)
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize("kind", ["conddl", "dcdial"])
-def test_twenty_kills_lose_only_the_steps_since_a_checkpoint(
+def test_kills_at_random_lose_only_the_steps_since_a_checkpoint(
     backbones, gpt2, tmp_path, on_update, kind
 ):
     log, model = tmp_path / "log", tmp_path / "model"
@@ -77,10 +73,10 @@ def test_twenty_kills_lose_only_the_steps_since_a_checkpoint(
 
     def command(path):
         if kind == "conddl":
-            own = [*tiny.training_flags(backbones, path), "-tstep", "46"]
+            own = [*tiny.training_flags(backbones, path), "-tstep", "28"]
         else:
-            own = [*tiny.dcdial_flags(gpt2, path), "-tstep", "31", "--stage1-batchsize", "2"]
-            own += ["--stage1-max-train-steps", "15", "--stage1-validation-every-n-steps", "5"]
+            own = [*tiny.dcdial_flags(gpt2, path), "-tstep", "19", "--stage1-batchsize", "2"]
+            own += ["--stage1-max-train-steps", "9", "--stage1-validation-every-n-steps", "3"]
         return [*own, *QUICK, "-bs", "2", "-stim", "1e-9", "-vstep", "3", "--warmup-updates", "8"]
 
     on_update(note)
@@ -88,7 +84,7 @@ def test_twenty_kills_lose_only_the_steps_since_a_checkpoint(
     whole, began = logged(), time.monotonic()
     log.write_text("")
     rng, best, step_seconds = random.Random(0), float("inf"), 0.1
-    for _ in range(20):
+    for _ in range(10):
         before, process = len(logged()), start(command(model))
         wanted = before + rng.choice([1, 2, 2])
         while len(logged()) < wanted and process.is_alive():

@@ -257,7 +257,7 @@ def train_either(request, backbones, gpt2, tmp_path):
     return lambda *flags: run(parts, tmp_path / "model", "--meteor", "false", *map(str, flags))
 
 
-def test_both_models_train_on_the_three_corpora_at_once(corpora, train_either):
+def test_both_models_train_on_the_three_corpora_at_once(small_corpora, train_either):
     tasks = ("kgdg:wow", "kgdg:cmu_dog", "kgdg:personachat")
     valid, _ = train_either("-t", ",".join(tasks), "-dt", "train:stream", "-vme", "12")
     assert all(valid[f"{task}/empty_pool"] == 0 and valid[f"{task}/ppl"] > 1 for task in tasks)
