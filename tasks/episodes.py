@@ -16,6 +16,12 @@ class Utterance:
     gold: tuple[Piece, ...] | None = None
     gold_passage: str = ""
     candidates: Sequence[str] = ()
+    # Whether the knowledge answers what the partner asked. None: the corpus does not say.
+    answerable: bool | None = None
+    # Other people's replies to the same turn, which score as well as `text`.
+    other_references: tuple[str, ...] = ()
+    # A turn of the bot that is history alone, and is neither learned nor scored.
+    is_history: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +37,8 @@ class Episode:
     common_pool: tuple[Piece, ...] = ()
 
     def replies(self) -> list[int]:
-        return [i for i in range(self.first_reply, len(self.turns)) if self.turns[i].by_bot]
+        turns = list(enumerate(self.turns))[self.first_reply :]
+        return [index for index, turn in turns if turn.by_bot and not turn.is_history]
 
 
 def digest(text: str) -> str:

@@ -31,13 +31,15 @@ def message_for(episode: Episode, number: int, knowledge_in_text: str) -> Messag
     message = Message(
         text="\n".join(text for text, _ in lines),
         text_lines=[about for _, about in lines],
-        labels=(reply.text,),
+        labels=(reply.text, *reply.other_references),
         knowledge=_fields(pool),
         example_id=f"{episode.dialogue_id}/{index + 1}",
         episode_done=number == len(replies) - 1,
     )
     if reply.gold is not None:
         message["gold"] = _fields(reply.gold)
+    if reply.answerable is not None:
+        message["answerable"] = reply.answerable
     known = {
         "gold_passage": reply.gold_passage,
         "chosen_topic": episode.topic,
