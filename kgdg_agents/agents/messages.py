@@ -8,7 +8,6 @@ from typing import Any
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
-from kgdg_agents.metrics.scorer import Answer
 
 PERSONA = "your persona:"
 _PARTNER_PERSONA = "partner's persona:"
@@ -97,17 +96,6 @@ def read_gold(message: Mapping[str, Any], pool: Sequence[Piece]) -> tuple[Piece,
 
 def read_labels(message: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(message.get("labels") or message.get("eval_labels") or ())
-
-
-def read_answer(
-    message: Mapping[str, Any], pool: Sequence[Piece], reply: Mapping[str, Any]
-) -> Answer:
-    gold = read_gold(message, pool)
-    gold_text = message.get("gold_passage") or message.get("checked_sentence")
-    if gold_text is None and gold is not None:
-        gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
-    evidence = read_evidence(reply)
-    return Answer(reply.get("text"), read_labels(message), pool, evidence, gold, gold_text)
 
 
 def read_evidence(reply: Mapping[str, Any]) -> tuple[Piece, ...] | None:

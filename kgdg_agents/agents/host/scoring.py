@@ -10,7 +10,7 @@ from parlai.core.params import ParlaiParser
 from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.flags.shared import is_train_model, minimises_metric
-from kgdg_agents.agents.messages import read_answer
+from kgdg_agents.agents.host.answers import read_answer
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics import embeddings

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kgdg_agents.agents.host.answers import read_answer
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.messages import read_answer
 from kgdg_agents.dialogue import Context
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
