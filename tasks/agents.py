@@ -3,16 +3,13 @@
 from pathlib import Path
 from typing import ClassVar
 
-from parlai.utils import logging
-from parlai.utils.misc import warn_once
-
-from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.text import Notes
 
 from .corpora import cmu_dog, personachat, wow
 from .episodes import Episode
-from .own_data.folds import FOLDS, read_folds
+from .own_data.folds import read_folds
+from .own_data.teacher import FileTeacher as FileTeacher
 from .teacher import Flags, GroundedTeacher
 
 _SAMPLE = Path(__file__).parent / "sample"
@@ -87,44 +84,6 @@ class PersonachatTeacher(GroundedTeacher):
                 "Leave out --personachat-edition and --personachat-personas."
             )
         return personachat.read_json(Path(path).expanduser(), fold)
-
-
-class FileTeacher(GroundedTeacher):
-    """People's own dialogues."""
-
-    name = "kgdg:file"
-    flags: ClassVar[Flags] = {
-        "kgdg_data": {
-            "type": "nonestr",
-            "default": None,
-            "help": "A JSON Lines, JSON, CSV or TSV file, or a folder with train, valid and test.",
-        },
-        "kgdg_knowledge": {
-            "type": "nonestr",
-            "default": None,
-            "help": "A file of knowledge for all dialogues. In a folder, knowledge.* is one.",
-        },
-        "kgdg_bot": {
-            "type": "nonestr",
-            "default": None,
-            "help": "The speaker whose turns are learned. Commas separate several.",
-        },
-    }
-
-    def read(self, fold: str) -> list[Episode]:
-        opt = self.opt
-        if not opt["kgdg_data"]:
-            raise InputError("-t kgdg:file needs your dialogues. Add --kgdg-data PATH.")
-        knowledge = Path(opt["kgdg_knowledge"]).expanduser() if opt["kgdg_knowledge"] else None
-        # `train_model` asks for the test set last, which is too late to learn that there is none.
-        needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
-        path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
-        folds = read_folds(path, knowledge, opt["kgdg_bot"], FOLDS if needs_all else (fold,), notes)
-        for note in notes:
-            warn_once(note)
-        sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())
-        logging.info(f"Dialogues of {path}: {sizes}")
-        return folds[fold]
 
 
 class SampleTeacher(GroundedTeacher):

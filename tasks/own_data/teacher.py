@@ -1,0 +1,53 @@
+"""The teacher behind `-t kgdg:file`."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from parlai.utils import logging
+from parlai.utils.misc import warn_once
+
+from kgdg_agents.agents.flags.shared import is_train_model
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import Notes
+
+from ..episodes import Episode
+from ..teacher import Flags, GroundedTeacher
+from .folds import FOLDS, read_folds
+
+
+class FileTeacher(GroundedTeacher):
+    """People's own dialogues."""
+
+    name = "kgdg:file"
+    flags: ClassVar[Flags] = {
+        "kgdg_data": {
+            "type": "nonestr",
+            "default": None,
+            "help": "A JSON Lines, JSON, CSV or TSV file, or a folder with train, valid and test.",
+        },
+        "kgdg_knowledge": {
+            "type": "nonestr",
+            "default": None,
+            "help": "A file of knowledge for all dialogues. In a folder, knowledge.* is one.",
+        },
+        "kgdg_bot": {
+            "type": "nonestr",
+            "default": None,
+            "help": "The speaker whose turns are learned. Commas separate several.",
+        },
+    }
+
+    def read(self, fold: str) -> list[Episode]:
+        opt = self.opt
+        if not opt["kgdg_data"]:
+            raise InputError("-t kgdg:file needs your dialogues. Add --kgdg-data PATH.")
+        knowledge = Path(opt["kgdg_knowledge"]).expanduser() if opt["kgdg_knowledge"] else None
+        # `train_model` asks for the test set last, which is too late to learn that there is none.
+        needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
+        path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
+        folds = read_folds(path, knowledge, opt["kgdg_bot"], FOLDS if needs_all else (fold,), notes)
+        for note in notes:
+            warn_once(note)
+        sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())
+        logging.info(f"Dialogues of {path}: {sizes}")
+        return folds[fold]
