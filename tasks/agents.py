@@ -6,7 +6,23 @@ from typing import ClassVar
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.text import Notes
 
-from .corpora import cmu_dog, personachat, wow
+from .corpora import (
+    boolq,
+    clapnq,
+    cmu_dog,
+    coqa,
+    doc2dial,
+    dstc11,
+    faithdial,
+    mtrag,
+    personachat,
+    squad2,
+    topical_chat,
+    wizard_of_internet,
+    wow,
+    wow_pp,
+)
+from .corpora.teacher import PublishedTeacher
 from .episodes import Episode
 from .own_data.folds import read_folds
 from .own_data.teacher import FileTeacher as FileTeacher
@@ -86,6 +102,68 @@ class PersonachatTeacher(GroundedTeacher):
         return personachat.read_json(Path(path).expanduser(), fold)
 
 
+class Doc2dialTeacher(PublishedTeacher):
+    name = "kgdg:doc2dial"
+    corpus = doc2dial.CORPUS
+
+
+class Dstc11Teacher(PublishedTeacher):
+    name = "kgdg:dstc11"
+    corpus = dstc11.CORPUS
+
+
+class WizardOfInternetTeacher(PublishedTeacher):
+    name = "kgdg:wizard_of_internet"
+    corpus = wizard_of_internet.CORPUS
+
+
+class TopicalChatTeacher(PublishedTeacher):
+    name = "kgdg:topical_chat"
+    corpus = topical_chat.CORPUS
+
+
+class FaithdialTeacher(PublishedTeacher):
+    name = "kgdg:faithdial"
+    corpus = faithdial.CORPUS
+
+
+class CoqaTeacher(PublishedTeacher):
+    name = "kgdg:coqa"
+    corpus = coqa.CORPUS
+
+
+class Squad2Teacher(PublishedTeacher):
+    name = "kgdg:squad2"
+    corpus = squad2.CORPUS
+
+
+class BoolqTeacher(PublishedTeacher):
+    name = "kgdg:boolq"
+    corpus = boolq.CORPUS
+
+
+class ClapnqTeacher(PublishedTeacher):
+    name = "kgdg:clapnq"
+    corpus = clapnq.CORPUS
+
+
+class MtragTeacher(PublishedTeacher):
+    name = "kgdg:mtrag"
+    corpus = mtrag.CORPUS
+
+
+class WowPpTeacher(PublishedTeacher):
+    name = "kgdg:wow_pp"
+    corpus = wow_pp.CORPUS
+
+    def read(self, fold: str) -> list[Episode]:
+        if fold != "test":
+            raise InputError(
+                f"{self.name} is for measuring alone, and has no {fold} set. Give -dt test."
+            )
+        return super().read(fold)
+
+
 class SampleTeacher(GroundedTeacher):
     """A small model-written corpus that comes with the package."""
 
@@ -96,7 +174,8 @@ class SampleTeacher(GroundedTeacher):
 
 
 def __getattr__(name: str) -> type:
-    if name != "DefaultTeacher":  # What ParlAI asks for under a bare `-t kgdg`.
+    if not name.endswith("Teacher"):  # Under a bare `-t kgdg`, ParlAI asks for DefaultTeacher.
         raise AttributeError(name)
-    names = "wow, wow_unseen, cmu_dog, personachat, file or sample"
-    raise CommandError(f"-t kgdg names no teacher. Give -t kgdg:NAME, with NAME one of {names}.")
+    teachers = (value for key, value in globals().items() if key.endswith("Teacher"))
+    names = ", ".join(t.name.removeprefix("kgdg:") for t in teachers if hasattr(t, "name"))
+    raise CommandError(f"-t names no teacher of ours. Give -t kgdg:NAME, with NAME one of {names}.")

@@ -1,10 +1,15 @@
 """What every reader of dialogues returns, and the choice of a share of them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kgdg_agents.dialogue import Piece
+from kgdg_agents.files.text import tidy
+
+FOLDS = ("train", "valid", "test")
+# Changing this would move test dialogues into training.
+_BY_LAST_DIGIT = (*["train"] * 8, "valid", "test")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +46,29 @@ class Episode:
         return [index for index, turn in turns if turn.by_bot and not turn.is_history]
 
 
+def history(texts: Sequence[str], pool: tuple[Piece, ...]) -> list[Utterance]:
+    """Turns that alternate and end with the partner's, of which none is asked for."""
+    by_bot = [(len(texts) - index) % 2 == 0 for index in range(len(texts))]
+    spoken = zip(texts, by_bot, strict=True)
+    return [Utterance(tidy(text), is_bot, pool, is_history=is_bot) for text, is_bot in spoken]
+
+
 def digest(text: str) -> str:
     """Unlike `hash` and `random`, the same in every process and every version of Python."""
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def fold_of_each(digests: Iterable[str], folds: Sequence[str] = FOLDS) -> dict[str, str]:
+    """A tenth each for valid and test. The first of `folds` takes the share of those left out."""
+    members: dict[str, list[str]] = {fold: [] for fold in folds}
+    for name in sorted(set(digests)):
+        members.get(_BY_LAST_DIGIT[int(name, 16) % 10], members[folds[0]]).append(name)
+    # A small file may leave a fold empty. It takes from the largest, or else from a later one.
+    for index, fold in enumerate(folds):
+        donors = [m for i, m in enumerate(members.values()) if len(m) > 1 or (m and i > index)]
+        if donors and not members[fold]:
+            members[fold].append(max(donors, key=len).pop())
+    return {name: fold for fold in folds for name in members[fold]}
 
 
 def share_of(episodes: Sequence[Episode], fraction: float, seed: int) -> list[Episode]:

@@ -144,6 +144,10 @@ def test_the_json_edition_of_personachat_as_published(samples):
         ("kgdg:cmu_dog", "cmu_dog/cmu_dog.zip"),
         ("kgdg:personachat", "Persona-Chat/personachat.tgz"),
         ("kgdg:personachat:personachat_edition=convai2", "ConvAI2/convai2_fix_723.tgz"),
+        ("kgdg:coqa", "CoQA/coqa-train-v1.0.json"),
+        ("kgdg:squad2", "SQuAD2/train-v2.0.json"),
+        ("kgdg:wizard_of_internet", "wizard_of_interent/wizard_of_internet.tgz"),
+        ("kgdg:doc2dial", "doc2dial/doc2dial_v1.0.1.zip"),
     ],
 )
 def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch, task, archive):
@@ -179,9 +183,10 @@ def test_flags_out_of_range_are_refused(inline):
         teacher(f"kgdg:sample:{inline}")
 
 
-def test_the_task_alone_lists_its_teachers():
-    with pytest.raises(InputError, match="wow, wow_unseen"):
-        teacher("kgdg")
+@pytest.mark.parametrize("task", ["kgdg", "kgdg:squad"])
+def test_a_task_that_names_no_teacher_lists_them(task):
+    with pytest.raises(InputError, match=r"file, wow, wow_unseen, .* squad2"):
+        teacher(task)
 
 
 def test_a_run_does_not_resume_on_other_data(backbones, tmp_path):

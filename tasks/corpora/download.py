@@ -1,46 +1,101 @@
-"""Fetches a corpus through ParlAI's own builder, so that its data folder serves both of us."""
+"""Fetches a corpus as ParlAI's own builders do, so that its data folder serves both of us."""
 
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from parlai.core import build_data
+from parlai.core.build_data import DownloadableFile
+
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import read_text
+from kgdg_agents.files.text import Place, read_text
 
 _FOLDERS = {
     "cmu_dog": "cmu_dog",
     "convai2": "ConvAI2",
+    "coqa": "CoQA",
     "personachat": "Persona-Chat",
+    "squad2": "SQuAD2",
+    "wizard_of_internet": "wizard_of_interent",  # ParlAI's spelling.
     "wizard_of_wikipedia": "wizard_of_wikipedia",
 }
 
 
-def corpus_file(datapath: str, task: str, name: str) -> Path:
-    builder = import_module(f"parlai.tasks.{task}.build")
+def built_folder(datapath: str, task: str) -> Path:
+    """The folder of a task that ParlAI has a builder for."""
     folder = Path(datapath, _FOLDERS[task])
-    (archive,) = builder.RESOURCES
-    try:
-        builder.build({"datapath": datapath})
-    except (RuntimeError, OSError, AssertionError) as error:
-        # ParlAI asserts the checksum. It keeps a bad archive, and never fetches it again.
-        cause = "its checksum is wrong" if isinstance(error, AssertionError) else str(error)
+    with _explaining_failure(task, folder, _resources(task)):
+        import_module(f"parlai.tasks.{task}.build").build({"datapath": datapath})
+    return folder
+
+
+def unpacked_folder(datapath: str, task: str, archive: DownloadableFile) -> Path:
+    """The same for a task that it has none for."""
+    folder = Path(datapath, task)
+    if not build_data.built(str(folder)):
+        with _explaining_failure(task, folder, [archive]):
+            build_data.make_dir(str(folder))
+            archive.download_file(str(folder))
+            build_data.mark_done(str(folder))
+    return folder
+
+
+def corpus_file(datapath: str, task: str, name: str) -> Path:
+    path = built_folder(datapath, task) / name
+    if not path.is_file():
         raise InputError(
-            f"Cannot get {task}: {cause.rstrip('.')}. Download {archive.url} elsewhere, save it "
-            f"as {folder / archive.file_name} without unpacking it, and run this again."
-        ) from error
-    if not (folder / name).is_file():
-        raise InputError(
-            f"{folder / name} is missing, though the folder is marked as built. Take it from "
-            f"{archive.url}, or move the folder away to have it fetched again."
+            f"{path} is missing, though the folder is marked as built. Take it from "
+            f"{_resources(task)[0].url}, or move the folder away to have it fetched again."
         )
-    return folder / name
+    return path
 
 
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path, "corpus file"))
     except json.JSONDecodeError as error:
+        raise _not_json(Place(path, error.lineno), error.msg) from error
+
+
+def read_json_lines(path: Path) -> Iterator[Any]:
+    """A line at a time, as a file may hold whole web pages."""
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    yield json.loads(line)
+            except json.JSONDecodeError as error:
+                raise _not_json(Place(path, number), error.msg) from error
+            except UnicodeDecodeError as error:
+                raise _not_json(Place(path, number), "not UTF-8") from error
+
+
+def _not_json(place: Place, cause: str) -> InputError:
+    return place.error(f"not valid JSON ({cause}). Download it again.")
+
+
+def _resources(task: str) -> Sequence[DownloadableFile]:
+    builder = import_module(f"parlai.tasks.{task}.build")
+    return getattr(builder, "RESOURCES", None) or [builder.DATASET_FILE]
+
+
+@contextmanager
+def _explaining_failure(
+    task: str, folder: Path, resources: Sequence[DownloadableFile]
+) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError, AssertionError) as error:
+        # ParlAI asserts the checksum. It keeps a bad archive, and never fetches it again.
+        cause = "its checksum is wrong" if isinstance(error, AssertionError) else str(error)
+        steps = [
+            f"Download {file.url} elsewhere, and save it as {folder / file.file_name}"
+            + (" without unpacking it." if file.zipped else " unchanged.")
+            for file in resources
+        ]
         raise InputError(
-            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Download it again."
+            f"Cannot get {task}: {cause.rstrip('.')}. {' '.join(steps)} Then run this again."
         ) from error
