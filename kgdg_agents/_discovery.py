@@ -1,4 +1,4 @@
-"""Answers the imports through which ParlAI looks for our agents, teachers and zoo.
+"""Answers the imports through which ParlAI looks for our agents, teachers, zoo and presets.
 
 ParlAI has no plugin discovery. A .pth file runs `install` when Python starts, so keep this light.
 """
@@ -9,6 +9,7 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would slow the start of every Python process.
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -45,6 +46,30 @@ class _AliasImporter:
         sys.modules[module.__name__] = import_module(_real_name(module.__name__))
 
 
+class _PresetImporter:
+    """Loads ParlAI's own module for options, and then tells it of our presets."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        if name != "parlai.core.opt":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                from kgdg_agents.agents.host import presets
+
+                run(module)
+                presets.install(module.Opt)
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
 def install() -> None:
     if not any(isinstance(finder, _AliasImporter) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _AliasImporter())
+        sys.meta_path[:0] = [_AliasImporter(), _PresetImporter()]

@@ -18,6 +18,7 @@ from parlai.scripts.interactive import Interactive
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.host.presets import preset_file
 from kgdg_agents.agents.host.saved_flags import flags_beside, read_flags
 from kgdg_agents.errors import InputError
 
@@ -62,7 +63,9 @@ def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
     arguments = _spaced(arguments)
     parser.error = partial(_refuse, remedy="Check its spelling.")
     early = vars(parser.parse_known_args(list(arguments), nohelp=True)[0])
-    presets = [read_flags(Path(path)) for path in (early["init_opt"] or "").split(",") if path]
+    presets = [
+        read_flags(preset_file(name)) for name in (early["init_opt"] or "").split(",") if name
+    ]
     for flags, name in product([early, *presets], ("model_file", "init_model")):
         if model_file := flags.get(name):
             _check_is_ours(model_file)

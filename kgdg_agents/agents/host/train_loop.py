@@ -1,4 +1,4 @@
-"""Our one patch to ParlAI: a training loop that can be stopped at any moment.
+"""A patch to ParlAI: a training loop that can be stopped at any moment.
 
 An agent never sees the loop that drives it. So once one of ours is made for training, `install`
 wraps `TrainLoop.train_steps`. It mixes `SafeLoop` in for our agents, and leaves others alone.
