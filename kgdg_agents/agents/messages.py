@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from kgdg_agents.agents.host import wizard_of_internet
+from kgdg_agents.agents.host.converted import restored_objects
+from kgdg_agents.agents.host.flattening import is_flattened
+from kgdg_agents.agents.host.gold_in_text import text_without_gold
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
@@ -33,31 +37,55 @@ class Reading:
     topic: str | None
 
 
-def read_message(message: Mapping[str, Any], opens_episode: bool) -> Reading:
-    text: str = message.get("text") or ""
+def read_message(
+    message: Mapping[str, Any], opens_episode: bool, told_to_flatten: bool = False
+) -> Reading:
+    text = text_without_gold(message)
     topic: str | None = message.get("chosen_topic")
-    pool = None
-    if "available_knowledge_text" in message:  # CMU_DoG
-        section = message["available_knowledge_text"] or ""
-        pool = section_pieces(message.get("available_knowledge_raw") or section) if section else ()
-        if text == section:
-            text = ""
-    elif message.get("knowledge") is not None:
-        pool = _listed_pieces(message["knowledge"], "knowledge", topic or "")
-
+    pool = _pool(message, topic or "")
+    if text == message.get("available_knowledge_text"):
+        text = ""
     lines = [line.strip() for line in text.split("\n")]
-    described = message.get("text_lines")
-    # A mutator may have rewritten the text, which is then read as any teacher's.
-    if described and len(described) == len(lines):
-        return Reading(tuple(_described_lines(lines, described)), pool, topic)
-    if opens_episode and lines[0] == topic:
-        lines = lines[1:]
     persona = [line[len(PERSONA) :].strip() for line in lines if line.startswith(PERSONA)]
+    is_flat = opens_episode and is_flattened(message, told_to_flatten, bool(persona))
+
+    described = restored_objects(message.get("text_lines")) or ()
+    undescribed = len(lines) - len(described)
+    # Another mutator may have rewritten the text, which is then read as any teacher's.
+    if described and (undescribed == 0 or (is_flat and undescribed > 0)):
+        earlier = _alternating(lines[:undescribed], ends_with_bot=True)
+        return Reading((*earlier, *_described_lines(lines[undescribed:], described)), pool, topic)
+
+    if opens_episode and (lines[0] == topic or (is_flat and "available_knowledge_text" in message)):
+        lines = lines[1:]  # CMU_DoG opens with its first section.
     if persona:
         pool = (*(pool or ()), *(Piece(line) for line in persona if line))
-    spoken = [s for s in lines if s != SILENCE and not s.startswith((PERSONA, _PARTNER_PERSONA))]
-    utterance = clean(" ".join(spoken))
-    return Reading((Said(utterance),) if utterance else (), pool, topic)
+    spoken = [line for line in lines if not line.startswith((PERSONA, _PARTNER_PERSONA))]
+    # Blended Skill Talk opens with two turns from another corpus, after any topic that they had.
+    seeded_from = message.get("context_dataset") if opens_episode else None
+    if seeded_from == "wizard_of_wikipedia" and len(spoken) > 1:
+        topic, *spoken = spoken
+    if not (is_flat or seeded_from):
+        spoken = [" ".join(line for line in spoken if line != SILENCE)]
+    return Reading(tuple(_alternating(spoken, ends_with_bot=False)), pool, topic)
+
+
+def _pool(message: Mapping[str, Any], topic: str) -> tuple[Piece, ...] | None:
+    if "available_knowledge_text" in message:  # CMU_DoG
+        section = message["available_knowledge_text"]
+        raw = restored_objects(message.get("available_knowledge_raw")) or section
+        return section_pieces(raw[0] if isinstance(raw, list) else raw) if section else ()
+    if message.get("knowledge") is not None:
+        return _listed_pieces(message["knowledge"], "knowledge", topic)
+    if wizard_of_internet.PAGES in message:
+        return _listed_pieces(wizard_of_internet.knowledge(message), wizard_of_internet.PAGES)
+    return None
+
+
+def _alternating(lines: Sequence[str], ends_with_bot: bool) -> Iterator[Said]:
+    for place, line in enumerate(lines, start=1):
+        if line.strip() not in ("", SILENCE):
+            yield Said(clean(line), by_bot=(len(lines) - place) % 2 != ends_with_bot)
 
 
 def _described_lines(lines: list[str], described: Sequence[Mapping[str, Any]]) -> Iterator[Said]:
@@ -78,6 +106,8 @@ def read_gold(message: Mapping[str, Any], pool: Sequence[Piece]) -> tuple[Piece,
     """The pieces that the corpus marks as used: None where it does not say."""
     if message.get("gold") is not None:
         marked = _listed_pieces(message["gold"], "gold")
+    elif wizard_of_internet.SELECTED in message:
+        marked = _listed_pieces(wizard_of_internet.gold(message), wizard_of_internet.SELECTED)
     elif "available_knowledge_text" in message or not message.get("checked_sentence"):
         return None  # CMU_DoG's checked_sentence is the whole section.
     else:
@@ -131,6 +161,7 @@ class EvidenceField(dict[str, Any]):
 
 
 def _listed_pieces(knowledge: object, field: str, topic: str = "") -> tuple[Piece, ...]:
+    knowledge = restored_objects(knowledge)
     entries = knowledge.split("\n") if isinstance(knowledge, str) else knowledge
     if not isinstance(entries, list | tuple):
         raise InputError(

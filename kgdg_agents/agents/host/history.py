@@ -15,8 +15,12 @@ _MOST_TURNS = 256
 class Conversation:
     """Keeps turns and knowledge apart. Knowledge lasts until a message brings other knowledge."""
 
-    def __init__(self, document: tuple[Piece, ...], size: int) -> None:
+    def __init__(
+        self, document: tuple[Piece, ...], size: int, told_to_flatten: bool = False
+    ) -> None:
         self.document = document
+        self.episodes_begun = 0
+        self._told_to_flatten = told_to_flatten
         self._turns: deque[Turn] = deque(maxlen=size if size > 0 else _MOST_TURNS)
         self.reset()
 
@@ -30,7 +34,8 @@ class Conversation:
         self.document = self.pool = document
 
     def update_history(self, message: Mapping[str, Any], temp_history: str | None = None) -> None:
-        reading = read_message(message, opens_episode=self._is_new)
+        reading = read_message(message, self._is_new, self._told_to_flatten)
+        self.episodes_begun += self._is_new
         self._is_new = False
         if reading.pool is not None:
             self.pool = reading.pool + self.document
