@@ -1,9 +1,13 @@
 """Losses that keep each example's share, so that reports add up over batches."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+# Each row copies its context's keys and values, and a turn may have hundreds of candidates.
+_ROWS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,11 @@ class Loss:
             self.total.new_zeros(batch_size).index_put(index, self.total),
             self.count.new_zeros(batch_size).index_put(index, self.count),
         )
+
+
+def in_small_batches(
+    score: Callable[[Sequence[Sequence[int]]], Loss], targets: Sequence[Sequence[int]]
+) -> Loss:
+    starts = range(0, len(targets), _ROWS_AT_ONCE)
+    parts = [score(targets[start : start + _ROWS_AT_ONCE]) for start in starts]
+    return Loss(torch.cat([p.total for p in parts]), torch.cat([p.count for p in parts]))

@@ -20,7 +20,7 @@ from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
 from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search, greedy
-from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.losses import Loss, in_small_batches
 from kgdg_agents.models.tensors import pad
 
 # Plans sampled during training are short runs up to a random level below this one.
@@ -154,6 +154,19 @@ class Generator(nn.Module):
             return None
         states, mask = self._read(encoded, plan.embeddings if plan else None, targets)
         return self.rounder.loss(states, mask, targets)
+
+    def likelihood_of_each(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> Loss:
+        """`likelihood`, for many targets of a single source."""
+        rounder = self.rounder
+        assert rounder is not None
+        memory = self._remember(encoded, plan.embeddings if plan else None)
+
+        def score(some: Targets) -> Loss:
+            copies = memory.rows(encoded.ids.new_zeros(len(some)))
+            planted = encoded.keywords * len(some)
+            return rounder.loss(*rounder.read(copies, some, encoded.task, planted), some)
+
+        return in_small_batches(score, targets)
 
     def summarize(self, encoded: Encoded, plan: Plan | None) -> Tensor:
         """One vector [B, D] for what the model generates, with no sight of a target."""

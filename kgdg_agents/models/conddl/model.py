@@ -36,6 +36,8 @@ class Reply:
     plan: Trace = ()
     # The first reply, where the dual loop has looked at it.
     draft: "Reply | None" = None
+    # The whole pool by the selector's final scores, where the example has gold to compare it with.
+    ranking: tuple[Piece, ...] | None = None
 
     @property
     def pieces(self) -> list[Piece]:
@@ -91,7 +93,8 @@ class Conddl(nn.Module):
             return self._respond(examples, given, search if write else None, traces)
 
         pools = [self.selector.read(example.context) for example in examples]
-        evidence = [self.choose(pool, self.selector.prior(pool)) for pool in pools]
+        logits = [self.selector.prior(pool) for pool in pools]
+        evidence = list(map(self.choose, pools, logits))
         iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
         unsettled = [row for row, pool in enumerate(pools) if iterations and pool.leaves_a_choice]
         replies = self._respond(examples, evidence, search if write or unsettled else None, traces)
@@ -99,8 +102,9 @@ class Conddl(nn.Module):
         for _ in range(iterations):
             before = [reply.pieces for reply in replies]
             drafts = [(examples[row].context, pools[row], replies[row].text) for row in unsettled]
-            for row, chosen in zip(unsettled, self._reselect(drafts), strict=True):
-                replies[row] = replace(replies[row], evidence=chosen)
+            for row, posterior in zip(unsettled, self._posteriors(drafts), strict=True):
+                logits[row] = posterior
+                replies[row] = replace(replies[row], evidence=self.choose(pools[row], posterior))
             # Noise is seeded by the source, so the same selection would give the same reply again.
             unsettled = [row for row in unsettled if replies[row].pieces != before[row]]
             refined = self._respond(
@@ -114,7 +118,17 @@ class Conddl(nn.Module):
         for row, draft in first.items():
             reselected = replies[row].pieces != draft.pieces
             replies[row] = replace(replies[row], reselected=reselected, draft=draft)
+        for row, example in enumerate(examples):
+            if example.gold is not None:
+                replies[row] = replace(replies[row], ranking=pools[row].best_first(logits[row]))
         return replies
+
+    @torch.no_grad()
+    def score(self, context: Context, evidence: Sequence[Piece], replies: Sequence[str]) -> Loss:
+        """The loss that each reply would have as the reference, given that evidence."""
+        encoded, plan, _ = self._plan([self.layout.forward(context, evidence)], Direction.FORWARD)
+        targets = [self.layout.reply_target(reply) for reply in replies]
+        return self.generator.likelihood_of_each(encoded, plan, targets)
 
     @torch.no_grad()
     def recover(
@@ -173,16 +187,14 @@ class Conddl(nn.Module):
             for row, example in enumerate(examples)
         ]
 
-    def _reselect(
-        self, drafts: Sequence[tuple[Context, Candidates, str]]
-    ) -> list[tuple[Evidence, ...]]:
+    def _posteriors(self, drafts: Sequence[tuple[Context, Candidates, str]]) -> list[Tensor]:
         if not drafts:
             return []
         sources = [self.layout.backward(context, draft) for context, _, draft in drafts]
         encoded, plan, _ = self._plan(sources, Direction.BACKWARD)
         summaries = self.generator.summarize(encoded, plan)
         return [
-            self.choose(pool, self.selector.posterior(pool, Stage.DRAFT, draft, summary))
+            self.selector.posterior(pool, Stage.DRAFT, draft, summary)
             for (_, pool, draft), summary in zip(drafts, summaries, strict=True)
         ]
 

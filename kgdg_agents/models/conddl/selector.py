@@ -79,6 +79,9 @@ class Candidates:
         best = probabilities[:-1].argsort(descending=True, stable=True)[:count].tolist()
         return tuple(Evidence(self.pieces[index], probabilities[index].item()) for index in best)
 
+    def best_first(self, logits: Tensor) -> tuple[Piece, ...]:
+        return tuple(item.piece for item in self.rank(logits.softmax(0), len(self.pieces)))
+
 
 class Selector(nn.Module):
     def __init__(self, encoder: SentenceEncoder, generated_width: int | None) -> None:

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from kgdg_agents.dialogue import Evidence, Example, Piece
+from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.models.backbones.causal import Past, language_model
 from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.backbones.pretrained import Backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.dcdial.config import Architecture, Settings
-from kgdg_agents.models.dcdial.decoder import Decoder
+from kgdg_agents.models.dcdial.decoder import Decoder, Target
 from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
 from kgdg_agents.models.dcdial.inputs import Layout, Prompt
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.decoding import Search
-from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.losses import Loss, in_small_batches
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -32,6 +32,8 @@ class Reply:
     knowledge_cut: int
     # The reference's loss, where there is a reference.
     loss: Loss | None
+    # The whole pool by closeness to the text, where the example has gold to compare it with.
+    ranking: tuple[Piece, ...] | None = None
 
 
 class Dcdial(nn.Module):
@@ -87,11 +89,7 @@ class Dcdial(nn.Module):
     @torch.no_grad()
     def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
         prompts = [self.layout.prompt(example.context) for example in examples]
-        gate_logits, past = self.decoder.read(prompts, self.summarise(examples))
-        gates = None if gate_logits is None else self._gate_probabilities(gate_logits, prompts)
-        chances = self._chances_of_knowledge(gates, len(prompts))
-        needed = [example.context.needs_knowledge for example in examples]
-        chances = torch.maximum(chances, chances.new_tensor(needed))
+        gates, chances, past = self._read(examples, prompts)
         losses = self._score(examples, past, chances)
         tags = (chances >= 0.5).long()
         texts = [""] * len(prompts)
@@ -106,9 +104,32 @@ class Dcdial(nn.Module):
                 None if gates is None else gates[row].item(),
                 prompt.knowledge_cut,
                 losses[row],
+                self._ranking(text, prompt, examples[row]) if write else None,
             )
             for row, (prompt, text) in enumerate(zip(prompts, texts, strict=True))
         ]
+
+    @torch.no_grad()
+    def score(self, context: Context, replies: Sequence[str]) -> Loss:
+        """The loss that each reply would have as the reference."""
+        _, chance, past = self._read([Example(context)], [self.layout.prompt(context)])
+        language = self.decoder.language
+
+        def score(targets: Sequence[Target]) -> Loss:
+            rows = torch.zeros(len(targets), dtype=torch.long, device=language.device)
+            return self._loss(language.rows(language.fork(past), rows), chance[rows], targets)
+
+        return in_small_batches(score, [self.layout.reply_target(reply) for reply in replies])
+
+    def _read(
+        self, examples: Sequence[Example], prompts: Sequence[Prompt]
+    ) -> tuple[Tensor | None, Tensor, Past]:
+        """The gate's probabilities, each row's chance of the knowledge tag, and the cache."""
+        gate_logits, past = self.decoder.read(prompts, self.summarise(examples))
+        gates = None if gate_logits is None else self._gate_probabilities(gate_logits, prompts)
+        chances = self._chances_of_knowledge(gates, len(prompts))
+        needed = [example.context.needs_knowledge for example in examples]
+        return gates, torch.maximum(chances, chances.new_tensor(needed)), past
 
     def _gate_probabilities(self, logits: Tensor, prompts: Sequence[Prompt]) -> Tensor:
         has_document = logits.new_tensor([bool(prompt.pieces) for prompt in prompts])
@@ -121,25 +142,40 @@ class Dcdial(nn.Module):
         return torch.full((rows,), float(mode != "never"), device=self.decoder.language.device)
 
     def _score(self, examples: Sequence[Example], past: Past, chances: Tensor) -> list[Loss | None]:
-        """Sums over the tag, since the reference's own tag would give part of the answer away."""
         if all(example.reference is None for example in examples):
             return [None] * len(examples)
         targets = [self.layout.reply_target(example.reference or "") for example in examples]
-        joint = []
-        for tag, chance in enumerate([1 - chances, chances]):
-            if chance.any():
-                loss = self.decoder.score(past, torch.full_like(chance, tag).long(), targets)
-                joint.append(chance.log() - loss.total)
-        loss = Loss(-torch.stack(joint).logsumexp(0), loss.count)
+        loss = self._loss(past, chances, targets)
         return [
             None if example.reference is None else loss.rows(slice(row, row + 1))
             for row, example in enumerate(examples)
         ]
 
+    def _loss(self, past: Past, chances: Tensor, targets: Sequence[Target]) -> Loss:
+        """Sums over the tag, since the reference's own tag would give part of the answer away."""
+        joint = []
+        for tag, chance in enumerate([1 - chances, chances]):
+            if chance.any():
+                loss = self.decoder.score(past, torch.full_like(chance, tag).long(), targets)
+                joint.append(chance.log() - loss.total)
+        return Loss(-torch.stack(joint).logsumexp(0), loss.count)
+
     def _evidence(self, text: str, pieces: Sequence[Piece]) -> tuple[Evidence, ...]:
         """Of the sentences that the decoder read, those closest to what it wrote."""
-        if not (text and pieces):
+        return self._closest(text, pieces, self.settings.num_evidence) if text else ()
+
+    def _ranking(self, text: str, prompt: Prompt, example: Example) -> tuple[Piece, ...] | None:
+        if example.gold is None:
+            return None
+        unread = {(piece.text, piece.title): piece for piece in example.context.pool}
+        for piece in prompt.pieces:
+            del unread[piece.text, piece.title]
+        groups = (prompt.pieces, sorted(unread.values()))
+        return tuple(e.piece for group in groups for e in self._closest(text, group, len(group)))
+
+    def _closest(self, text: str, pieces: Sequence[Piece], count: int) -> tuple[Evidence, ...]:
+        if not pieces:
             return ()
         scores = cosines(self.sentences([p.text for p in pieces]), self.sentences([text])[0])
-        best = torch.argsort(scores, descending=True, stable=True)[: self.settings.num_evidence]
+        best = torch.argsort(scores, descending=True, stable=True)[:count]
         return tuple(Evidence(pieces[index], scores[index].item()) for index in best.tolist())
