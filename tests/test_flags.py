@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import pytest
 from parlai.scripts.train_model import TrainModel
@@ -15,6 +14,10 @@ BAD_TRAINING_FLAGS = {
     "--rounding parallel --diffusion false": "--diffusion false makes none",
     "--rounding parallel --inference beam": "no left-to-right search",
     "--rounding parallel -vmt ppl": "no perplexity",
+    "--rounding parallel --rank-candidates true": "no likelihood",
+    "--knowledge-mode gold --rank-candidates true": "which is the label",
+    "--mutators flatten --knowledge-in-text gold": "cannot be told from turns",
+    "-o conddl/nothing": "no preset nothing. Give one of cmu_dog",
     "--dual-learning false --contrastive true": "needs a backward model",
     "--dual-learning false --dual-iterations 2": "needs a backward model",
     "--skip-generation true -vmt f1": "--validation-metric ppl",
@@ -63,6 +66,7 @@ def test_an_incomplete_backbone_folder_is_refused(backbones, tmp_path, missing):
         ("--diffusion false", "trained with --diffusion true"),
         ("--dual-learning=false", "--dual-iterations 0"),
         ("--knowledge-mode gold --interactive-mode true", "a chat has none"),
+        ("-m kgdg_agents/conddl_backward --rank-candidates true", "gives a reply no likelihood"),
     ],
 )
 def test_flags_that_conflict_with_a_saved_model_are_refused(trained, flags, message):
@@ -119,8 +123,7 @@ def test_a_run_ends_and_its_last_validation_is_near_that_end(flags, expected):
 
 
 def test_the_plain_bart_preset(backbones, tmp_path):
-    preset = Path(__file__).parents[1] / "projects" / "conddl" / "plain_bart.opt"
-    train(backbones, tmp_path / "model", "-o", str(preset))
+    train(backbones, tmp_path / "model", "-o", "conddl/plain_bart")
     model = load(tmp_path / "model").model
     assert model.generator.denoiser is None and not model.architecture.dual_learning
 

@@ -16,7 +16,7 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
 from parlai.core.torch_generator_agent import PPLMetric, TreeSearch
 
-from kgdg_agents.agents import chatting
+from kgdg_agents.agents import chatting, rankings
 from kgdg_agents.agents.flags.shared import (
     add_shared_flags,
     check_shared_flags,
@@ -24,6 +24,7 @@ from kgdg_agents.agents.flags.shared import (
     noting_typed_flags,
     typed_flags,
 )
+from kgdg_agents.agents.flags.short_help import showing_main_flags
 from kgdg_agents.agents.flags.speed import (
     add_speed_flags,
     choose_precision,
@@ -34,10 +35,12 @@ from kgdg_agents.agents.flags.speed import (
 )
 from kgdg_agents.agents.host import train_loop
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
+from kgdg_agents.agents.host.flattening import is_told_to_flatten
+from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.host.saving import RunFiles, starting_file
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
-from kgdg_agents.agents.host.search import tree_search
+from kgdg_agents.agents.host.search import for_self_chat, tree_search
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
 from kgdg_agents.answering import path
@@ -66,18 +69,22 @@ class GroundedAgent(TrainableAgent):
     # The dataclass that a model file records, and those of its fields that name backbones.
     architecture_class: ClassVar[type]
     backbone_roles: ClassVar[Mapping[str, Role]]
+    # Whether it has `candidate_losses`.
+    ranks_candidates: ClassVar[bool] = False
     # Set by `prepare`.
     built: Built[Any]
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        known = partial_opt or Opt()
         with noting_typed_flags(parser):
-            super().add_cmdline_args(parser, partial_opt)
-            add_shared_flags(parser, partial_opt or Opt(), cls.run_name)
-            if not is_train_model(partial_opt or Opt()):
-                chatting.add_chat_flags(parser)
-            add_speed_flags(parser)
-            add_metric_flags(parser, partial_opt or Opt())
+            with showing_main_flags(parser, is_train_model(known)):
+                super().add_cmdline_args(parser, partial_opt)
+                add_shared_flags(parser, known, cls.run_name)
+                if not is_train_model(known):
+                    chatting.add_chat_flags(parser)
+                add_speed_flags(parser)
+                add_metric_flags(parser, known)
             cls.add_model_flags(parser)
         return parser
 
@@ -114,7 +121,7 @@ class GroundedAgent(TrainableAgent):
         self.opt = copy.deepcopy(opt)
         trains = is_train_model(opt)
         with as_command_error():
-            check_shared_flags(self.opt, trains)
+            check_shared_flags(self.opt, trains, self.ranks_candidates)
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.options = chatting.options_of(self.opt)
@@ -157,6 +164,12 @@ class GroundedAgent(TrainableAgent):
     def sentence_encoder(self) -> SentenceEncoder | None:
         """None for a model that reads no knowledge."""
 
+    def candidate_losses(
+        self, context: Context, evidence: Sequence[Piece], candidates: Sequence[str]
+    ) -> Loss:
+        """The loss that each would have as the reference, given the evidence of the reply."""
+        raise NotImplementedError
+
     def build_model(self) -> Any:
         return self.built.model
 
@@ -173,7 +186,8 @@ class GroundedAgent(TrainableAgent):
     # Messages in.
 
     def build_history(self) -> Conversation:
-        return Conversation(self._document.pieces if self._document else (), self.histsz)
+        document = self._document.pieces if self._document else ()
+        return Conversation(document, self.histsz, is_told_to_flatten(self.opt))
 
     def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
         """For this agent alone, and not its clones."""
@@ -231,6 +245,8 @@ class GroundedAgent(TrainableAgent):
     def observe(self, observation: Message) -> Message:
         with as_command_error():
             # Checked first, so that a refused message leaves no trace in the history.
+            if self.opt.get("knowledge_mode") != "gold":
+                refuse_gold_in_text(observation)
             if keywords := chatting.read_keywords(observation):
                 self.check_keywords(keywords)
             if observation.get("pinned") is not None:
@@ -270,6 +286,10 @@ class GroundedAgent(TrainableAgent):
         if not self.is_training:
             for message, reply in zip(observations, replies, strict=True):
                 if self.is_valid(message):
+                    rankings.add_pool_ranking(reply, message, self.searches_documents)
+                    if self.rank_candidates:
+                        with torch.no_grad(), self.in_precision():
+                            rankings.add_candidate_ranking(reply, message, self.candidate_losses)
                     with as_command_error():
                         chatting.finish(reply, message["brief"], self.judges, self.skip_generation)
                     scores = missing_metrics(self._scorer, message, message["pool"], reply)
@@ -282,6 +302,8 @@ class GroundedAgent(TrainableAgent):
             # ParlAI's own costs more for each token. It keeps the last place for the end token.
             limit = self.label_truncate - 1
             return greedy(decoding, limit, self.beam_min_length, self.beam_block_ngram)
+        if self.opt.get("selfchat_task"):
+            generators = for_self_chat(generators, self.history.episodes_begun)
         return tree_search(
             decoding, generators, self._new_search, self.label_truncate, self.temperature
         )

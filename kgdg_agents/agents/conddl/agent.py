@@ -15,13 +15,14 @@ from kgdg_agents.agents.conddl.flags import TRAINING_FLAGS, add_conddl_flags, co
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags
 from kgdg_agents.agents.messages import EvidenceField
-from kgdg_agents.dialogue import Context
+from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl import storage, training
 from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.conddl.keywords import tokenize
 from kgdg_agents.models.conddl.model import Conddl, Reply
+from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -30,6 +31,7 @@ class ConddlAgent(GroundedAgent):
 
     kind = run_name = storage.KIND
     architecture_class, backbone_roles = Architecture, storage.ROLES
+    ranks_candidates = True
     model: Conddl
     _rng: torch.Generator | None = None
 
@@ -102,6 +104,7 @@ class ConddlAgent(GroundedAgent):
             self.record_selection(batch.examples, [reply.pieces for reply in replies])
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
+        fields["ranked_pieces"] = [reply.ranking for reply in replies]
         if batch.explains:
             fields["plan"] = [reply.plan for reply in replies]
             drafts = [reply.draft for reply in replies]
@@ -109,6 +112,11 @@ class ConddlAgent(GroundedAgent):
                 d and {"text": d.text, "evidence": _evidence_fields(d)} for d in drafts
             ]
         return Output([reply.text for reply in replies] if batch.writes else None, **fields)
+
+    def candidate_losses(
+        self, context: Context, evidence: Sequence[Piece], candidates: Sequence[str]
+    ) -> Loss:
+        return self.model.score(context, evidence, candidates)
 
     def _record_replies(self, replies: Sequence[Reply]) -> None:
         self.record_perplexity([reply.loss for reply in replies])

@@ -16,6 +16,8 @@ from kgdg_agents.errors import InputError
 class ConddlBackwardAgent(ConddlAgent):
     """Returns the knowledge behind a reply: the label if there is one, else the last message."""
 
+    ranks_candidates = False
+
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         if trains or model_file is None:
             raise InputError(

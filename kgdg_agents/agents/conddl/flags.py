@@ -52,6 +52,14 @@ _HELP = {
         "pseudo_weight": "Weight of pseudo_loss.",
     },
 }
+_MAIN = (
+    "backbone",
+    "lora_rank",
+    "knowledge_mode",
+    "num_evidence",
+    "diffusion_steps",
+    "dual_iterations",
+)
 _CHOICES = {
     "rounding": ["autoregressive", "parallel"],
     "knowledge_mode": ["selected", "gold", "none"],
@@ -77,12 +85,13 @@ TRAINING_FLAGS = (*_HELP["ConDDL training"], "learningrate", "selector_learningr
 
 def add_conddl_flags(parser: ParlaiParser) -> None:
     defaults = asdict(Architecture()) | asdict(Settings())
-    config_flags.add_flags(parser, _HELP, defaults, _CHOICES)
+    config_flags.add_flags(parser, _HELP, defaults, _CHOICES, _MAIN)
     parser.add_argument_group("ConDDL selector").add_argument(
         "--selector-learningrate",
         type=float,
         default=0.01,
         help="Learning rate of the selector's few scalar weights.",
+        hidden=True,
     )
     parser.set_defaults(truncate=Settings.text_truncate, label_truncate=Settings.label_truncate)
 
@@ -144,6 +153,14 @@ def _check_conflicts(
             parallel and is_training and opt.get("validation_metric") in ("ppl", "loss"),
             "--rounding parallel has no perplexity to validate on. "
             "Use --validation-metric f1, without --skip-generation.",
+        ),
+        (
+            parallel and opt["rank_candidates"],
+            "--rounding parallel gives a reply no likelihood. Leave out --rank-candidates.",
+        ),
+        (
+            mode == "gold" and opt["rank_candidates"],
+            "--knowledge-mode gold would tell --rank-candidates which is the label. Drop one.",
         ),
         (
             not architecture.dual_learning and typed.get("contrastive"),

@@ -19,13 +19,14 @@ from kgdg_agents.agents.flags.shared import is_train_model, noting_typed_flags
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags, is_resumed
 from kgdg_agents.agents.messages import EvidenceField
-from kgdg_agents.dialogue import Context, Example
+from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.dcdial import storage, training
 from kgdg_agents.models.dcdial.config import Architecture
 from kgdg_agents.models.dcdial.labels import read_non_informative
 from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import generator_for
 
 # GPT-2 starts and ends with one token, which ParlAI's search would take for a finished reply.
@@ -37,6 +38,7 @@ class DcdialAgent(GroundedAgent):
 
     kind = run_name = storage.KIND
     architecture_class, backbone_roles = Architecture, storage.ROLES
+    ranks_candidates = True
     model: Dcdial
     _awaits_stage_1 = False
 
@@ -161,7 +163,13 @@ class DcdialAgent(GroundedAgent):
         cited = [[item.piece for item in reply.evidence] for reply in replies]
         self.record_selection(batch.examples, cited)
         evidence = [[EvidenceField.of(item) for item in reply.evidence] for reply in replies]
+        fields["ranked_pieces"] = [reply.ranking for reply in replies]
         return Output(texts, evidence=evidence, **fields)
+
+    def candidate_losses(
+        self, context: Context, evidence: Sequence[Piece], candidates: Sequence[str]
+    ) -> Loss:
+        return self.model.score(context, candidates)
 
     def _record_gate(self, examples: Sequence[Example], gates: Sequence[float]) -> None:
         opened = [gate >= 0.5 for gate in gates]

@@ -54,4 +54,4 @@ class CorpusReplies:
 def _replies(opt: Opt) -> Iterator[str]:
     teacher = create_task_agent_from_taskname(opt)[0]
     while not teacher.epoch_done():
-        yield from map(clean, read_labels(teacher.act()))
+        yield from map(clean, read_labels(teacher.act())[:1])

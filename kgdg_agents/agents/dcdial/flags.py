@@ -36,6 +36,8 @@ _HELP = {
         "next_weight": "Weight of next_loss (Eq. 9) under --two-stage false.",
     },
 }
+_MAIN = ("backbone", "lora_rank", "use_knowledge", "num_evidence", "knowledge_truncate")
+_CHOICES = {"use_knowledge": ["auto", "always", "never"]}
 _LEAST = {
     "lora_rank": 0,
     "encoder_width": 4,
@@ -56,12 +58,13 @@ TRAINING_FLAGS = (*_HELP["DcDial training"], "learningrate", "model")
 
 def add_dcdial_flags(parser: ParlaiParser) -> None:
     defaults = asdict(Architecture()) | asdict(Settings())
-    config_flags.add_flags(parser, _HELP, defaults, {"use_knowledge": ["auto", "always", "never"]})
+    config_flags.add_flags(parser, _HELP, defaults, _CHOICES, _MAIN)
     parser.add_argument_group("DcDial labels").add_argument(
         "--non-informative-path",
         type="nonestr",
         default=None,
         help="A text file of the utterances of Eq. 7, one a line, in place of the model's list.",
+        hidden=True,
     )
     parser.set_defaults(truncate=Settings.text_truncate, label_truncate=Settings.label_truncate)
 

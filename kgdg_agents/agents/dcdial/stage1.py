@@ -19,6 +19,7 @@ class DcdialStage1Agent(DcdialAgent):
     """Trains DcDial's encoder alone, or scores it: can it tell the true reply from false ones?"""
 
     run_name = "dcdial_stage1"
+    ranks_candidates = False
 
     @staticmethod
     def add_training_flags(parser: ParlaiParser) -> None:

@@ -48,6 +48,7 @@ _HELP = {
     "stage1_max_train_time": "A budget in seconds, in place of a quarter of --max-train-time.",
 }
 FLAGS = tuple(_HELP)
+_MAIN = ("stage1_max_train_steps", "stage1_max_train_time")
 # The outer run's flags that would mean something else in stage 1.
 _NOT_INHERITED = {
     "model": "kgdg_agents/dcdial_stage1",
@@ -62,6 +63,7 @@ _NOT_INHERITED = {
     "validation_metric_mode": "max",
     "validation_cutoff": 1.0,
     "skip_generation": False,
+    "rank_candidates": False,
     "tensorboard_logdir": None,
     "wandb_log": False,
     "clearml_log": False,
@@ -70,7 +72,7 @@ _NOT_INHERITED = {
 
 def add_flags(parser: ParlaiParser) -> None:
     defaults = {f"stage1_{name}": value for name, value in (STAGE_1_DEFAULTS | _LIMITS).items()}
-    config_flags.add_flags(parser, {"DcDial stage 1": _HELP}, defaults, {})
+    config_flags.add_flags(parser, {"DcDial stage 1": _HELP}, defaults, {}, _MAIN)
 
 
 def check_flags(opt: Opt, has_stage_1: bool, stage_1_file: Path | None) -> None:

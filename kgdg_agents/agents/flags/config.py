@@ -1,6 +1,6 @@
 """Turns a model's configuration dataclasses into flags, and flags back into them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,23 @@ def add_flags(
     helps: Mapping[str, Mapping[str, str]],
     defaults: Mapping[str, Any],
     choices: Mapping[str, Sequence[str]],
+    main: Container[str] | None = None,
 ) -> None:
-    """`helps` holds each group's title, and the help text of each of its flags."""
+    """`helps` holds each group's title, and the help text of each of its flags.
+
+    With `main`, the other flags show only under --helpall.
+    """
     for title, texts in helps.items():
         group = parser.add_argument_group(title)
         for name, text in texts.items():
             value = defaults[name]
             group.add_argument(
-                flag(name), type=type(value), default=value, choices=choices.get(name), help=text
+                flag(name),
+                type=type(value),
+                default=value,
+                choices=choices.get(name),
+                help=text,
+                hidden=main is not None and name not in main,
             )
 
 

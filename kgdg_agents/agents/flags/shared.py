@@ -13,7 +13,9 @@ from typing import Any
 import torch
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
+from parlai.utils import logging
 
+from kgdg_agents.agents.host.flattening import is_told_to_flatten
 from kgdg_agents.errors import InputError
 
 _TRAINING_DEFAULTS = {
@@ -43,7 +45,6 @@ _AGENT_DEFAULTS = {
 # ParlAI's flags that would do nothing here, with their harmless value and what to do instead.
 _UNSUPPORTED = {
     "fp16": (False, "--precision bf16 takes its place"),
-    "rank_candidates": (False, "these models only generate"),
     "person_tokens": (False, "speakers are always marked"),
     "special_tok_lst": (None, "the vocabulary is the backbone's"),
     "embedding_type": ("random", "the embeddings are the backbone's"),
@@ -53,6 +54,10 @@ _UNSUPPORTED = {
     "ddp_backend": ("ddp", "every worker holds the whole model"),
     "model_parallel": (False, "a model stays on one GPU; multiprocessing_train uses several"),
     "gpu_beam_blocking": (False, "the search itself runs on the CPU"),
+}
+_LINES_THAT_ARE_NO_TURNS = {
+    "cmu_dog": "a turn may have several lines",
+    "wizard_of_internet": "the apprentice's persona comes first",
 }
 
 
@@ -157,7 +162,12 @@ def require(opt: Opt, name: str, holds: Callable[[Any], bool], expected: str) ->
         raise InputError(f"{spelled(name, opt[name])} is out of range. Give {expected}.")
 
 
-def check_shared_flags(opt: Opt, is_training: bool) -> None:
+def check_shared_flags(opt: Opt, is_training: bool, ranks_candidates: bool) -> None:
+    if opt["rank_candidates"] and not ranks_candidates:
+        raise InputError(
+            f"--rank-candidates is not supported: {opt['model']} gives a reply no likelihood. "
+            "Leave it out."
+        )
     for name, (harmless, reason) in _UNSUPPORTED.items():
         if opt.get(name, harmless) != harmless:
             raise InputError(f"{flag(name)} is not supported: {reason}. Leave it out.")
@@ -167,11 +177,27 @@ def check_shared_flags(opt: Opt, is_training: bool) -> None:
         raise InputError("--beam-size above 1 conflicts with greedy search. Add --inference beam.")
     if opt["inference"] == "delayednucleusbeam":
         raise InputError("ParlAI's delayednucleusbeam is broken. Use delayedbeam or nucleus.")
+    if is_told_to_flatten(opt):
+        _check_flattening(typed_flags(opt))
     block_list = opt.get("beam_block_list_filename")
     if block_list and not Path(block_list).is_file():
         raise InputError(f"--beam-block-list-filename {block_list} is not a file. Check the path.")
     if is_training:
         _check_training_flags(opt)
+
+
+def _check_flattening(typed: dict[str, Any]) -> None:
+    if typed.get("knowledge_in_text", "none") != "none":
+        raise InputError(
+            "Under the flatten mutator, the lines of --knowledge-in-text cannot be told from "
+            "turns. Leave that flag out: this agent reads the knowledge without it."
+        )
+    for task in (typed.get("task") or "").split(","):
+        if cause := _LINES_THAT_ARE_NO_TURNS.get(task.partition(":")[0]):
+            logging.warning(
+                f"Under the flatten mutator each line is read as a turn, but in {task} {cause}, "
+                "so some lines go to the wrong speaker. This agent keeps the history without it."
+            )
 
 
 def _check_training_flags(opt: Opt) -> None:

@@ -34,6 +34,7 @@ _FOR_ONE_RUN = {
     "non_informative_path": None,
     "persona": None,
     "precision": "auto",
+    "rank_candidates": False,
     "skip_generation": False,
     "strict": None,
     "whole_path": None,

@@ -6,6 +6,12 @@ import torch
 from parlai.core.torch_generator_agent import TreeSearch
 
 from kgdg_agents.models.decoding import Decoding
+from kgdg_agents.models.tensors import generator_for
+
+
+def for_self_chat(generators: Sequence[torch.Generator], chat: int) -> Sequence[torch.Generator]:
+    """A reply's seed comes from its context, so every chat would repeat the first."""
+    return generators if chat <= 1 else [generator_for(g.initial_seed(), chat) for g in generators]
 
 
 def tree_search(

@@ -1,7 +1,7 @@
 """How our agents take a training step, in one process or several, and save what they learn."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +34,13 @@ class _Losses(nn.Module):
         return compute()
 
 
+class _FirstLabel:
+    """Takes the place of ParlAI's draw among several labels, which depends on the batch."""
+
+    def choice(self, labels: Sequence[str]) -> str:
+        return labels[0]
+
+
 class TrainableAgent(TorchGeneratorAgent):
     _run_files: RunFiles
     _number_grad_accum: int
@@ -49,6 +56,7 @@ class TrainableAgent(TorchGeneratorAgent):
         # Under any other name, ParlAI leaves the model unwrapped. Its own wrapper allows no
         # unused weights, and a batch with no knowledge leaves many.
         super().__init__(Opt({**opt, "ddp_backend": "kgdg"}) if shared is None else opt, shared)
+        self.random = _FirstLabel()
 
     @abstractmethod
     def model_contents(self) -> dict[str, Any]:
