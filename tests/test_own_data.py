@@ -6,12 +6,13 @@ import pytest
 from driving import messages, teacher, texts, write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from kgdg_tasks.own_data.folds import FOLDS, read_folds
+from kgdg_tasks.episodes import FOLDS
+from kgdg_tasks.own_data.folds import read_folds
 from tiny import train, train_dcdial
 
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import Notes
+from kgdg_agents.files.text import Notes, tidy, wording
 
 quick = settings(max_examples=150, deadline=None, derandomize=True)
 HOT, COLD = "Tea is hot.", "Milk, they say, is cold."
@@ -127,14 +128,14 @@ REFUSED = [
     ("a.jsonl", "[" * 100_000, "nested too deeply"),
     ("a.json", f"[\n{LINE},\n\n{{}}\n]", "line 4, turns"),
     ("a.json", "[ ]", "is empty"),
-    ("a.jsonl", [{"turns": [["Hi", "Yo"], ["A", "B"]]}], "turn 1: the turn is a list"),
+    ("a.jsonl", [{"turns": [["Hi", "Yo", "A"]]}], "turn 1: the turn is a list"),
     ("a.jsonl", [DIALOGUE | {"knowledge": "# Tea It is hot."}], "only a `#` heading"),
     ("a.csv", 'id,text\n1,"Jaws\n1,Yes\n1,It is 5"\n', "line 2: a quote mark takes in the rows"),
     ("a.csv", "id,role,text\n1,user,Hi\n2,bot,Yo\n", "dialogue_id: no two rows share one"),
     ("a.xlsx", "", "not a .jsonl"),
     ("a.csv", TABLE.encode("cp1252"), "line 3: .* not UTF-8"),
     ("a.csv", TABLE.encode("utf-16"), "line 1: .* not UTF-8"),
-    ("a.csv", FIRST_ROW + SECOND_ROW, "no header with a `text` column"),
+    ("a.csv", FIRST_ROW + SECOND_ROW, "Found: `1`, `user`, .* a table needs a header"),
     ("a.csv", HEADER, "no rows"),
     ("a.csv", "speaker,text\nuser,Hi\n", "line 2, dialogue_id: .* Give a `dialogue_id` column"),
     ("a.csv", TABLE + ",user,Hi\n", "line 4, dialogue_id"),
@@ -289,7 +290,7 @@ def test_a_folders_faults(tmp_path):
     read(tmp_path, notes=notes)
     unread, leaked = notes
     assert "train_2.jsonl: the file is not read" in unread
-    assert "dev.csv, line 2: the dialogue is also in train.jsonl" in leaked
+    assert "dev.csv, line 2: 1 of 1 valid exchanges (100.0%) are also in train" in leaked
     with pytest.raises(InputError, match="has no test file"):
         teacher("kgdg:file", "--kgdg-data", tmp_path, datatype="test")
     write(tmp_path / "valid.jsonl", [DIALOGUE])
@@ -326,6 +327,8 @@ sentence = st.text("ab é猫,;|\t\n\"'[]#=\u2028", min_size=1, max_size=12).filt
 def test_any_text_survives_both_formats(tmp_path_factory, dialogues, separator, quoting):
     folder = tmp_path_factory.getbasetemp()
     turns = [[text for pair in pairs for text in pair] for pairs in dialogues]
+    # Dialogues that open alike may be merged.
+    assume(len({wording(tidy(said[0])) for said in turns}) == len(turns))
     # Such a cell of a TSV looks just like whole rows with stray quote marks.
     assume(separator != "\t" or not any({"\t", "\n"} <= set(t) for said in turns for t in said))
     table = io.StringIO()

@@ -18,7 +18,7 @@ from kgdg_agents.files.tables import table_rows
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, wording
 
 _PIECE = Schema(text="sentence content knowledge passage fact", id="", title="heading", source="")
-_LONG_PIECE = 100
+LONG_PIECE = 100
 # Fewer words would match by chance, as a gold `2` that was meant as a position would.
 _SHORTEST_EXCERPT = 3
 
@@ -94,10 +94,10 @@ def _listed(items: Iterable[tuple[Place, Any]], notes: Notes) -> Knowledge:
             piece = replace(piece, source=piece.source or name)
             if ids.setdefault(name, piece) != piece:
                 raise place.at("id").error(f"two pieces have the id {name}. Give each its own.")
-        if piece.text.count(" ") >= _LONG_PIECE:
+        if piece.text.count(" ") >= LONG_PIECE:
             notes.add(
                 place,
-                f"a piece has over {_LONG_PIECE} words, and a model may read only its start. "
+                f"a piece has over {LONG_PIECE} words, and a model may read only its start. "
                 "A document that is given as one string is split into sentences.",
             )
         pieces.append(piece)

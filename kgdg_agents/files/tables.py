@@ -5,19 +5,18 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema
+from kgdg_agents.files.headers import SEPARATORS, find_header, first_full_line, widest_line
 from kgdg_agents.files.rows import faq_columns, is_data, stands_out
 from kgdg_agents.files.text import Notes, Place, read_text, tidy
 
-_SEPARATORS = ",;\t|"
-_PADDING = _SEPARATORS + ' "\n'
-_LINES_ABOVE_A_HEADER = 30
+_PADDING = SEPARATORS + ' "\n'
 _FENCE = re.compile(r"```(csv|tsv)?\n")
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -32,7 +31,7 @@ def table_rows(
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
     lines = _lines(path, role)
-    found = _find_header(path, lines, schema)
+    found = find_header(path, lines, schema)
     if not found:
         raise InputError(
             f"{path} has no header with a `text` column. Add a first row that names the columns, "
@@ -44,13 +43,24 @@ def table_rows(
         yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
 
 
+class Table(NamedTuple):
+    place: Place
+    header: list[str]
+    rows: Iterator[tuple[Place, list[str]]]
+
+
+def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes) -> Table:
+    """Its header is the line that names one of the fields `keys`, or else the first wide one."""
+    lines = _lines(path, role)
+    found = find_header(path, lines, schema, keys) or widest_line(lines)
+    return _table(path, lines, *found, notes)
+
+
 def table_records(
     path: Path, role: str, schema: Schema, notes: Notes
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells under their own headings, of which none need be the schema's."""
-    lines = _lines(path, role)
-    found = _find_header(path, lines, schema) or _widest_line(lines)
-    place, header, rows = _table(path, lines, *found, notes)
+    place, header, rows = open_table(path, role, schema, ["text"], notes)
     for name in header:
         if _NOT_A_NAME.search(name):
             raise place.error(f"{name!r:.60} names no column. Add a first row that names them.")
@@ -69,7 +79,7 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
     """A table of any columns, which may have a title above it and may lack a header."""
     # A table that was copied from a chat comes in a code fence.
     lines = ["\n" if _FENCE.fullmatch(line) else line for line in _lines(path, role)]
-    start, separator = _first_full_line(path, lines, schema)
+    start, separator = first_full_line(path, lines, schema)
     above = [n for n in range(start) if _has_text(lines[n])]
     title = ""
     if above:
@@ -105,13 +115,11 @@ def _lines(path: Path, role: str) -> list[str]:
     return [line.lstrip("\ufeff").rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
 
 
-def _table(
-    path: Path, lines: list[str], start: int, separator: str, notes: Notes
-) -> tuple[Place, list[str], Iterator[tuple[Place, list[str]]]]:
+def _table(path: Path, lines: list[str], start: int, separator: str, notes: Notes) -> Table:
     _note_lines_above(path, lines[:start], notes)
     rows = _rows(path, lines, start, separator)
     place, header = next(rows, (Place(path), []))
-    return place, header, _checked(rows, header, separator, notes)
+    return Table(place, header, _checked(rows, header, separator, notes))
 
 
 def _note_lines_above(path: Path, lines: list[str], notes: Notes) -> None:
@@ -149,51 +157,6 @@ def cell_value(cell: str, place: Place) -> Any:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(cell)
     raise place.error('the cell starts as a list, but is none. Write ["One.", "Two."].')
-
-
-def _find_header(path: Path, lines: list[str], schema: Schema) -> tuple[int, str] | None:
-    """The earliest line and separator that name the most fields."""
-    counts = {}
-    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
-        for separator in ("\t" if path.suffix.lower() == ".tsv" else "") + _SEPARATORS:
-            fields = {schema.field_of(name) for name in line.split(separator)} - {None}
-            if "text" in fields:
-                counts[index, separator] = len(fields)
-    return max(counts, key=counts.__getitem__, default=None)
-
-
-def _first_full_line(path: Path, lines: list[str], schema: Schema) -> tuple[int, str]:
-    """Where the table starts, and its separator. A title has fewer cells than most rows."""
-    best = (0, 0, ",")
-    for separator in ("\t" if path.suffix.lower() == ".tsv" else "") + _SEPARATORS:
-        heads = (line[: csv.field_size_limit()] for line in lines[:_LINES_ABOVE_A_HEADER])
-        rows = [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            for line in heads
-        ]
-        # Up to the last cell that is filled: row labels have no heading.
-        widths = [
-            max((n for n, cell in enumerate(row, 1) if cell.strip()), default=0) for row in rows
-        ]
-        if usual := Counter(width for width in widths if width > 1).most_common(1):
-            width, count = usual[0]
-            start = next(index for index, found in enumerate(widths) if found >= width)
-            # Cells may hold another separator, but the line above them then has none.
-            if count > best[0] and (not best[0] or start <= best[1] or count > 2 * best[0] > 2):
-                best = (count, start, separator)
-    named = _find_header(path, lines, schema)
-    return named if named and (not best[0] or named[0] <= best[1]) else best[1:]
-
-
-def _widest_line(lines: list[str]) -> tuple[int, str]:
-    """The first line with several cells, and the separator that gives it the most."""
-    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
-        widths = {s: sum(bool(cell.strip()) for cell in line.split(s)) for s in _SEPARATORS}
-        if line[0] in _SEPARATORS and line[1:2].isalpha():  # Row labels have no heading.
-            return index, line[0]
-        if max(widths.values()) > 1:
-            return index, max(widths, key=widths.__getitem__)
-    return 0, ","
 
 
 def _rows(

@@ -1,5 +1,7 @@
 """Settles which speakers are the bot."""
 
+import re
+import shlex
 from collections.abc import Sequence
 
 from kgdg_agents.errors import InputError
@@ -8,7 +10,10 @@ from kgdg_agents.files.text import Place, tidy
 from .transcripts import Transcript
 
 # In chat logs, these bring instructions and documents, and say nothing.
-DOCUMENT_ROLES = {"system", "developer", "tool", "function"}
+CHAT_API_ROLES = {"system", "developer", "tool", "function"}
+DOCUMENT_ROLES = CHAT_API_ROLES | {"observation", "tool_response", "function_response"}
+CALL_ROLES = {"function_call", "tool_call"}
+SILENT_ROLES = DOCUMENT_ROLES | CALL_ROLES
 _BOTS = {"assistant", "bot", "chatbot", "agent", "wizard", "model", "gpt", "ai"}
 _PARTNERS = {"user", "human", "partner", "customer", "client", "apprentice"}
 _MOST_LISTED = 8
@@ -17,22 +22,15 @@ _MOST_LISTED = 8
 def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
     """All files of a folder are judged together, so that train and test cannot disagree."""
     places: dict[str, Place] = {}
+    repliers: dict[str, Place] = {}
     for transcript in transcripts:
         for turn in transcript.turns:
-            if turn.speaker:
-                places.setdefault(turn.speaker, turn.place)
-    listed = ", ".join(list(places)[:_MOST_LISTED]) + (", ..." * (len(places) > _MOST_LISTED))
+            if turn.speaker and turn.by_bot is not False:
+                (repliers if turn.by_bot else places).setdefault(turn.speaker, turn.place)
     if given:
-        whole = tidy(given).casefold()
-        bots = {whole} if whole in places else {name.strip() for name in whole.split(",")}
-        for name in sorted(bots - set(places)):
-            remedy = f"Give one of: {listed}." if places else "No turn names its speaker: add them."
-            raise InputError(
-                f"--kgdg-bot {name} is no speaker in {transcripts[0].place.path}. {remedy}"
-            )
-        return bots
+        return _named_bots(given, places | repliers, transcripts[0].place)
 
-    speakers = set(places) - DOCUMENT_ROLES
+    speakers = set(places) - SILENT_ROLES
     bots, partners, others = speakers & _BOTS, speakers & _PARTNERS, speakers - _BOTS - _PARTNERS
     # A third name beside `user` and `assistant` may be a slip for either.
     if not places or (bots and not (partners and others)):
@@ -40,7 +38,34 @@ def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
     if partners and not bots and len(others) == 1:
         return others
     unclear = next((name for name in places if name in others), list(places)[-1])
+    alike = [name for name in places if _BOTS.intersection(re.split(r"[\W_]", name))]
+    # Failing a telling name, it is the partner who most often opens.
+    likely = ",".join(alike) if 0 < len(alike) < len(speakers) else list(places)[:2][-1]
     raise (places[unclear].at("speaker")).error(
-        f"it is not clear whether `{unclear}` is the bot. The speakers are: {listed}. "
-        "Name the bot with --kgdg-bot."
+        f"it is not clear whether `{unclear}` is the bot. The speakers are: {_listed(places)}. "
+        f"Name the bot with --kgdg-bot, as in --kgdg-bot {shlex.quote(likely)}."
     )
+
+
+def _named_bots(given: str, places: dict[str, Place], file: Place) -> set[str]:
+    whole = tidy(given).casefold()
+    bots = {whole} if whole in places else {name.strip() for name in whole.split(",")}
+    for name in sorted(bots - set(places)):
+        remedy = (
+            f"Give one of: {_listed(places)}."
+            if places
+            else "No turn names its speaker. Leave the flag out, or add --kgdg-fields speaker=NAME."
+        )
+        raise InputError(f"--kgdg-bot {name} is no speaker in {file.path}. {remedy}")
+    return bots
+
+
+def _listed(places: dict[str, Place]) -> str:
+    return ", ".join(list(places)[:_MOST_LISTED]) + (", ..." * (len(places) > _MOST_LISTED))
+
+
+def is_side_of(speaker: str, replier: str, asker: str) -> bool:
+    """Whether a speaker in the history of a reply is the bot. `asker` spoke last."""
+    if speaker == replier or speaker in _BOTS:
+        return True
+    return not replier and speaker != asker and speaker not in _PARTNERS | SILENT_ROLES

@@ -10,9 +10,9 @@ from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Notes
 
-from ..episodes import Episode
+from ..episodes import FOLDS, Episode
 from ..teacher import Flags, GroundedTeacher
-from .folds import FOLDS, read_folds
+from .folds import read_folds
 
 
 class FileTeacher(GroundedTeacher):
@@ -35,6 +35,12 @@ class FileTeacher(GroundedTeacher):
             "default": None,
             "help": "The speaker whose turns are learned. Commas separate several.",
         },
+        "kgdg_fields": {
+            "type": "nonestr",
+            "default": None,
+            "help": "Your names for our fields or columns, as in reply=answer,knowledge=page. "
+            "Inside -t, write reply;answer+knowledge;page.",
+        },
     }
 
     def read(self, fold: str) -> list[Episode]:
@@ -45,7 +51,8 @@ class FileTeacher(GroundedTeacher):
         # `train_model` asks for the test set last, which is too late to learn that there is none.
         needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
         path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
-        folds = read_folds(path, knowledge, opt["kgdg_bot"], FOLDS if needs_all else (fold,), notes)
+        needed = FOLDS if needs_all else (fold,)
+        folds = read_folds(path, knowledge, opt["kgdg_bot"], needed, notes, opt["kgdg_fields"])
         for note in notes:
             warn_once(note)
         sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())

@@ -1,0 +1,108 @@
+"""Records that hold a whole dialogue each."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from kgdg_agents.files.fields import is_blank
+from kgdg_agents.files.text import Place, wording
+
+from .advice import unknown_shape
+from .exchanges import conversation_of, is_exchange
+from .passages import in_sentences
+from .scripts import script_turns
+from .transcripts import Reader, Transcript, TranscriptTurn, text_of
+from .turns import listed_turns, turns_of
+
+_MOST_WORDS_OF_A_NAME = 20
+
+
+def from_dialogue(value: Any, place: Place, reader: Reader) -> Iterator[Transcript]:
+    """`value` is a record with `turns`, or the turns alone."""
+    names = reader.names
+    is_record = isinstance(value, dict)
+    if _opens_with_a_turn(
+        names.dialogue.glance(value).get("turns") if is_record else value, reader
+    ):
+        fields = reader.fields(names.dialogue, value, place) if is_record else {"turns": value}
+        transcript = _about(fields, place, reader)
+        transcript.turns += listed_turns(fields["turns"], names.turn, place, reader)
+        yield transcript
+        return
+    fields = reader.fields(names.other_dialogue, value, place) if is_record else {"turns": value}
+    turns = fields.get("turns")
+    if not (turns and isinstance(turns, list | str)):
+        raise place.at("turns").error(unknown_shape([value] if is_record else [], names))
+    yield from from_fields(fields, place, reader)
+
+
+def from_fields(fields: dict[str, Any], place: Place, reader: Reader) -> Iterator[Transcript]:
+    """The turns are a script, or a list of pairs, of exchanges or of turns under other names."""
+    turns, names = fields.get("turns", ""), reader.names
+    beside = fields.pop("knowledge") if _is_beside(fields.get("knowledge"), turns) else None
+    if "knowledge" in fields:
+        fields["knowledge"] = in_sentences(fields["knowledge"])
+    transcript = _about(fields, place, reader)
+    if isinstance(turns, str):
+        transcript.turns += script_turns(turns, place, reader)
+    elif all(isinstance(item, dict) and is_exchange(names.exchange.glance(item)) for item in turns):
+        places = [place.at(f"turn {number}") for number in range(1, len(turns) + 1)]
+        own = (
+            [{"knowledge": in_sentences(each)} for each in beside] if beside else [{}] * len(turns)
+        )
+        records = [
+            (at, knowledge | reader.fields(names.exchange, item, at))
+            for at, knowledge, item in zip(places, own, turns, strict=True)
+        ]
+        yield from conversation_of(records, transcript, reader)
+        return
+    elif beside:
+        transcript.turns += _with_knowledge(turns, beside, place, reader)
+    else:
+        transcript.turns += listed_turns(turns, names.other_turn, place, reader)
+    yield transcript
+
+
+def _opens_with_a_turn(turns: object, reader: Reader) -> bool:
+    if not (isinstance(turns, list) and turns):
+        return False
+    if isinstance(turns[0], dict):
+        return not is_blank(reader.names.turn.glance(turns[0]).get("text"))
+    return not isinstance(turns[0], list)
+
+
+def _about(fields: dict[str, Any], place: Place, reader: Reader) -> Transcript:
+    if _is_a_name(fields.get("knowledge")):
+        reader.notes.add(
+            place.at("knowledge"),
+            "this looks like the name of a document, but is read as its whole text. Put the text "
+            "here, or give it with --kgdg-knowledge and the name with --kgdg-fields topic=NAME.",
+        )
+    name, topic = text_of(fields, "id", place), text_of(fields, "topic", place)
+    return Transcript(place, name, topic, reader.knowledge(fields, place))
+
+
+def _is_a_name(knowledge: object) -> bool:
+    """One short line with no full stop."""
+    if not isinstance(knowledge, str) or "\n" in (text := knowledge.strip()):
+        return False
+    return (
+        text[-1].isalnum() and ". " not in text and wording(text).count(" ") < _MOST_WORDS_OF_A_NAME
+    )
+
+
+def _is_beside(knowledge: object, turns: object) -> bool:
+    """Whether there is a list of knowledge for each item of `turns`."""
+    if not (isinstance(knowledge, list) and isinstance(turns, list)):
+        return False
+    return len(knowledge) == len(turns) and all(isinstance(each, list) for each in knowledge)
+
+
+def _with_knowledge(
+    items: list[Any], beside: list[list[Any]], place: Place, reader: Reader
+) -> Iterator[TranscriptTurn]:
+    for number, (item, own) in enumerate(zip(items, beside, strict=True), 1):
+        at_turn = place.at(f"turn {number}")
+        knowledge = reader.knowledge({"knowledge": in_sentences(own)}, at_turn)
+        for turn in turns_of(item, reader.names.other_turn, at_turn, reader, opens=number == 1):
+            yield replace(turn, knowledge=turn.knowledge or knowledge)
