@@ -101,7 +101,7 @@ def _split(corpus: Corpus, folder: Path, fold: str) -> Split:
         return Split(corpus, folder, files[fold], fold, (fold,))
     raise InputError(
         f"{folder} has no {fold} file of {corpus.title}. {corpus.where_to_get()}. "
-        "Put them in that folder, or name theirs with --corpus-path."
+        f"Download into {folder}, or name another folder with --corpus-path."
     )
 
 
