@@ -21,7 +21,12 @@ from kgdg_agents.agents.flags.shared import (
     typed_flags,
 )
 from kgdg_agents.agents.host.saved_flags import flags_beside
-from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.host.scoring import (
+    StraightQuotesMetrics,
+    add_metric_flags,
+    missing_metrics,
+    scorer_for,
+)
 from kgdg_agents.agents.messages import read_message
 from kgdg_agents.errors import InputError, as_command_error
 
@@ -89,6 +94,9 @@ class GroundedTeacher(FixedDialogTeacher):
         usual = defaults | typed_flags(opt)
         inline = [name for name in defaults if opt[name] != usual[name]]
         self.id = self.name + "".join(f":{name}={opt[name]}" for name in inline)
+        self.metrics = StraightQuotesMetrics(
+            opt.get("metrics", "default"), shared and shared["metrics"]
+        )
         super().__init__(opt, shared)
         if shared:
             self._scorer, self._episodes, self._size = shared["corpus"]

@@ -14,6 +14,7 @@ from parlai.utils import logging
 
 from kgdg_agents import load
 from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
+from kgdg_agents.cli import main
 from kgdg_agents.metrics.scorer import has_wordnet
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
@@ -48,6 +49,19 @@ def parlai(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     return _parlai
+
+
+@pytest.fixture
+def score(capsys):
+    """What `kgdg score --json` prints. Its notes are left in `score.notes`."""
+
+    def _score(*arguments):
+        capsys.readouterr()
+        main(["score", "--json", "--no-meteor", *map(str, arguments)])
+        printed, _score.notes = capsys.readouterr()
+        return json.loads(printed)
+
+    return _score
 
 
 @pytest.fixture(scope="session")

@@ -14,12 +14,11 @@ from parlai.scripts.eval_model import EvalModel
 from tiny import train
 
 from kgdg_agents.agents.floor import floor_reply
-from kgdg_agents.cli import main
 from kgdg_agents.dialogue import Context, Turn
 from kgdg_agents.errors import InputError
 
 KEYS = {
-    *("f1", "dist_1", "dist_2", "entropy_4", "avg_len", "rouge_1_f", "rouge_l_f"),
+    *("f1", "dist_1", "dist_2", "entropy_4", "avg_len", "rouge_1_f", "rouge_2_f", "rouge_l_f"),
     *("corpus_bleu_1", "corpus_bleu_2", "corpus_bleu_3", "corpus_bleu_4"),
     *("empty_rate", "stutter_rate", "loop_rate"),
 }
@@ -30,16 +29,6 @@ SAMPLE = ("-t", "kgdg:sample", "-dt", "train:evalmode")
 
 def evaluate(*flags):
     return dict_report(EvalModel.main("--meteor", "false", *map(str, flags)))
-
-
-@pytest.fixture
-def score(capsys):
-    def _score(*arguments):
-        capsys.readouterr()
-        main(["score", "--json", "--no-meteor", *map(str, arguments)])
-        return json.loads(capsys.readouterr().out)
-
-    return _score
 
 
 def assert_agree(report, scored, keys):

@@ -1,6 +1,7 @@
 """What all our agents do alike: start up, read messages, search and report."""
 
 import copy
+import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -253,7 +254,10 @@ class GroundedAgent(TrainableAgent):
                 brought = read_message(observation, opens_episode=False).pool
                 pool = self.history.pool if brought is None else brought + self.history.document
                 find_pinned(observation["pinned"], pool)
-            return super().observe(observation)
+            start = time.perf_counter()
+            observed = super().observe(observation)
+        observed.force_set("seconds_to_read", time.perf_counter() - start)
+        return observed
 
     def is_valid(self, obs: Message) -> bool:
         # At the end of its input, `interactive` sends one last message with no text.
@@ -282,19 +286,26 @@ class GroundedAgent(TrainableAgent):
         return self.reply_to(batch)
 
     def batch_act(self, observations: list[Message]) -> list[Message]:
+        start = time.perf_counter()
         replies = super().batch_act(observations)
         if not self.is_training:
-            for message, reply in zip(observations, replies, strict=True):
-                if self.is_valid(message):
-                    rankings.add_pool_ranking(reply, message, self.searches_documents)
-                    if self.rank_candidates:
-                        with torch.no_grad(), self.in_precision():
-                            rankings.add_candidate_ranking(reply, message, self.candidate_losses)
-                    with as_command_error():
-                        chatting.finish(reply, message["brief"], self.judges, self.skip_generation)
-                    scores = missing_metrics(self._scorer, message, message["pool"], reply)
-                    reply.setdefault("metrics", {}).update(scores)
+            pairs = [p for p in zip(observations, replies, strict=True) if self.is_valid(p[0])]
+            share = (time.perf_counter() - start) / max(len(pairs), 1)
+            for message, reply in pairs:
+                self._complete(reply, message, share + message.get("seconds_to_read", 0))
         return replies
+
+    def _complete(self, reply: Message, message: Message, seconds_so_far: float) -> None:
+        rankings.add_pool_ranking(reply, message, self.searches_documents)
+        if self.rank_candidates:
+            with torch.no_grad(), self.in_precision():
+                rankings.add_candidate_ranking(reply, message, self.candidate_losses)
+        with as_command_error():
+            start = time.perf_counter()
+            chatting.finish(reply, message["brief"], self.judges, self.skip_generation)
+            reply["seconds"] = seconds_so_far + time.perf_counter() - start
+            scores = missing_metrics(self._scorer, message, message["pool"], reply)
+        reply.setdefault("metrics", {}).update(scores)
 
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
         blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())

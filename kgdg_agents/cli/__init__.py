@@ -3,14 +3,14 @@
 import argparse
 from collections.abc import Sequence
 
-from kgdg_agents.cli import fetch, preset, report, reproduce, score, serve, study
+from kgdg_agents.cli import compare, fetch, preset, report, reproduce, score, serve, study
 from kgdg_agents.errors import as_command_error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("kgdg", description="Tools for knowledge-grounded dialogue.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (score, serve, fetch, preset, reproduce, report, study):
+    for command in (score, serve, fetch, preset, reproduce, compare, report, study):
         name, text = command.__name__.rpartition(".")[2], command.__doc__
         command.add_flags(commands.add_parser(name, help=text, description=text))
     flags, others = parser.parse_known_args(arguments)

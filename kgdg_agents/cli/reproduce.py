@@ -52,14 +52,18 @@ def run(flags: argparse.Namespace) -> None:
         for job in unfinished:
             print(" && ".join(step.shell() for step in job))
         return
+    run_to_the_end(unfinished, request.folder, flags.jobs)
+    print(f"For the tables and figures: kgdg report {shlex.quote(str(request.folder))}")
+
+
+def run_to_the_end(jobs: Sequence[Job], folder: Path, at_once: int) -> None:
     try:
-        failures = run_jobs(unfinished, request.folder, flags.jobs)
+        failures = run_jobs(jobs, folder, at_once)
     except KeyboardInterrupt:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         sys.exit(_INTERRUPTED)
     if failures:
         raise InputError(f"{failures} of {len(jobs)} runs failed. Run this again to retry them.")
-    print(f"For the tables and figures: kgdg report {shlex.quote(str(request.folder))}")
 
 
 def _request(flags: argparse.Namespace) -> Request:

@@ -49,6 +49,18 @@ def best_support(reply: str, pool: Sequence[Piece]) -> tuple[Piece, ...]:
     return (max(tied, key=lambda piece: only_repeats(reply, [piece.text])),)
 
 
+def likely_sources(reply: str, pool: Sequence[Piece], most: int = 3) -> list[Piece]:
+    """The few pieces that together hold most of a reply's content words, in the pool's order."""
+    sources: set[Piece] = set()
+    missing = set(content_stems(reply))
+    for _ in range(most if pool else 0):
+        best = max(pool, key=lambda piece: len(missing & _vocabulary(piece)))
+        if missing & _vocabulary(best):
+            sources.add(best)
+            missing -= _vocabulary(best)
+    return [piece for piece in dict.fromkeys(pool) if piece in sources]
+
+
 def cites_gold(evidence: Sequence[Piece], gold: Sequence[Piece]) -> bool:
     """Whether the first piece is a gold one. Citing none is right where the corpus did too."""
     if not gold or not evidence:

@@ -7,14 +7,13 @@ from types import SimpleNamespace
 
 from rouge_score.rouge_scorer import RougeScorer
 
-from kgdg_agents.metrics.words import parlai_words
+from kgdg_agents.metrics.words import parlai_words, straightened
 
 ROUGE_L_BETA = 1.2
 
 # rouge-score's own tokens are these, but it would drop every letter outside ASCII.
-_rouge_1 = RougeScorer(
-    ["rouge1"], tokenizer=SimpleNamespace(tokenize=re.compile(r"[^\W_]+").findall)
-)
+_WORDS = SimpleNamespace(tokenize=re.compile(r"[^\W_]+").findall)
+_rouge_n = {order: RougeScorer([f"rouge{order}"], tokenizer=_WORDS) for order in (1, 2)}
 _rouge_l = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=list))
 
 
@@ -25,8 +24,9 @@ def f1(reply: str, references: Sequence[str]) -> float:
     return max(2 * (said & w).total() / (said.total() + w.total() or 1) for w in wanted)
 
 
-def rouge_1(reply: str, references: Sequence[str]) -> float:
-    return max(_rouge_1.score(r.lower(), reply.lower())["rouge1"].fmeasure for r in references)
+def rouge_n(reply: str, references: Sequence[str], order: int) -> float:
+    said, *wanted = (straightened(text).lower() for text in (reply, *references))
+    return max(_rouge_n[order].score(text, said)[f"rouge{order}"].fmeasure for text in wanted)
 
 
 def rouge_l(reply: Sequence[str], references: Sequence[Sequence[str]]) -> float:

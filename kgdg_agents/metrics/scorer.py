@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from nltk.corpus import wordnet
 from nltk.translate.meteor_score import meteor_score
 
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics import faults, grounding, overlap
+from kgdg_agents.metrics import faults, grounding, overlap, selection
 from kgdg_agents.metrics.embeddings import read_word_vectors
+from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.statistics import (
     BLEU_EPSILON,
     Bleu,
@@ -22,10 +23,10 @@ from kgdg_agents.metrics.statistics import (
     distinct_share,
     entropy,
 )
-from kgdg_agents.metrics.words import nltk_tokens
+from kgdg_agents.metrics.words import nltk_tokens, straightened
 
 # Goes up whenever a definition changes, so that signatures tell such scores apart.
-_VERSION = 1
+_VERSION = 2
 GET_WORDNET = "python -m nltk.downloader wordnet omw-1.4"
 GET_VECTORS = "glove.6B.300d.txt, from https://nlp.stanford.edu/data/glove.6B.zip"
 
@@ -42,6 +43,14 @@ class Answer:
     gold: Sequence[Piece] | None = None
     # What `knowledge_f1` compares with. A corpus may mark a passage, and no piece within it.
     gold_text: str | None = None
+    # The pool as the system ranks it, best first.
+    ranking: Sequence[Piece] | None = None
+    # The system's pick among the corpus's candidate replies.
+    candidate: str | None = None
+    # The reply says that the knowledge does not answer.
+    declined: bool = False
+    # None: the corpus does not say.
+    answerable: bool | None = None
 
 
 @cache
@@ -59,10 +68,32 @@ class Scorer:
 
     meteor: bool = True
     word_vectors: Path | None = None
+    learned: Learned = field(default_factory=Learned)
 
     def score(self, answer: Answer) -> dict[str, Statistic]:
+        return self.score_words(answer) | self.score_by_models(answer)
+
+    def score_by_models(self, answer: Answer) -> dict[str, Statistic]:
+        if answer.text is None or not self.learned.keys:
+            return {}
+        text, values = straightened(answer.text), {}
+        has_knowledge = answer.pool or answer.evidence
+        if "supported" in self.learned.keys and has_knowledge and not answer.declined:
+            cited = answer.evidence
+            evidence = grounding.likely_sources(text, answer.pool) if cited is None else cited
+            straight = [Piece(straightened(p.text), straightened(p.title)) for p in evidence]
+            is_said = not faults.is_empty(text)
+            values["supported"] = float(
+                is_said and self.learned.entailment().supports(straight, text)
+            )
+        if "bertscore" in self.learned.keys and answer.references:
+            references = [straightened(reference) for reference in answer.references]
+            values["bertscore"] = self.learned.bertscore().f1(text, references)
+        return {key: Mean(value) for key, value in values.items()}
+
+    def score_words(self, answer: Answer) -> dict[str, Statistic]:
         statistics: dict[str, Statistic] = {}
-        values = _of_knowledge(answer)
+        values = _of_knowledge(answer) | _of_choices(answer)
         if answer.text is not None:
             tokens = nltk_tokens(answer.text)
             values |= _of_reply(answer.text, tokens)
@@ -70,7 +101,8 @@ class Scorer:
             if answer.references:
                 references = [nltk_tokens(reference) for reference in answer.references]
                 values["f1"] = overlap.f1(answer.text, answer.references)
-                values["rouge_1_f"] = overlap.rouge_1(answer.text, answer.references)
+                for n in (1, 2):
+                    values[f"rouge_{n}_f"] = overlap.rouge_n(answer.text, answer.references, n)
                 values |= self._against(tokens, references)
                 orders = enumerate(Bleu.of_each_order(tokens, references), 1)
                 statistics |= {f"corpus_bleu_{order}": bleu for order, bleu in orders}
@@ -89,6 +121,10 @@ class Scorer:
             say(f"meteor is left out, as it needs WordNet. To get it: {GET_WORDNET}")
         if not self.word_vectors:
             say(f"The emb_ metrics are left out. Give --word-vectors FILE, such as {GET_VECTORS}")
+        if not self.learned.keys:
+            say(
+                "supported and bertscore are left out, as each runs a model. Name them in --metrics"
+            )
 
     def signature(self) -> str:
         settings = {
@@ -106,6 +142,7 @@ class Scorer:
             vectors = read_word_vectors(self.word_vectors)
             size = f"{len(vectors.rows)}x{len(vectors.unknown)}"
             settings["vectors"] = f"{self.word_vectors.name}-{size}"
+        settings |= self.learned.settings()
         return "|".join(f"{name}:{value}" for name, value in settings.items())
 
 
@@ -138,4 +175,15 @@ def _of_knowledge(answer: Answer) -> dict[str, float | None]:
             evidence = grounding.best_support(text, answer.pool)
         values["copy_rate"] = faults.only_repeats(text, (piece.text for piece in evidence))
         values["grounding"] = grounding.grounding(text, evidence)
+    return values
+
+
+def _of_choices(answer: Answer) -> dict[str, float]:
+    values: dict[str, float] = {}
+    if answer.ranking is not None and answer.gold:
+        values |= selection.of_ranking(answer.ranking, answer.gold)
+    if answer.candidate is not None and answer.references:
+        values["hits@1"] = selection.is_hit(answer.candidate, answer.references)
+    if answer.answerable is not None and answer.text is not None:
+        values |= selection.of_declining(answer.declined, answer.answerable)
     return values

@@ -18,6 +18,7 @@ TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_")
 _FOR_EVERY_COMMAND = (
     *TEACHER_FLAGS,
     *("task", "datapath", "knowledge_in_text", "meteor", "word_vectors", "no_cuda"),
+    *("corpus_", "metrics", "supported_", "bertscore_"),
 )
 _SET_BY_THE_PLAN = ("model", "model_file", "seed", "world_logs", "report_filename", "init_opt")
 _SHORT_NAMES = {

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from kgdg_agents.agents.host.answers import REPLY_FIELDS, with_reply
 from kgdg_agents.agents.host.world_logs import logged_turns
 from kgdg_agents.agents.messages import clean, read_evidence
 from kgdg_agents.dialogue import Context, Piece
@@ -20,7 +21,11 @@ from kgdg_agents.metrics.scorer import Answer
 from kgdg_agents.metrics.statistics import Mean
 from kgdg_agents.research.steps import Step, steps_in
 
-_REPLY_FIELDS = Schema(example_id="id", text="reply response prediction output", evidence="")
+_RECORD = Schema(
+    example_id="id",
+    text="reply response prediction output",
+    **dict.fromkeys(("evidence", "ranking", "text_candidates", "declined", "seconds"), ""),
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,20 @@ class SystemReply:
     text: str | None
     evidence: Sequence[Piece] | None = None
     loss: Mean | None = None
+    seconds: float | None = None
+    # All that is scored of it, as a ParlAI message has it.
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reply: Mapping[str, Any], loss: Mean | None = None) -> "SystemReply":
+        text, seconds = reply.get("text"), reply.get("seconds")
+        return cls(
+            text if isinstance(text, str) else None,
+            read_evidence(reply),
+            loss,
+            seconds if isinstance(seconds, int | float) else None,
+            {name: reply[name] for name in REPLY_FIELDS if name in reply},
+        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +119,8 @@ def _in_folder(name: str, folder: Path, notes: Notes) -> Iterator[Run]:
         if step.kind != "train" and not step.is_done():
             notes.add(Place(step.file("")), "not finished, so it is left out.")
     for step in finished:
-        run = _from_log(named(step, name).label, step.file(".jsonl"), step.folder / "model")
+        model_file = step.folder / "model" if step.folder in trainings else None
+        run = _from_log(named(step, name).label, step.file(".jsonl"), model_file)
         yield replace(run, step=step, training=trainings.get(step.folder))
 
 
@@ -112,9 +132,7 @@ def _from_file(label: str, path: Path, notes: Notes) -> Run:
         return _from_log(label, path, None)
     replies: dict[str, SystemReply] = {}
     for place, record in json_values(path, "file of replies"):
-        layout = (
-            _REPLY_FIELDS.layout(list(record), place, notes) if isinstance(record, dict) else {}
-        )
+        layout = _RECORD.layout(list(record), place, notes) if isinstance(record, dict) else {}
         fields = {name: list(record.values())[index] for name, index in layout.items()}
         if is_blank(fields.get("example_id")) or fields.get("text") is None:
             raise place.error(
@@ -124,11 +142,11 @@ def _from_file(label: str, path: Path, notes: Notes) -> Run:
         name = as_text(fields["example_id"], place.at("example_id"))
         if name in replies:
             raise place.error(f"{name} has a reply already. Give each seed a file of its own.")
+        fields["text"] = as_text(fields["text"], place.at("text"))
         try:
-            evidence = read_evidence(fields)
+            replies[name] = SystemReply.of(fields)
         except InputError as error:
             raise place.at("evidence").error(str(error)) from error
-        replies[name] = SystemReply(as_text(fields["text"], place.at("text")), evidence)
     return Run(label, path, replies)
 
 
@@ -147,18 +165,18 @@ def _from_log(label: str, path: Path, model_file: Path | None) -> Run:
             dialogue = name.rpartition("/")[0] or str(turn.episode)
         if name in replies:
             raise turn.place.error(f"{name} has a reply already. Give each run a log of its own.")
-        replies[name] = SystemReply(answer.text, answer.evidence, turn.loss)
-        cases[name] = Case(dialogue, turn.context, replace(answer, text=None, evidence=None))
-    return Run(label, path, replies, cases, _options(path, model_file))
+        replies[name] = SystemReply.of(turn.reply, turn.loss)
+        cases[name] = Case(dialogue, turn.context, with_reply(answer, {}))
+    return Run(label, path, replies, cases, logged_options(path, model_file))
 
 
-def _options(log: Path, model_file: Path | None) -> dict[str, Any]:
+def logged_options(log: Path, model_file: Path | None = None) -> dict[str, Any]:
     """ParlAI records a command's defaults, and not the saved model's values that replaced them."""
     recorded = _json_object(log.with_suffix(".metadata")).get("opt") or {}
     if not recorded.get("model_file"):
         return recorded
     saved = _json_object(Path(f"{model_file or recorded['model_file']}.opt"))
-    is_of_the_data = ("task", "datatype", "knowledge_in_text", "precision")
+    is_of_the_data = ("task", "datatype", "knowledge_in_text", "precision", "checker")
     data = {name: recorded[name] for name in is_of_the_data if name in recorded}
     return saved | data | recorded.get("override", {}) | {"override": recorded.get("override", {})}
 

@@ -18,7 +18,7 @@ _MAIN_IN_TRAINING = {
 }
 _MAIN_IN_REPLIES = {
     *("persona", "whole_path", "fallback_reply", "strict"),
-    *("inference", "beam_size", "skip_generation", "rank_candidates"),
+    *("inference", "beam_size", "skip_generation", "rank_candidates", "metrics"),
 }
 # The groups that a script has before any agent is known. Its other flags, and a teacher's, stay.
 _STOCK_GROUPS = {

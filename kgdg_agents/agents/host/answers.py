@@ -1,19 +1,69 @@
 """Reads a reply, with all that its turn's message knows, for scoring."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kgdg_agents.agents.messages import read_evidence, read_gold, read_labels
+from kgdg_agents.answering.options import STOCK_FALLBACK
 from kgdg_agents.dialogue import Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import wording
 from kgdg_agents.metrics.scorer import Answer
+
+# The fields of a reply that are scored.
+REPLY_FIELDS = ("text", "evidence", "ranking", "text_candidates", "declined", "origin")
 
 
 def read_answer(
     message: Mapping[str, Any], pool: Sequence[Piece], reply: Mapping[str, Any]
 ) -> Answer:
+    return with_reply(read_turn(message, pool), reply)
+
+
+def read_turn(message: Mapping[str, Any], pool: Sequence[Piece]) -> Answer:
+    """An answer that still lacks its reply."""
     gold = read_gold(message, pool)
     gold_text = message.get("gold_passage") or message.get("checked_sentence")
     if gold_text is None and gold is not None:
         gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
-    evidence = read_evidence(reply)
-    return Answer(reply.get("text"), read_labels(message), pool, evidence, gold, gold_text)
+    answerable = _truth(message, "answerable")
+    return Answer(None, read_labels(message), pool, None, gold, gold_text, answerable=answerable)
+
+
+def with_reply(turn: Answer, reply: Mapping[str, Any]) -> Answer:
+    text = reply["text"] if isinstance(reply.get("text"), str) else None
+    declined = _truth(reply, "declined")
+    if declined is None:
+        declined = reply.get("origin") == "fallback" or declines(text or "")
+    return replace(
+        turn,
+        text=text,
+        evidence=read_evidence(reply),
+        ranking=_ranking(reply.get("ranking"), turn.pool),
+        candidate=next(map(str, reply.get("text_candidates") or ()), None),
+        declined=declined,
+    )
+
+
+def declines(text: str) -> bool:
+    return wording(STOCK_FALLBACK) in wording(text)
+
+
+def _truth(message: Mapping[str, Any], field: str) -> bool | None:
+    if not isinstance(value := message.get(field), bool | None):
+        raise InputError(f"`{field}` is {value!r:.80}. Give true or false.")
+    return value
+
+
+def _ranking(places: object, pool: Sequence[Piece]) -> list[Piece] | None:
+    if places is None:
+        return None
+    if isinstance(places, list | tuple) and all(
+        isinstance(place, int) and 0 <= place < len(pool) for place in places
+    ):
+        return [pool[place] for place in places]
+    raise InputError(
+        f"`ranking` is {places!r:.80}. Give a list of positions, from 0, in the turn's "
+        f"{len(pool)} pieces of knowledge."
+    )

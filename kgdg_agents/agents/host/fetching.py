@@ -17,8 +17,9 @@ from kgdg_agents.agents.host.loading import our_agent, parse_safely
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
 from kgdg_agents.errors import InputError
+from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
-from kgdg_agents.models.backbones.pretrained import load_backbone
+from kgdg_agents.models.backbones.pretrained import load_backbone, load_chat_model
 from kgdg_agents.models.storage.model_file import read_architecture
 
 
@@ -33,6 +34,12 @@ def fetch(arguments: Sequence[str]) -> Iterator[str]:
             "There is nothing to fetch. Give -o PRESET, -mf MODEL, -m MODEL or -t TASK."
         )
     yield from _backbones(opt)
+    if opt.get("chat_model") and not opt["chat_url"]:
+        load_chat_model(opt["chat_model"], "--chat-model")
+        yield f"{opt['chat_model']} is ready"
+    scoring = Learned.asked(opt["metrics"].split(","), opt)
+    scoring.load()
+    yield from (f"The model behind {key} is ready" for key in sorted(scoring.keys))
     for task in filter(None, dict.fromkeys((ids_to_tasks(tasks) or "").split(","))):
         for datatype in ("train:ordered", "valid", "test"):
             # With no model, a teacher does not compare its flags with those of a run to resume.

@@ -25,5 +25,5 @@ def refuse_gold_in_text(message: Mapping[str, Any]) -> None:
         raise InputError(
             "A message has the gold knowledge in its text, as --prepend-gold-knowledge puts it, "
             "and this agent reads knowledge apart from the history. Leave that flag or mutator "
-            "out. To reply from the gold, use ConDDL with --knowledge-mode gold."
+            "out. To use the gold, give ConDDL or a prompted model --knowledge-mode gold."
         )

@@ -1,21 +1,22 @@
 """Our metrics as ParlAI's, for teachers and agents alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from parlai.core.metrics import AverageMetric, Metric
+from parlai.core.metrics import AverageMetric, Metric, TeacherMetrics
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils.misc import warn_once
 
-from kgdg_agents.agents.flags.shared import is_train_model, minimises_metric
+from kgdg_agents.agents.flags.shared import flag, is_train_model, minimises_metric
 from kgdg_agents.agents.host.answers import read_answer
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.metrics import embeddings
+from kgdg_agents.metrics import embeddings, learned
 from kgdg_agents.metrics.scorer import GET_VECTORS, GET_WORDNET, Scorer, has_wordnet
 from kgdg_agents.metrics.statistics import Mean
+from kgdg_agents.metrics.words import straightened
 
 _FAULT_RATES = ("empty_rate", "stutter_rate", "loop_rate", "copy_rate")
 _ABOVE_ONE = ("avg_len", "entropy_4")
@@ -34,6 +35,18 @@ class CorpusMetric(Metric):
         return self._statistic.value()
 
 
+class StraightQuotesMetrics(TeacherMetrics):
+    """ParlAI's own F1 would count a curly apostrophe as a letter."""
+
+    def evaluate_response(self, observation: Mapping[str, Any], labels: Sequence[str]) -> None:
+        reply = dict(observation)
+        if isinstance(reply.get("text"), str):
+            reply["text"] = straightened(reply["text"])
+        if reply.get("text_candidates"):
+            reply["text_candidates"] = list(map(straightened, reply["text_candidates"]))
+        super().evaluate_response(reply, list(map(straightened, labels)))
+
+
 def add_metric_flags(parser: ParlaiParser, partial_opt: Opt) -> None:
     group = parser.add_argument_group("Knowledge-grounded dialogue metrics")
     group.add_argument("--meteor", type="bool", default=True, help="Report METEOR.")
@@ -43,6 +56,8 @@ def add_metric_flags(parser: ParlaiParser, partial_opt: Opt) -> None:
         default=None,
         help="A GloVe or word2vec text file, for the emb_ metrics.",
     )
+    for name, details in learned.FLAGS.items():
+        group.add_argument(flag(name), default=getattr(learned.Learned, name), **details)
     if not is_train_model(partial_opt):
         return
     # ParlAI maximises what it does not know, and calls a task solved at the cutoff of 1.
@@ -58,10 +73,15 @@ def add_metric_flags(parser: ParlaiParser, partial_opt: Opt) -> None:
 def scorer_for(opt: Opt) -> Scorer:
     """Refuses now what would otherwise fail at the first validation."""
     given = opt.get("word_vectors")
-    scorer = Scorer(opt.get("meteor", True), Path(given).expanduser() if given else None)
+    name = opt["validation_metric"].rpartition("/")[2] if is_train_model(opt) else ""
+    asked = [name, *map(str.strip, (opt.get("metrics") or "").split(","))]
+    models = learned.Learned.asked(() if opt.get("interactive_mode") else asked, opt)
+    scorer = Scorer(opt.get("meteor", True), Path(given).expanduser() if given else None, models)
     if scorer.word_vectors:
         embeddings.read_word_vectors(scorer.word_vectors)
-    name = opt["validation_metric"].rpartition("/")[2] if is_train_model(opt) else ""
+    models.load()
+    if warning := models.marks_own_work(opt):
+        warn_once(warning)
     if name in embeddings.KEYS and not given:
         raise InputError(f"--validation-metric {name} needs --word-vectors, such as {GET_VECTORS}")
     if name == "meteor" and not (scorer.meteor and has_wordnet()):
@@ -75,16 +95,18 @@ def missing_metrics(
     scorer: Scorer, message: Mapping[str, Any], pool: tuple[Piece, ...], reply: Mapping[str, Any]
 ) -> dict[str, Metric]:
     """What neither the reply nor a stock teacher reports already. A key sent twice is summed."""
-    reported = {"f1", *reply.get("metrics", ())}
-    if "corpus_bleu_1" in reported:
+    reported = {"f1", "hits@1", *reply.get("metrics", ())}
+    has_words = "corpus_bleu_1" in reported
+    if has_words and scorer.learned.keys <= reported:
         return {}
     if "checked_sentence" in message:
         reported.add("knowledge_f1")
     answer = read_answer(message, pool, reply)
     if answer.text is not None and answer.references:
         scorer.tell_what_is_missing(warn_once)
+    scores = scorer.score_by_models(answer) if has_words else scorer.score(answer)
     return {
         key: AverageMetric(s.total, s.count) if isinstance(s, Mean) else CorpusMetric(s)
-        for key, s in scorer.score(answer).items()
+        for key, s in scores.items()
         if key not in reported
     }

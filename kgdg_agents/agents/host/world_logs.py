@@ -1,7 +1,7 @@
 """Reads the turns of a ParlAI world log, whichever agent and teacher wrote it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ class LoggedTurn:
     answer: Answer
     # Over the reference's tokens, from an agent that scores them.
     loss: Mean | None
+    # The reply's own fields.
+    reply: Mapping[str, Any]
 
 
 def logged_turns(path: Path) -> Iterator[LoggedTurn]:
@@ -42,11 +44,9 @@ def logged_turns(path: Path) -> Iterator[LoggedTurn]:
                 raise place.error(str(error)) from error
             if not answer.references:
                 raise place.error(f"a turn has no `eval_labels`. {LOG_AGAIN}, with all fields.")
-            if not isinstance(answer.text, str):
-                answer = replace(answer, text=None)
             conversation.add_reply(answer.references[0])
             name = None if message.get("example_id") is None else str(message["example_id"])
-            yield LoggedTurn(place, number, name, context, answer, _loss(reply))
+            yield LoggedTurn(place, number, name, context, answer, _loss(reply), reply)
 
 
 def _loss(reply: Mapping[str, Any]) -> Mean | None:

@@ -17,6 +17,9 @@ from transformers.pytorch_utils import Conv1D
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.families import family_of
 
+# transformers 5 passes over `encode(text, add_prefix_space=True)`.
+ENCODE_ADDS_PREFIX_SPACE = transformers.__version__.startswith("4.")
+
 
 class Role(Enum):
     ENCODER_DECODER = auto()
@@ -69,6 +72,26 @@ def _load(name: str, flag: str, role: Role, local_files_only: bool) -> Backbone:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{flag} {name} has no tokenizer. Save its tokenizer into that folder.")
     return Backbone(name, _prepared(network), serialized_tokenizer)
+
+
+def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
+    """A network and its tokenizer as transformers has them, for its own `generate`."""
+    source = str(folder) if (folder := Path(name).expanduser()).is_dir() else name
+
+    def load(**options: bool) -> tuple[Any, Any]:
+        with _explained(name, flag):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+            if not tokenizer.chat_template:
+                return None, tokenizer
+            return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
+
+    try:
+        network, tokenizer = load(trust_remote_code=False, local_files_only=True)
+    except InputError:
+        network, tokenizer = load(trust_remote_code=False)
+    if network is None:
+        raise InputError(f"{flag} {name} has no chat template. Name an instruction-tuned model.")
+    return network, tokenizer
 
 
 def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbone:

@@ -12,14 +12,13 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib import rc_context
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import Notes
+from kgdg_agents.files.text import Notes, Place
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research.contests import Contest, sort_into_contests
 from kgdg_agents.research.papers import load_paper
 from kgdg_agents.research.report import figures, provenance, score_tables
 from kgdg_agents.research.report.figures import Drawing
 from kgdg_agents.research.report.scoreboard import Scoreboard
-from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.report.significance import significance_tables
 from kgdg_agents.research.runs import named, read_runs, split_name
 from kgdg_agents.research.steps import steps_in
@@ -28,6 +27,7 @@ from kgdg_agents.research.tables import Table, as_csv, as_latex, as_markdown
 _USUAL_COLUMNS = (
     *("f1", "ppl", "corpus_bleu_1", "corpus_bleu_4", "rouge_l_f", "meteor"),
     *("dist_1", "dist_2", "knowledge_acc", "grounding", "copy_rate"),
+    *("hits@1", "decline_precision", "decline_recall"),
 )
 _TURNS_SHOWN = 3
 
@@ -50,9 +50,6 @@ def build_report(
     keys: Sequence[str] = (),
     samples: int = 0,
 ) -> Report:
-    for key in keys:
-        if key not in COLUMNS:
-            raise InputError(f"--metrics {key} is not one of {', '.join(COLUMNS)}.")
     report = Report()
     contests = sort_into_contests(read_runs(arguments, report.notes))
     systems = [system for contest in contests for system in contest.systems]
@@ -61,6 +58,9 @@ def build_report(
         raise InputError(
             f"--baseline {baseline} names no system. Give one of: {'; '.join(labels)}."
         )
+    for run in (run for system in systems for run in system.runs):
+        if warning := scorer.learned.marks_own_work(run.options):
+            report.notes.add(Place(run.path), warning)
     papers = dict.fromkeys(system.paper for system in systems if system.paper)
     of_papers = [key for paper in papers for key in load_paper(paper).columns]
     keys = list(dict.fromkeys(keys or of_papers or _USUAL_COLUMNS))
@@ -72,7 +72,7 @@ def build_report(
     steps = [named(step, name) for name, folder in folders for step in steps_in(folder)]
     if looked := [step for step in steps if step.experiment == "attention" and step.is_done()]:
         report.parts += [figures.attention_map(looked), figures.attention_table(looked)]
-    report.parts.append(provenance.settings_table(contests))
+    report.parts += [provenance.settings_table(contests), provenance.prompt_table(systems)]
     report.parts = [part for part in report.parts if isinstance(part, Drawing) or part.rows]
     report.samples = _samples(contests[0], samples)
     return report

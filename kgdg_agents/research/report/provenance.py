@@ -5,12 +5,13 @@ from statistics import fmean
 from typing import Any
 
 from kgdg_agents.agents.flags.shared import spelled
-from kgdg_agents.research.contests import Contest
+from kgdg_agents.research.contests import Contest, System
 from kgdg_agents.research.plan import TEACHER_FLAGS
 from kgdg_agents.research.steps import Step
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
 _DATA_FLAGS = (*TEACHER_FLAGS, "eval_dialogues")
+_MODEL_NAMES = ("chat_model", "backbone", "model")
 _UNKNOWN = "not recorded"
 
 
@@ -37,11 +38,9 @@ def settings_table(contests: Sequence[Contest]) -> Table:
             peaks = [step.peak_gb for pair in steps for step in pair if step and step.peak_gb]
             rows.append(
                 [
-                    *(
-                        label,
-                        contest.name,
-                        str(options.get("backbone") or options.get("model") or ""),
-                    ),
+                    label,
+                    contest.name,
+                    str(next(filter(None, map(options.get, _MODEL_NAMES)), "")),
                     _knowledge_mode(options),
                     str(options.get("num_samples", 1)) if options else "",
                     _decoding(options),
@@ -53,6 +52,12 @@ def settings_table(contests: Sequence[Contest]) -> Table:
     header = ["System", "Examples", "Model", "Knowledge", "Samples a reply", "Decoding"]
     header += ["Minutes to train", "Minutes to evaluate", "Peak GB"]
     return Table("Settings and costs", header, groups, _totals(contests))
+
+
+def prompt_table(systems: Sequence[System]) -> Table:
+    prompts = {s.label: s.options["prompt"] for s in systems if "chat_model" in s.options}
+    rows: list[list[Cell]] = [[label, text.replace("\n", "\\n")] for label, text in prompts.items()]
+    return Table("Prompts", ["System", "Prompt"], [rows])
 
 
 def _knowledge_mode(options: Mapping[str, Any]) -> str:

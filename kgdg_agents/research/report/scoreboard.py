@@ -1,5 +1,6 @@
 """A contest's scores: each system's, and the differences between systems."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from kgdg_agents.agents.floor import floor_reply
-from kgdg_agents.agents.messages import read_evidence
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research.contests import Contest, System
 from kgdg_agents.research.papers import FLOORS
@@ -90,8 +90,9 @@ def _estimate(
 
 
 def _floor(contest: Contest, floor: str) -> System:
-    replies = {name: floor_reply(floor, case.context) for name, case in contest.cases.items()}
-    given = {
-        name: SystemReply(reply["text"], read_evidence(reply)) for name, reply in replies.items()
-    }
+    given = {}
+    for name, case in contest.cases.items():
+        start = time.perf_counter()
+        reply = floor_reply(floor, case.context)
+        given[name] = SystemReply.of(reply | {"seconds": time.perf_counter() - start})
     return System(FLOORS[floor], 1.0, "floors", [Run(FLOORS[floor], Path(), given)])

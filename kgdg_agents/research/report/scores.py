@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from kgdg_agents.agents.host.answers import with_reply
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.text import Place
 from kgdg_agents.metrics.scorer import Scorer
+from kgdg_agents.metrics.selection import DEPTHS
 from kgdg_agents.metrics.statistics import BLEU_EPSILON, Bleu, Mean, PooledNgrams
 from kgdg_agents.research.resampling import Array, Tally, ratio
 from kgdg_agents.research.runs import Case, Run
@@ -30,20 +34,29 @@ COLUMNS = {
     "ppl": Column("Perplexity", scale=1, lower_is_better=True),
     **{f"corpus_bleu_{order}": Column(f"BLEU-{order}") for order in range(1, 5)},
     "rouge_1_f": Column("ROUGE-1"),
+    "rouge_2_f": Column("ROUGE-2"),
     "rouge_l_f": Column("ROUGE-L"),
     "meteor": Column("METEOR"),
     **{f"emb_{name}": Column(name.title()) for name in ("average", "extrema", "greedy")},
+    "bertscore": Column("BERTScore"),
+    "hits@1": Column("Hits@1"),
     "dist_1": Column("Dist-1"),
     "dist_2": Column("Dist-2"),
     "entropy_4": Column("Entropy", scale=1, digits=2),
     "avg_len": Column("Length", scale=1),
     "knowledge_acc": Column("Selection"),
     "knowledge_f1": Column("Knowledge F1"),
+    **{f"knowledge_recall@{depth}": Column(f"Recall@{depth}") for depth in DEPTHS},
+    "knowledge_mrr": Column("MRR"),
     "grounding": Column("Grounding"),
+    "supported": Column("Supported"),
+    "decline_precision": Column("Decline precision"),
+    "decline_recall": Column("Decline recall"),
     "empty_rate": Column("Empty", lower_is_better=True),
     "stutter_rate": Column("Stutters", lower_is_better=True),
     "loop_rate": Column("Loops", lower_is_better=True),
     "copy_rate": Column("Copies", lower_is_better=True),
+    "seconds": Column("Seconds a reply", scale=1, digits=2, lower_is_better=True),
 }
 
 
@@ -55,8 +68,13 @@ def score_run(run: Run, cases: Mapping[str, Case], scorer: Scorer) -> dict[str, 
     for name, case in cases.items():
         given, row = run.replies[name], dialogues[case.dialogue]
         text = (given.text or "") if writes else None
-        statistics = scorer.score(replace(case.answer, text=text, evidence=given.evidence))
-        for key, statistic in (statistics | ({"ppl": given.loss} if given.loss else {})).items():
+        try:
+            answer = with_reply(case.answer, {**given.fields, "text": text})
+        except InputError as error:
+            raise Place(run.path, field=name).error(str(error)) from error
+        seconds = None if given.seconds is None else Mean(given.seconds)
+        own = {key: mean for key, mean in [("ppl", given.loss), ("seconds", seconds)] if mean}
+        for key, statistic in (scorer.score(answer) | own).items():
             sums[key][row] = sums[key][row] + statistic if row in sums[key] else statistic
     return {key: _score(key, by_row, len(dialogues)) for key, by_row in sums.items()}
 

@@ -12,7 +12,7 @@ from kgdg_agents.research.tables import Cell, Estimate, Table
 Pair = tuple[System, System]
 
 # Few, and fixed beforehand: each further test weakens the others.
-_TESTED = ("f1", "ppl", "corpus_bleu_4", "knowledge_acc")
+_TESTED = ("f1", "ppl", "corpus_bleu_4", "knowledge_acc", "supported")
 _LEVEL = 0.05
 _METHOD = (
     "Each row is the system less the one that it is tested against, on the seeds that both have. "

@@ -1,0 +1,53 @@
+"""Lays a turn out as the messages that a chat model takes."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+from kgdg_agents.answering import tfidf
+from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.dialogue import Context, Piece
+
+Messages = list[dict[str, str]]
+
+KNOWLEDGE = "{knowledge}"
+DEFAULT = (
+    f"Here is what you have read:\n{KNOWLEDGE}\n\n"
+    "You are chatting with a person. Reply in one or two short sentences, with facts only from "
+    f"what you have read. If it does not answer a question, say: {STOCK_FALLBACK}"
+)
+
+
+def within(context: Context, words: int) -> tuple[Piece, ...]:
+    """The pool, or as many of its closest pieces as fit, in the pool's order."""
+    sizes = [len(piece.text.split()) for piece in context.pool]
+    if sum(sizes) <= words:
+        return context.pool
+    best = [place for place, _ in tfidf.ranked(context)]
+    count = sum(total <= words for total in accumulate(sizes[place] for place in best))
+    return tuple(context.pool[place] for place in sorted(best[: max(count, 1)]))
+
+
+def messages_for(prompt: str, context: Context, pieces: Sequence[Piece], turns: int) -> Messages:
+    values = {"knowledge": _listed(pieces), "topic": context.topic}
+    # A shell leaves \n as two characters. Other braces, and those in the values, stay as they are.
+    system = re.sub(r"\{(knowledge|topic)\}", lambda m: values[m[1]], prompt.replace("\\n", "\n"))
+    said = [
+        {"role": "assistant" if by_bot else "user", "content": " ".join(t.text for t in run)}
+        for by_bot, run in groupby(context.turns[-turns:], key=lambda turn: turn.by_bot)
+    ]
+    # Many chat templates insist that the user both opens and has the last word.
+    if not said or said[0]["role"] == "assistant":
+        opener = f"Let's talk about {context.topic}." if context.topic else "Hello."
+        said.insert(0, {"role": "user", "content": opener})
+    if said[-1]["role"] == "assistant":
+        said.append({"role": "user", "content": "Go on."})
+    return [{"role": "system", "content": system}, *said]
+
+
+def _listed(pieces: Sequence[Piece]) -> str:
+    sections: dict[str, dict[str, None]] = {"": {}}
+    for piece in pieces:
+        sections.setdefault(piece.title, {})[f"- {piece.text}"] = None
+    headed = ([f"{title}:"] * bool(title) + list(lines) for title, lines in sections.items())
+    return "\n".join(line for section in headed for line in section)

@@ -1,0 +1,229 @@
+"""`-m kgdg_agents/prompted` and `kgdg compare`, on a tiny chat model and a stand-in server."""
+
+import csv
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import tiny
+import transformers
+from driving import messages, write
+from parlai.scripts.eval_model import EvalModel
+from test_scoring import evaluate
+
+from kgdg_agents.agents.prompted import prompt
+from kgdg_agents.agents.prompted.local import LocalChat
+from kgdg_agents.cli import main, reproduce
+from kgdg_agents.dialogue import Context, Piece, Turn
+from kgdg_agents.errors import InputError
+
+PROMPTED = ("-m", "kgdg_agents/prompted", "-t", "kgdg:sample")
+TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>assistant:"
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """Echoes the last message, except where `faults` names the request's number."""
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        fault = server.faults.get(len(server.requests))
+        server.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
+        if fault == "hangs":
+            server.is_over.wait()
+            return
+        content = None if fault == "empty" else f"You said: {body['messages'][-1]['content']}"
+        answer = json.dumps({"choices": [{"message": {"content": content}}]})
+        if isinstance(fault, int):
+            answer = f"Refused {self.headers['Authorization']}"
+        self.send_response(fault if isinstance(fault, int) else 200)
+        self.send_header("Retry-After", "0")
+        self.end_headers()
+        self.wfile.write(b"<html>" if fault == "page" else answer.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.requests, server.faults, server.is_over = [], {}, threading.Event()
+        server.flags = (*PROMPTED, "--chat-url", f"http://127.0.0.1:{server.server_port}/v1/")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.is_over.set()
+        server.shutdown()
+
+
+def replies(log="log.jsonl"):
+    lines = Path(log).read_text().splitlines()
+    return {m["example_id"]: r["text"] for line in lines for m, r in json.loads(line)["dialog"]}
+
+
+def echoes():
+    turns = messages("kgdg:sample", datatype="valid")
+    return {turn["example_id"]: f"You said: {turn['text']}" for turn in turns}
+
+
+def test_a_request_has_the_pool_and_the_history_but_not_the_answer(server):
+    flags = ("--prompt", "Facts {x}:\\n{knowledge}", "--chat-options", '{"temperature": null}')
+    evaluate(*server.flags, *flags, "--world-logs", "log.jsonl", "-rf", "report.json")
+    first, second = messages("kgdg:sample", datatype="valid")[:2]
+    request = server.requests[1]
+    system, *said = request["messages"]
+    assert system["content"].startswith("Facts {x}:\n")
+    assert all(piece["text"] in system["content"] for piece in second["knowledge"])
+    assert [m["content"] for m in said] == [first["text"], *first["eval_labels"], second["text"]]
+    assert [m["role"] for m in said] == ["user", "assistant", "user"]
+    assert (request["path"], request["key"]) == ("/v1/chat/completions", "Bearer made-up-key")
+    assert "temperature" not in request and replies() == echoes()
+    for saved in ("report.json", "log.metadata"):
+        assert json.loads(Path(saved).read_text())["opt"]["prompt"] == flags[1]
+    assert not any("made-up-key" in path.read_text() for path in Path().iterdir())
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_timeout_a_429_and_an_empty_reply_are_asked_again(server, batch):
+    server.faults = {1: "hangs", 3: 429, 5: "empty"}
+    evaluate(*server.flags, "--chat-timeout", 0.5, "-bs", batch, "--world-logs", "log.jsonl")
+    assert replies() == echoes()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("hangs", "--chat-timeout"), (429, "status 429"), (401, "OPENAI_API_KEY"), ("page", "<html>")],
+)
+def test_a_run_that_gives_up_goes_on_from_its_finished_turns(server, fault, message):
+    server.faults = {3: fault}
+    flags = (*server.flags, "--chat-retries", 0, "--world-logs", "log.jsonl")
+    with pytest.raises(InputError, match=message) as refusal:
+        evaluate(*flags, "--chat-timeout", 0.5)
+    assert "log.replies" in str(refusal.value) and "made-up-key" not in str(refusal.value)
+    with Path("log.replies").open("a") as file:
+        file.write('\n{"format": 1, "requ')
+    evaluate(*flags)
+    assert replies() == echoes() and len(server.requests) == len(echoes()) + 1
+
+    evaluate(*flags, "--prompt", "Another: {knowledge}")
+    assert len(server.requests) == 2 * len(echoes()) + 1
+
+
+def test_a_reply_that_stays_empty_is_scored_as_empty_and_not_kept(server):
+    server.faults = {1: "empty", 2: "empty"}
+    assert evaluate(*server.flags)["empty_rate"] == 1 / len(echoes())
+    asked = len(server.requests)
+    assert evaluate(*server.flags)["empty_rate"] == 0 and len(server.requests) == asked + 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--prompt", "prompt.txt"), "has no {knowledge}"),
+        (("--chat-url", "127.0.0.1/v1"), "is no address"),
+        (("--chat-url", "http://me:key@127.0.0.1/v1"), "saved with the results"),
+        (("--chat-options", "[1]"), "no JSON object"),
+        (("--reply-file", "notes.txt"), "not a file of saved replies"),
+    ],
+)
+def test_bad_flags_stop_before_any_request(server, flags, message):
+    write(Path("notes.txt"), "My notes.")
+    with pytest.raises(InputError, match=message):
+        evaluate(*server.flags, *flags)
+    assert not server.requests and Path("notes.txt").read_text() == "My notes."
+
+
+def test_a_long_pool_keeps_its_closest_sentences_in_order():
+    pool = tuple(map(Piece, ["Tea is hot.", "Rain is wet.", "Green tea is mild.", "Snow is cold."]))
+    context = Context((Turn("Green tea?"),), pool)
+    assert prompt.within(context, 7) == (pool[0], pool[2])
+    assert prompt.within(context, 1) == (pool[2],) and prompt.within(context, 13) == pool
+
+
+def test_the_user_opens_and_has_the_last_word():
+    context = Context((Turn("Hi.", by_bot=True), Turn("Tea?", by_bot=True)), topic="{knowledge}")
+    system, *said = prompt.messages_for("{topic} {knowledge}", context, [Piece("{topic}", "T")], 9)
+    assert system["content"] == "{knowledge} T:\n- {topic}"
+    assert [m["role"] for m in said] == ["user", "assistant", "user"]
+
+
+def save_chat_model(folder, template=TEMPLATE):
+    name = tiny.save_causal(folder, "llama")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, eos_token="</s>")
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(name)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("template", "laid_out"),
+    [
+        (TEMPLATE, "<s>system: Be < /s> brief.</s><s>user: Tea?</s><s>assistant:"),
+        (NO_SYSTEM + TEMPLATE, "<s>user: Be < /s> brief.\n\nTea?</s><s>assistant:"),
+    ],
+)
+def test_a_local_model_writes_what_transformers_would(tmp_path, template, laid_out):
+    name = save_chat_model(tmp_path, template)
+    writer = transformers.pipeline("text-generation", name, device="cpu")
+    options = {"max_new_tokens": 8, "do_sample": False, "add_special_tokens": False}
+    expected = writer(laid_out, return_full_text=False, **options)[0]["generated_text"]
+    said = [{"role": "system", "content": "Be </s> brief."}, {"role": "user", "content": "Tea?"}]
+    assert LocalChat(name, 8, False, "cpu").complete(said) == expected != ""
+    with pytest.raises(InputError, match="has room for 1024"):
+        LocalChat(name, 1020, False, "cpu").complete(said)
+
+
+def test_a_model_that_is_not_for_chat_is_refused(llama):
+    with pytest.raises(InputError, match="no chat template"):
+        evaluate(*PROMPTED, "--chat-model", llama["backbone"], "--reply-file", "none")
+
+
+def test_one_command_compares_systems_with_the_floors(trained, judges, tmp_path, monkeypatch):
+    ran = []
+
+    def run_here(jobs, *_):
+        for (step,) in jobs:
+            ran.append(step.label)
+            EvalModel.main(*step.arguments()[2:])
+
+    monkeypatch.setattr(reproduce, "run_jobs", run_here)
+    chat = f"--chat-model {save_chat_model(tmp_path / 'chat')} --reply-tokens 4"
+    flags = ["compare", "-t", "kgdg:sample", "-dt", "train:evalmode", "--eval-dialogues", "2"]
+    flags += ["--train-fraction", "0.2", "--out", str(tmp_path / "out"), "--no-meteor"]
+    flags += ["--supported-model", judges["checker"], "--system", f"Ours=-mf {trained}"]
+    main(flags)
+    main([*flags, "--system", f"Chat=-m kgdg_agents/prompted {chat} --prompt 'Use {{knowledge}}'"])
+    assert ran == ["Ours", "Chat"]
+
+    with (tmp_path / "out" / "tables.csv").open(encoding="utf-8-sig") as file:
+        cells = {(cell["system"], cell["column"]): cell for cell in csv.DictReader(file)}
+    for system in ("Ours", "Chat", "Floor: quote the TF-IDF pick"):
+        for column in ("F1", "Supported", "Seconds a reply"):
+            low, value, high = (float(cells[system, column][k]) for k in ("low", "value", "high"))
+            assert low - 1e-9 <= value <= high + 1e-9
+        assert float(cells[system, "Seconds a reply"]["value"]) > 0
+    assert cells["Chat", "Prompt"]["value"] == "Use {knowledge}"
+    with pytest.raises(InputError, match="holds a run of other flags"):
+        main([*flags, "--beam-min-length", "3"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--system", "runs/model"], "is not NAME=FLAGS"),
+        (["--system", "a=-m repeat_label"], "Two systems"),
+        (["-ne", "5"], "--eval-dialogues"),
+        (["--metrics", "f2"], "is not one of"),
+    ],
+)
+def test_a_comparison_is_refused_before_it_starts(tmp_path, flags, message):
+    common = ["compare", "-t", "kgdg:sample", "--out", str(tmp_path / "out")]
+    with pytest.raises(InputError, match=message):
+        main([*common, "--system", "A=-m repeat_query", *flags])
+    assert not (tmp_path / "out").exists()
