@@ -1,7 +1,9 @@
 """Train, valid and test: from the files of a folder, or by splitting one file."""
 
+import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from kgdg_agents.errors import InputError
@@ -9,7 +11,7 @@ from kgdg_agents.files.knowledge import Knowledge, read_knowledge_file
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place
 
 from ..episodes import FOLDS, Episode
-from .logs import Log, settle, with_runs_joined
+from .logs import Log, settle, with_runs_joined, words_of
 from .names import Names
 from .overlap import note_overlap
 from .repeats import merge_repeats
@@ -22,6 +24,19 @@ _DATA_SUFFIXES = JSON_SUFFIXES + TABLE_SUFFIXES
 _UNSPLIT = "all"
 
 
+@contextmanager
+def _in_bulk() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()  # Reading makes no cycles, and the search for them slows a large file by half.
+    try:
+        yield
+    finally:
+        words_of.cache_clear()
+        if was_enabled:
+            gc.enable()
+
+
+@_in_bulk()
 def read_folds(
     path: Path,
     knowledge: Path | None,

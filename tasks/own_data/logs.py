@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from itertools import groupby
 
 from kgdg_agents.files.knowledge import Knowledge, find_gold, read_knowledge
@@ -13,8 +13,8 @@ from .speakers import CALL_ROLES, CHAT_API_ROLES, DOCUMENT_ROLES, SILENT_ROLES
 from .transcripts import Transcript, TranscriptTurn
 
 _NONE = Knowledge()
-# A turn is looked at several times in a row, and logs that grow repeat it.
-words_of = lru_cache(maxsize=1024)(wording)
+# A load looks at each turn several times, and logs that grow repeat it. It is cleared after.
+words_of = cache(wording)
 
 
 @dataclass(slots=True, eq=False)
