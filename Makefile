@@ -13,11 +13,14 @@ export PYTHONWARNINGS := ignore:pkg_resources is deprecated
 install: $(VENV)/.installed
 
 # ParlAI's pins would drag in an old stack, so it and this package go in without dependencies.
+# pip would compile on one core, and the libraries' own tests too. A few of their files
+# are for other versions of Python, and fail.
 $(VENV)/.installed: requirements-dev.txt pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -r requirements-dev.txt
-	$(BIN)/python -m pip install --no-deps parlai==1.7.2
+	$(BIN)/python -m pip install --no-compile -r requirements-dev.txt
+	$(BIN)/python -m pip install --no-compile --no-deps parlai==1.7.2
 	$(BIN)/python -m pip install --no-deps --editable .
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib || true
 	touch $@
 
 demo: install

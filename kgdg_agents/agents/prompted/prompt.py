@@ -14,7 +14,7 @@ KNOWLEDGE = "{knowledge}"
 DEFAULT = (
     f"Here is what you have read:\n{KNOWLEDGE}\n\n"
     "You are chatting with a person. Reply in one or two short sentences, with facts only from "
-    f"what you have read. If it does not answer a question, say: {STOCK_FALLBACK}"
+    f"what you have read. If you are asked for a fact that is not there, say: {STOCK_FALLBACK}"
 )
 
 
