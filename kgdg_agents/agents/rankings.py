@@ -25,7 +25,8 @@ def add_candidate_ranking(
 ) -> None:
     """Adds the fields that ParlAI's generators give under --rank-candidates."""
     # Corpora put the label last, so neither a tie nor a rounding error may depend on the order.
-    candidates = sorted(message.get("label_candidates") or ())
+    # Going by length saves padding.
+    candidates = sorted(message.get("label_candidates") or (), key=lambda text: (len(text), text))
     if not candidates:
         return
     evidence = [field.evidence().piece for field in reply.get("evidence") or ()]
