@@ -140,6 +140,13 @@ def test_logs_of_a_stock_task_pair_up_whatever_their_batches(report, tmp_path):
     assert rows("Against query", "label")[0]["Verdict"] == "better, at one seed"
 
 
+@pytest.mark.parametrize("flag", ["prepend_gold_knowledge", "only_checked_knowledge"])
+def test_a_stock_teachers_gold_is_named_too(report, tmp_path, flag):
+    log = world_log(tmp_path / "a.jsonl", WANTED)
+    (tmp_path / "a.metadata").write_text(json.dumps({"opt": {flag: True}}))
+    assert report(log)("Scores", "a (given the gold knowledge)")
+
+
 def test_gold_knowledge_is_named_in_its_row(report, trained, tmp_path):
     tiny.evaluate(trained, "--knowledge-mode", "gold", "--world-logs", str(tmp_path / "a.jsonl"))
     rows = report(tmp_path / "a.jsonl")

@@ -89,6 +89,8 @@ def test_the_label_is_the_gold_or_else_the_best_match(selector):
     pool = selector.read(EXAMPLES[0].context)
     reply = "Five or six speckled eggs."
     assert pool.pieces[selector.label(pool, (POOL[1],), reply, 0.25)] == POOL[1]
+    for gold in (POOL[:3], POOL[2:]):
+        assert pool.pieces[selector.label(pool, gold, reply, 0.999)] == POOL[2]
     assert pool.pieces[selector.label(pool, None, reply, 0.25)] == POOL[2]
     assert pool.pieces[selector.label(pool, (Piece("Not in the pool."),), reply, 0.25)] == POOL[2]
     assert selector.label(pool, None, reply, 0.999) == pool.no_knowledge

@@ -82,10 +82,7 @@ class Contest:
     def add(self, run: Run) -> None:
         run = replace(run, cases={})  # Pools are large, and one copy is enough.
         step, is_floor = run.step, run.options.get("model") == "kgdg_agents/floor"
-        is_gold = "gold" in (
-            run.options.get(key) for key in ("knowledge_mode", "knowledge_in_text")
-        )
-        label = run.label + " (given the gold knowledge)" * is_gold
+        label = run.label + " (given the gold knowledge)" * _is_given_gold(run.options)
         fraction = step.train_fraction if step else 1.0
         for system in self.systems:
             if (system.label, system.train_fraction) == (label, fraction):
@@ -129,6 +126,13 @@ def _join(contests: list[Contest], run: Run) -> None:
     raise InputError(
         f"These runs answered different examples: {nearest.mismatch(run)}. {_SAME_EXAMPLES}"
     )
+
+
+def _is_given_gold(options: Mapping[str, Any]) -> bool:
+    """By our flags, or by those of the stock Wizard of Wikipedia."""
+    modes = map(options.get, ("knowledge_mode", "knowledge_in_text"))
+    stock = map(options.get, ("prepend_gold_knowledge", "only_checked_knowledge"))
+    return "gold" in modes or any(stock)
 
 
 def _check_is_another_seed(system: System, run: Run) -> None:

@@ -11,6 +11,7 @@ from parlai.core.params import ParlaiParser
 
 from kgdg_agents.agents.flags.shared import adjust_stock_teachers, is_train_model
 from kgdg_agents.agents.host.flattening import is_told_to_flatten
+from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.messages import read_gold, read_labels
@@ -59,6 +60,8 @@ class UntrainedAgent(Agent):
         return reply
 
     def _answer(self, message: Message, reply: Message) -> None:
+        if self.opt.get("knowledge_mode") != "gold":
+            refuse_gold_in_text(message)
         start = time.perf_counter()
         self.conversation.update_history(message)
         context = self.conversation.context()

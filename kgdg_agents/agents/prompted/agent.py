@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from parlai.core.message import Message
 from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.chatting import read_knowledge
-from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.untrained import UntrainedAgent
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.agents.prompted import flags, prompt
@@ -44,12 +42,6 @@ class PromptedAgent(UntrainedAgent):
 
     def share(self) -> dict[str, Any]:
         return super().share() | {"prompted": (self._document, self._journal, self._chat)}
-
-    def observe(self, observation: Message) -> Message:
-        if self.opt["knowledge_mode"] != "gold":
-            with as_command_error():
-                refuse_gold_in_text(observation)
-        return super().observe(observation)
 
     def reply_to(self, example: Example) -> dict[str, Any]:
         opt, context = self.opt, example.context

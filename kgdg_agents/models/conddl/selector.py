@@ -148,15 +148,17 @@ class Selector(nn.Module):
     def label(
         self, candidates: Candidates, gold: Sequence[Piece] | None, reply: str, threshold: float
     ) -> int:
-        """The gold piece's index; where the corpus names none, that of the reply's best match."""
-        if gold is not None:
-            wanted = {(piece.text, piece.title) for piece in gold}
-            places = (i for i, p in enumerate(candidates.pieces) if (p.text, p.title) in wanted)
-            if (place := next(places, None)) is not None:
-                return place
+        """The index of the piece closest to the reply, among the gold ones if there are any."""
+        wanted = {(piece.text, piece.title) for piece in gold or ()}
+        places = [i for i, p in enumerate(candidates.pieces) if (p.text, p.title) in wanted]
+        if len(places) == 1:
+            return places[0]
         if gold == () or not candidates.pieces:
             return candidates.no_knowledge
-        similarity, best = cosines(candidates.sentences, self.encoder([reply])[0]).max(0)
+        similarities = cosines(candidates.sentences, self.encoder([reply])[0])
+        if places:
+            return places[int(similarities[places].argmax())]
+        similarity, best = similarities.max(0)
         return int(best) if similarity >= threshold else candidates.no_knowledge
 
     def _logits(
