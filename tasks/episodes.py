@@ -27,6 +27,8 @@ class Utterance:
     other_references: tuple[str, ...] = ()
     # A turn of the bot that is history alone, and is neither learned nor scored.
     is_history: bool = False
+    # The corpus has no reply here, and `text` only fills the label that ParlAI needs.
+    is_placeholder: bool = False
 
 
 @dataclass(frozen=True, slots=True)

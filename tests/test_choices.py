@@ -38,6 +38,7 @@ def test_mrr_and_declining_agree_with_scikit_learn(tmp_path, score):
         {"declined": True},
         {"origin": "fallback"},
         {"text": f"Sorry! {STOCK_FALLBACK.upper()}"},
+        {"text": "I cannot find that in what I\u2019ve read"},
     ]
     pairs = [
         (
@@ -58,6 +59,12 @@ def test_mrr_and_declining_agree_with_scikit_learn(tmp_path, score):
 def test_a_field_of_the_wrong_kind_is_named(tmp_path, score, field):
     with pytest.raises(InputError, match=rf"log\.jsonl, line 1: `{next(iter(field))}` is"):
         score(log_of(tmp_path, [({}, field)]))
+
+
+def test_a_label_that_is_no_reply_is_compared_with_nothing(tmp_path, score):
+    turn = {"gold": POOL[:1], "placeholder_label": True}
+    found = score(log_of(tmp_path, [(turn, {"ranking": [0]})]))
+    assert found["knowledge_mrr"] == 1 and not found.keys() & {"f1", "corpus_bleu_1", "rouge_l_f"}
 
 
 def test_hits_at_1_is_parlais(tmp_path, score):

@@ -10,6 +10,7 @@ from logs import references, world_log
 from test_scoring import QUOTE, SAMPLE, evaluate
 
 from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.cli import main
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
@@ -39,6 +40,7 @@ def supported(text, **turn):
         ("...", {"evidence": [FERRY]}, 0),
         (FERRY.text, {}, None),
         (STOCK_FALLBACK, {"pool": [FERRY], "declined": True}, None),
+        (f"{STOCK_FALLBACK} But it costs a pound.", {"pool": [FERRY], "declined": True}, 0),
         (FERRY.text, {"evidence": [*FILLER, FERRY]}, 1),
         (f"{FERRY.text} " * 22 + "It never leaves at nine. " * 3, {"evidence": [FERRY]}, 0),
     ],
@@ -88,6 +90,8 @@ def test_a_checker_that_marks_its_own_work_is_named(tmp_path, score, judges, opt
     flags = ["--metrics", "supported", "--supported-model", judges["checker"]]
     score(log, *flags)
     assert ("marks its own work" in score.notes) == warns
+    main(["report", log, *flags, "--no-meteor", "--out", str(tmp_path)])
+    assert ("marks its own work" in (tmp_path / "tables.tex").read_text()) == warns
 
 
 def test_bertscore_is_the_packages(tmp_path):

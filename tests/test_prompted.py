@@ -36,10 +36,14 @@ class StandIn(BaseHTTPRequestHandler):
             server.is_over.wait()
             return
         content = None if fault == "empty" else f"You said: {body['messages'][-1]['content']}"
+        if fault == "thinks":
+            content = [{"text": "<think>Well,\nso.</think>"}, {"text": content}]
         answer = json.dumps({"choices": [{"message": {"content": content}}]})
         if isinstance(fault, int):
-            answer = f"Refused {self.headers['Authorization']}"
+            answer = f"Refused {self.headers['Authorization']}" + " content_filter" * (fault == 400)
         self.send_response(fault if isinstance(fault, int) else 200)
+        if fault == "breaks":
+            self.send_header("Content-Length", "9999")
         self.send_header("Retry-After", "0")
         self.end_headers()
         self.wfile.write(b"<html>" if fault == "page" else answer.encode())
@@ -91,7 +95,7 @@ def test_a_request_has_the_pool_and_the_history_but_not_the_answer(server):
 
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_timeout_a_429_and_an_empty_reply_are_asked_again(server, batch):
-    server.faults = {1: "hangs", 3: 429, 5: "empty"}
+    server.faults = {1: "hangs", 3: 429, 5: "empty", 7: "breaks", 9: "thinks"}
     evaluate(*server.flags, "--chat-timeout", 0.5, "-bs", batch, "--world-logs", "log.jsonl")
     assert replies() == echoes()
 
@@ -115,8 +119,9 @@ def test_a_run_that_gives_up_goes_on_from_its_finished_turns(server, fault, mess
     assert len(server.requests) == 2 * len(echoes()) + 1
 
 
-def test_a_reply_that_stays_empty_is_scored_as_empty_and_not_kept(server):
-    server.faults = {1: "empty", 2: "empty"}
+@pytest.mark.parametrize("fault", ["empty", 400])
+def test_an_empty_or_filtered_reply_is_scored_as_empty_and_not_kept(server, fault):
+    server.faults = {1: fault, 2: fault}
     assert evaluate(*server.flags)["empty_rate"] == 1 / len(echoes())
     asked = len(server.requests)
     assert evaluate(*server.flags)["empty_rate"] == 0 and len(server.requests) == asked + 1

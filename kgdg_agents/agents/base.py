@@ -306,6 +306,8 @@ class GroundedAgent(TrainableAgent):
             reply["seconds"] = seconds_so_far + time.perf_counter() - start
             scores = missing_metrics(self._scorer, message, message["pool"], reply)
         reply.setdefault("metrics", {}).update(scores)
+        if "empty_pool" in reply["metrics"]:  # After a search, the model saw only what was found.
+            reply["metrics"]["empty_pool"] = AverageMetric(not message["pool"])
 
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
         blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())

@@ -13,7 +13,8 @@ from kgdg_agents.research.comparison import plan_comparison
 from kgdg_agents.research.tables import as_markdown
 
 _COLUMNS = [
-    *("f1", "supported", "corpus_bleu_4", "dist_2", "avg_len", "knowledge_acc", "copy_rate"),
+    *("f1", "supported", "corpus_bleu_4", "dist_2", "avg_len", "copy_rate"),
+    *("knowledge_acc", "knowledge_recall@5", "knowledge_mrr"),
     *("decline_precision", "decline_recall", "seconds"),
 ]
 

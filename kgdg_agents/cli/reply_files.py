@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kgdg_agents.agents.host.answers import declines
 from kgdg_agents.agents.host.world_logs import LOG_AGAIN, logged_turns
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import JSON_SUFFIXES, Place, read_plain_text
+from kgdg_agents.metrics.declining import declines
 from kgdg_agents.metrics.scorer import Answer
 
 

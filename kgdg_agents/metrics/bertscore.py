@@ -9,7 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.pretrained import ENCODE_ADDS_PREFIX_SPACE, Role, load_backbone
+from kgdg_agents.models.backbones.pretrained import (
+    ENCODE_ADDS_PREFIX_SPACE,
+    Role,
+    load_backbone,
+    without_load_report,
+)
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 
 # The layers that its authors chose for these models.
@@ -32,7 +37,8 @@ class BertScore:
                 f"--bertscore-model {name} needs --bertscore-layer. "
                 f"The usual layer is known only for {', '.join(_LAYERS)}."
             )
-        backbone = load_backbone(name, "--bertscore-model", Role.SENTENCE_ENCODER)
+        with without_load_report():
+            backbone = load_backbone(name, "--bertscore-model", Role.SENTENCE_ENCODER)
         self._layer, depth = chosen, backbone.network.config.num_hidden_layers
         if not 0 <= chosen <= depth:
             raise InputError(f"--bertscore-layer {chosen} is out of range. Give 0 to {depth}.")

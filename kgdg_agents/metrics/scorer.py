@@ -11,7 +11,7 @@ from nltk.corpus import wordnet
 from nltk.translate.meteor_score import meteor_score
 
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics import faults, grounding, overlap, selection
+from kgdg_agents.metrics import declining, faults, grounding, overlap, selection
 from kgdg_agents.metrics.embeddings import read_word_vectors
 from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.statistics import (
@@ -51,6 +51,12 @@ class Answer:
     declined: bool = False
     # None: the corpus does not say.
     answerable: bool | None = None
+    # The corpus has no replies, and the reference only fills ParlAI's label.
+    has_placeholder: bool = False
+
+    @property
+    def is_comparable(self) -> bool:
+        return bool(self.references) and not self.has_placeholder
 
 
 @cache
@@ -77,19 +83,20 @@ class Scorer:
         if answer.text is None or not self.learned.keys:
             return {}
         text, values = straightened(answer.text), {}
-        has_knowledge = answer.pool or answer.evidence
-        if "supported" in self.learned.keys and has_knowledge and not answer.declined:
-            cited = answer.evidence
-            evidence = grounding.likely_sources(text, answer.pool) if cited is None else cited
-            straight = [Piece(straightened(p.text), straightened(p.title)) for p in evidence]
-            is_said = not faults.is_empty(text)
-            values["supported"] = float(
-                is_said and self.learned.entailment().supports(straight, text)
-            )
-        if "bertscore" in self.learned.keys and answer.references:
+        claim = declining.after_declining(text) if answer.declined else text
+        is_judged = (answer.pool or answer.evidence) and (claim or not answer.declined)
+        if "supported" in self.learned.keys and is_judged:
+            values["supported"] = float(self._is_supported(claim, answer))
+        if "bertscore" in self.learned.keys and answer.is_comparable:
             references = [straightened(reference) for reference in answer.references]
             values["bertscore"] = self.learned.bertscore().f1(text, references)
         return {key: Mean(value) for key, value in values.items()}
+
+    def _is_supported(self, claim: str, answer: Answer) -> bool:
+        cited = answer.evidence
+        evidence = grounding.likely_sources(claim, answer.pool) if cited is None else cited
+        straight = [Piece(straightened(p.text), straightened(p.title)) for p in evidence]
+        return not faults.is_empty(claim) and self.learned.entailment().supports(straight, claim)
 
     def score_words(self, answer: Answer) -> dict[str, Statistic]:
         statistics: dict[str, Statistic] = {}
@@ -98,7 +105,7 @@ class Scorer:
             tokens = nltk_tokens(answer.text)
             values |= _of_reply(answer.text, tokens)
             statistics |= _pooled(tokens)
-            if answer.references:
+            if answer.is_comparable:
                 references = [nltk_tokens(reference) for reference in answer.references]
                 values["f1"] = overlap.f1(answer.text, answer.references)
                 for n in (1, 2):
@@ -170,7 +177,7 @@ def _of_knowledge(answer: Answer) -> dict[str, float | None]:
         values["knowledge_acc"] = grounding.cites_gold(evidence, answer.gold)
     if text is not None and answer.gold_text is not None:
         values["knowledge_f1"] = overlap.f1(text, [answer.gold_text])
-    if text is not None and (answer.pool or evidence):
+    if text is not None and (answer.pool or evidence) and not answer.declined:
         if evidence is None:
             evidence = grounding.best_support(text, answer.pool)
         values["copy_rate"] = faults.only_repeats(text, (piece.text for piece in evidence))
@@ -185,5 +192,5 @@ def _of_choices(answer: Answer) -> dict[str, float]:
     if answer.candidate is not None and answer.references:
         values["hits@1"] = selection.is_hit(answer.candidate, answer.references)
     if answer.answerable is not None and answer.text is not None:
-        values |= selection.of_declining(answer.declined, answer.answerable)
+        values |= declining.scores(answer.declined, answer.answerable)
     return values

@@ -1,4 +1,4 @@
-"""How well a system ranks its knowledge and candidate replies, and when it declines."""
+"""How well a system ranks its knowledge and candidate replies."""
 
 from collections.abc import Sequence
 
@@ -23,9 +23,3 @@ def of_ranking(ranked: Sequence[Piece], gold: Sequence[Piece]) -> dict[str, floa
 def is_hit(candidate: str, references: Sequence[str]) -> bool:
     """As ParlAI's hits@1 compares them."""
     return parlai_words(candidate) in map(parlai_words, references)
-
-
-def of_declining(declined: bool, answerable: bool) -> dict[str, float]:
-    """Each mean is over the turns that have its key."""
-    precision = {"decline_precision": float(not answerable)} if declined else {}
-    return precision | ({} if answerable else {"decline_recall": float(declined)})

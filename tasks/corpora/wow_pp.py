@@ -23,7 +23,7 @@ def _read(split: Split) -> Iterator[Episode]:
         gold = tuple(dict.fromkeys(p for p, rating in rated if rating["relevance"] == "relevant"))
         best, _ = max(rated, key=lambda entry: entry[1]["confidence"])
         said = history([_repaired(text) for text in dialogue["turns"]], pool)
-        turns = [*said, Utterance(best.text, True, pool, gold)]
+        turns = [*said, Utterance(best.text, True, pool, gold, is_placeholder=True)]
         yield Episode(name, turns, _repaired(dialogue["topic"]))
 
 

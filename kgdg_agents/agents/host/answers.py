@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from kgdg_agents.agents.messages import read_evidence, read_gold, read_labels
-from kgdg_agents.answering.options import STOCK_FALLBACK
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.files.text import wording
+from kgdg_agents.metrics.declining import declines
 from kgdg_agents.metrics.scorer import Answer
 
 # The fields of a reply that are scored.
@@ -27,8 +26,15 @@ def read_turn(message: Mapping[str, Any], pool: Sequence[Piece]) -> Answer:
     gold_text = message.get("gold_passage") or message.get("checked_sentence")
     if gold_text is None and gold is not None:
         gold_text = " ".join(dict.fromkeys(piece.text for piece in gold))
-    answerable = _truth(message, "answerable")
-    return Answer(None, read_labels(message), pool, None, gold, gold_text, answerable=answerable)
+    return Answer(
+        None,
+        read_labels(message),
+        pool,
+        gold=gold,
+        gold_text=gold_text,
+        answerable=_truth(message, "answerable"),
+        has_placeholder=bool(message.get("placeholder_label")),
+    )
 
 
 def with_reply(turn: Answer, reply: Mapping[str, Any]) -> Answer:
@@ -44,10 +50,6 @@ def with_reply(turn: Answer, reply: Mapping[str, Any]) -> Answer:
         candidate=next(map(str, reply.get("text_candidates") or ()), None),
         declined=declined,
     )
-
-
-def declines(text: str) -> bool:
-    return wording(STOCK_FALLBACK) in wording(text)
 
 
 def _truth(message: Mapping[str, Any], field: str) -> bool | None:

@@ -65,7 +65,11 @@ class UntrainedAgent(Agent):
         start = time.perf_counter()
         self.conversation.update_history(message)
         context = self.conversation.context()
-        reply.update(self.reply_to(Example(context, gold=read_gold(message, context.pool))))
+        try:
+            reply.update(self.reply_to(Example(context, gold=read_gold(message, context.pool))))
+        except InputError as error:
+            turn = message.get("example_id") or f"{message['text']!r:.60}"
+            raise InputError(f"At the turn {turn}: {error}") from error
         reply.setdefault("seconds", time.perf_counter() - start)
         metrics = reply.setdefault("metrics", {})
         metrics.update(missing_metrics(self._scorer, message, context.pool, reply))

@@ -60,7 +60,7 @@ class PromptedAgent(UntrainedAgent):
             return kept
         start = time.perf_counter()
         try:
-            text = clean(self._chat.complete(messages))
+            text = clean(prompt.without_reasoning(self._chat.complete(messages)))
         except InputError as error:
             if not journal:
                 raise

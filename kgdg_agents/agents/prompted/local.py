@@ -6,8 +6,9 @@ from typing import Any
 
 import jinja2
 import torch
+from parlai.utils.misc import warn_once
 
-from kgdg_agents.agents.prompted.prompt import Messages
+from kgdg_agents.agents.prompted.prompt import CUT_SHORT, Messages
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.pretrained import load_chat_model
 
@@ -44,6 +45,8 @@ class LocalChat:
             num_beams=1,
             pad_token_id=self._tokenizer.eos_token_id,
         )
+        if written.shape[1] == len(ids) + self._most_tokens:
+            warn_once(CUT_SHORT)
         return self._tokenizer.decode(written[0, len(ids) :], skip_special_tokens=True)
 
     def _laid_out(self, messages: Messages) -> str:

@@ -16,6 +16,7 @@ DEFAULT = (
     "You are chatting with a person. Reply in one or two short sentences, with facts only from "
     f"what you have read. If you are asked for a fact that is not there, say: {STOCK_FALLBACK}"
 )
+CUT_SHORT = "Some replies were cut short. Raise --reply-tokens, above all for a model that reasons."
 
 
 def within(context: Context, words: int) -> tuple[Piece, ...]:
@@ -43,6 +44,11 @@ def messages_for(prompt: str, context: Context, pieces: Sequence[Piece], turns: 
     if said[-1]["role"] == "assistant":
         said.append({"role": "user", "content": "Go on."})
     return [{"role": "system", "content": system}, *said]
+
+
+def without_reasoning(text: str) -> str:
+    """Some models think aloud first. One that is cut short there has given no reply."""
+    return re.sub(r"^\s*<think>.*?(</think>|$)", "", text, flags=re.DOTALL)
 
 
 def _listed(pieces: Sequence[Piece]) -> str:

@@ -101,6 +101,17 @@ def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbo
     return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
 
 
+@contextmanager
+def without_load_report() -> Iterator[None]:
+    """For an encoder that was saved with a head, whose absence transformers warns of at length."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
 def cache_name(network: nn.Module) -> str:
     """What a network's arguments and outputs call the key-value cache."""
     is_renamed = "cache" in inspect.signature(network.forward).parameters  # Late in transformers 5.

@@ -30,6 +30,7 @@ _USUAL_COLUMNS = (
     *("hits@1", "decline_precision", "decline_recall"),
 )
 _TURNS_SHOWN = 3
+_DECLINES = "A system that declines in words of its own, with no `declined` field, gets no credit."
 
 
 @dataclass
@@ -58,16 +59,23 @@ def build_report(
         raise InputError(
             f"--baseline {baseline} names no system. Give one of: {'; '.join(labels)}."
         )
-    for run in (run for system in systems for run in system.runs):
-        if warning := scorer.learned.marks_own_work(run.options):
-            report.notes.add(Place(run.path), warning)
+    own_work = {
+        f"{system.label}: {warning}": Place(system.runs[0].path)
+        for system in systems
+        if (warning := scorer.learned.marks_own_work(system.options))
+    }
+    for warning, place in own_work.items():
+        report.notes.add(place, warning)
     papers = dict.fromkeys(system.paper for system in systems if system.paper)
     of_papers = [key for paper in papers for key in load_paper(paper).columns]
     keys = list(dict.fromkeys(keys or of_papers or _USUAL_COLUMNS))
     for contest in contests:
         board = Scoreboard(contest, scorer)
         data = provenance.describe_data(contest, scorer.signature())
-        report.parts += _parts(board, keys, data, baseline)
+        caveats = list(own_work)
+        if any(case.answer.answerable is False for case in contest.cases.values()):
+            caveats.append(_DECLINES)
+        report.parts += _parts(board, keys, " ".join([data, *caveats]), baseline)
     folders = [(name, path) for name, path in map(split_name, arguments) if path.is_dir()]
     steps = [named(step, name) for name, folder in folders for step in steps_in(folder)]
     if looked := [step for step in steps if step.experiment == "attention" and step.is_done()]:

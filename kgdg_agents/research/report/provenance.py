@@ -70,6 +70,8 @@ def _knowledge_mode(options: Mapping[str, Any]) -> str:
 
 
 def _decoding(options: Mapping[str, Any]) -> str:
+    if "chat_model" in options:
+        return "remote" if options.get("chat_url") else f"greedy, {options.get('precision')}"
     precision = "fp32" if options.get("precision") == "auto" else options.get("precision")
     return ", ".join(filter(None, (options.get("inference"), precision)))
 

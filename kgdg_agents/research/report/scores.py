@@ -73,7 +73,8 @@ def score_run(run: Run, cases: Mapping[str, Case], scorer: Scorer) -> dict[str, 
         except InputError as error:
             raise Place(run.path, field=name).error(str(error)) from error
         seconds = None if given.seconds is None else Mean(given.seconds)
-        own = {key: mean for key, mean in [("ppl", given.loss), ("seconds", seconds)] if mean}
+        loss = given.loss if answer.is_comparable else None
+        own = {key: mean for key, mean in [("ppl", loss), ("seconds", seconds)] if mean}
         for key, statistic in (scorer.score(answer) | own).items():
             sums[key][row] = sums[key][row] + statistic if row in sums[key] else statistic
     return {key: _score(key, by_row, len(dialogues)) for key, by_row in sums.items()}
