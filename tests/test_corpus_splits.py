@@ -92,6 +92,13 @@ def test_a_corpus_is_found_in_the_data_folder_or_by_the_flag(tmp_path):
         read("boolq", tmp_path / "nowhere")
 
 
+def test_a_missing_corpus_is_asked_for_in_a_folder_of_its_own(tmp_path):
+    write(tmp_path / "boolq" / "dev.jsonl", boolq_lines(range(9)))
+    with pytest.raises(InputError) as refusal:
+        read("faithdial", tmp_path)
+    assert f"Download into {tmp_path / 'faithdial'}," in str(refusal.value)
+
+
 def test_a_mix_draws_dialogues_by_its_weights(tmp_path):
     write(tmp_path / "boolq" / "dev.jsonl", boolq_lines(range(9)))
     write_dstc11(tmp_path / "dstc11", "val", ["A.", "B.", "C."])

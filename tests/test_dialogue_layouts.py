@@ -249,3 +249,78 @@ def test_a_doubtful_reading_is_reported(tmp_path, record, note):
     notes = Notes()
     load(tmp_path, "a.jsonl", [record], notes=notes)
     assert any(note in line for line in notes)
+
+
+COLUMNS = {"question": [ASK, ASK_2], "answer": [TELL, TELL_2], "context": [FACT, FACT_2]}
+
+
+@pytest.mark.parametrize(
+    "content", [COLUMNS, {name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}]
+)
+def test_a_table_saved_by_column_is_read_by_row(tmp_path, content):
+    found = sorted(map(exchanges, load(tmp_path, "a.json", content)))
+    assert found == [[(ASK_2, TELL_2, [FACT_2])], [(ASK, TELL, [FACT])]]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"questions": [ASK, ASK_2], "answers": [TELL, TELL_2]},
+        {"questions": [ASK, ASK_2], "answers": {"texts": [[TELL], [TELL_2]], "starts": [3, 9]}},
+        {"turns": {"speaker": ["user", "bot"] * 2, "text": [ASK, TELL, ASK_2, TELL_2]}},
+    ],
+)
+def test_parallel_lists_in_a_record_are_one_dialogue(tmp_path, record):
+    (episode,) = load(tmp_path, "a.jsonl", [record | {"context": FACT}])
+    assert exchanges(episode) == [(ASK, TELL, [FACT]), (ASK_2, TELL_2, [FACT])]
+
+
+def test_parallel_lists_of_unequal_length_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"`speaker`, `text` .* not lists of one length"):
+        load(tmp_path, "a.jsonl", [{"turns": {"speaker": ["user"], "text": [ASK, TELL]}}])
+
+
+@pytest.mark.parametrize("aside", ["Note: be early.", "Tool: a map."])
+@pytest.mark.parametrize(("asker", "bot"), [("Human", "Assistant"), ("Ann", "Bob")])
+def test_only_speakers_start_the_turns_of_a_script(tmp_path, aside, asker, bot):
+    script = f"System: {FACT}\n{asker}: {ASK}\n{bot}: {TELL}\n{aside}\n"
+    script += f"{asker}: {ASK_2}\nTool: {FACT_2}\n{bot}: {TELL_2}"
+    (episode,) = load(tmp_path, "a.jsonl", [{"dialogue": script}], bot=bot)
+    assert exchanges(episode) == [(ASK, f"{TELL} {aside}", [FACT]), (ASK_2, TELL_2, [FACT, FACT_2])]
+
+
+def test_a_question_that_quotes_a_script_stays_one_turn(tmp_path):
+    record = {"prompt": f"Sum up.\nCustomer: {ASK}\nAgent: {TELL}", "response": FACT}
+    assert len(load(tmp_path, "a.jsonl", [record])[0].turns) == 2
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        f"id,question,answer,weight\n1,{ASK},{TELL},0\n1,{ASK_2},{TELL_2},1\n",
+        f"id,text,weight\n1,{ASK},\n1,{TELL},0.0\n1,{ASK_2},\n1,{TELL_2},\n",
+    ],
+)
+def test_rows_have_weights_too(tmp_path, table):
+    (episode,) = load(tmp_path, "a.csv", table)
+    assert (exchanges(episode), len(episode.turns)) == ([(ASK_2, TELL_2, [])], 4)
+
+
+def test_tools_may_be_parts_of_a_turn(tmp_path):
+    call = {"type": "tool_use", "name": "sailings", "input": {}}
+    result = {"type": "tool_result", "content": [{"type": "text", "text": FACT}]}
+    turns = [user(ASK), assistant([call]), user([result]), assistant([{"text": TELL}])]
+    (episode,) = load(tmp_path, "a.jsonl", [{"messages": turns}])
+    assert exchanges(episode) == [(ASK, TELL, [FACT])]
+
+
+@pytest.mark.parametrize("time", ["2023-05-06T09:0{}:00Z", "06.05.2023 09:0{}"])
+def test_times_order_rows_and_unread_ones_warn(tmp_path, time):
+    rows = [(2, "bot", TELL_2), (2, "user", ASK_2), (1, "bot", TELL), (0, "user", ASK)]
+    table = "id,timestamp,role,text\n"
+    table += "".join(f"4,{time.format(minute)},{who},{text}\n" for minute, who, text in rows)
+    notes = Notes()
+    load(tmp_path, "a.csv", table, notes=notes)
+    assert "--kgdg-fields turn=NAME" in "".join(notes)
+    (episode,) = load(tmp_path, "a.csv", table, "turn=timestamp")
+    assert exchanges(episode) == [(ASK, TELL, []), (ASK_2, TELL_2, [])]

@@ -117,3 +117,62 @@ def test_overlap_between_the_files_of_a_folder_is_counted(tmp_path):
     with_train, with_valid = notes
     assert "test.jsonl, line 1: 1 of 3 test exchanges (33.3%) are also in train" in with_train
     assert "2 of 3 test exchanges (66.7%) are also in valid" in with_valid
+
+
+def test_both_sides_of_a_dialogue_share_a_fold(tmp_path):
+    whole = [talk(name, 3) for name in range(30)]
+    logs = [{"history": turns[:n], "reply": turns[n]} for turns in whole for n in range(1, 6)]
+    folds = load(tmp_path, logs)
+    assert len(replies(everything(folds))) == len(logs)
+    assert len({(fold, e.turns[0].text) for fold in folds for e in folds[fold]}) == 30
+    assert placed(load(tmp_path, logs[::-1])) == placed(folds)
+
+
+@pytest.mark.parametrize(
+    ("field", "names", "cue"),
+    [
+        ("history", ("", ""), ""),
+        ("history", ("Ann: ", "Bob: "), ""),
+        ("history", ("Human: ", "Assistant: "), "\nAssistant:"),
+        ("prompt", ("Human: ", "Assistant: "), ""),
+        ("prompt", ("\nHuman: ", "\nAssistant: "), "\n\nAssistant:"),
+    ],
+)
+def test_logs_with_a_history_in_one_text_are_merged(tmp_path, field, names, cue):
+    whole = [talk(name, 3) for name in range(10)]
+    logs = [
+        {field: "\n".join(names[n % 2] + text for n, text in enumerate(said)) + cue, "reply": reply}
+        for turns in whole
+        for *said, reply in growing(turns)
+    ]
+    assert placed(load(tmp_path, logs)) == placed(load(tmp_path, whole))
+
+
+def test_replies_to_one_long_prompt_share_a_fold_or_are_counted(tmp_path):
+    ask = "Which beans suit a shady plot number {}?".format
+    folds = load(tmp_path, [[ask(n), f"Try {n} {kind}."] for n in range(30) for kind in "abc"])
+    assert len({(fold, e.turns[0].text) for fold in folds for e in folds[fold]}) == 30
+    notes = Notes()
+    load(tmp_path, [[ask(1), f"Try {n}."] for n in range(30)], notes)
+    assert "test exchanges (100.0%) share only a long reply or prompt with train" in "".join(notes)
+
+
+LONG = "Sow the leeks under glass in March."
+
+
+@pytest.mark.parametrize(
+    ("train", "own", "is_counted"),
+    [
+        ({"turns": ["What now?", LONG]}, [], True),
+        ({"turns": [f"You said: {LONG.upper()} Why?", "Frost."]}, [], True),
+        ({"turns": ["Why?", "Frost."], "knowledge": [LONG]}, [], True),
+        ({"turns": ["Why?", "Frost."], "knowledge": [LONG]}, [LONG], False),
+        ({"turns": [LONG.replace("March", "May"), "Yes."]}, [], False),
+    ],
+)
+def test_a_long_reply_is_counted_wherever_train_has_it(tmp_path, train, own, is_counted):
+    write(tmp_path / "train.jsonl", [train])
+    write(tmp_path / "test.jsonl", [{"turns": ["Leeks?", LONG, "Now?", "Yes."], "knowledge": own}])
+    notes = Notes()
+    read_folds(tmp_path, None, None, [], notes)
+    assert ("1 of 2 test exchanges (50.0%) share only" in "".join(notes)) == is_counted

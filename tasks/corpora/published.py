@@ -91,7 +91,7 @@ def read(corpus: Corpus, folder: Path, fold: str) -> list[Episode]:
 
 
 def _split(corpus: Corpus, folder: Path, fold: str) -> Split:
-    files = _files_in(folder, corpus)
+    files = files_in(folder, corpus)
     # A test set is never cut, or it would be trained on.
     donor = next((name for name in ("train", "valid") if name in files), None)
     sharers = tuple(name for name in FOLDS if name == donor or name not in files)
@@ -105,7 +105,7 @@ def _split(corpus: Corpus, folder: Path, fold: str) -> Split:
     )
 
 
-def _files_in(folder: Path, corpus: Corpus) -> dict[str, Path]:
+def files_in(folder: Path, corpus: Corpus) -> dict[str, Path]:
     files = {}
     for fold, patterns in corpus.files.items():
         found = [path for pattern in patterns for path in sorted(folder.glob(pattern))]

@@ -31,4 +31,6 @@ class PublishedTeacher(GroundedTeacher):
         given = Path(self.opt["corpus_path"]).expanduser()
         if not given.is_dir():
             raise InputError(f"--corpus-path {given} is no folder. Name the one with the files.")
-        return given / name if (given / name).is_dir() else given
+        # With none of this corpus's files, it may be the folder of several corpora.
+        is_own = not (given / name).is_dir() and published.files_in(given, self.corpus)
+        return given if is_own else given / name

@@ -127,9 +127,9 @@ def _as_exchange(sample: _Sample, names: Names, is_sure: bool = False) -> dict[s
 
 
 def _is_worded(sample: _Sample, name: str, value: object) -> bool:
-    """Unlike an id or a label, speech has spaces somewhere."""
+    """Unlike an id or a label, speech has spaces or question marks somewhere."""
     texts = value if isinstance(value, list) else [record.get(name) for record in sample]
-    return any(isinstance(text, str) and " " in text for text in texts)
+    return any(isinstance(text, str) and (" " in text or "?" in text) for text in texts)
 
 
 def _has(sample: _Sample, schema: Schema, field: str) -> bool:

@@ -8,10 +8,11 @@ from kgdg_agents.agents.messages import SILENCE
 from kgdg_agents.files.fields import as_text, is_blank
 from kgdg_agents.files.text import Place
 
+from .columns import are_parallel, one_by_one
+from .order import in_order
 from .passages import in_sentences
-from .rows import in_order
-from .scripts import is_script, script_turns
-from .speakers import is_side_of
+from .scripts import is_chat, is_named_history, opener, script_turns
+from .speakers import SILENT_ROLES, is_side_of
 from .transcripts import Reader, Record, Transcript, TranscriptTurn, text_of
 from .turns import listed_turns
 
@@ -27,10 +28,18 @@ def is_exchange(fields: Mapping[str, Any]) -> bool:
 def from_exchanges(records: Sequence[Record], reader: Reader) -> Iterator[Transcript]:
     """Records that share a `dialogue_id` are of one conversation."""
     groups: dict[str | int, list[Record]] = {}
+    is_parallel = are_parallel(records)
     for number, (place, fields) in enumerate(records):
-        groups.setdefault(text_of(fields, "dialogue_id", place) or number, []).append(
-            (place, fields)
-        )
+        group = groups.setdefault(text_of(fields, "dialogue_id", place) or number, [])
+        group += one_by_one(place, fields) if is_parallel else [(place, fields)]
+    # A log of one line does not look like a script, but opens as the longer logs do.
+    openers = {
+        opener(fields[name])
+        for _, fields in records
+        for name in ("history", "question")
+        if _is_script(fields, name, reader)
+    }
+    reader = replace(reader, speakers=reader.speakers | openers - SILENT_ROLES - {""})
     for name, group in groups.items():
         about = Transcript(group[0][0], name if isinstance(name, str) else "")
         yield from conversation_of(group, about, reader)
@@ -43,7 +52,7 @@ def conversation_of(
     topics = (text_of(fields, "topic", place) for place, fields in records)
     about.topic = about.topic or next(filter(None, topics), "")
     if not any(_has_history(fields) for _, fields in records):
-        ordered = in_order(list(records)) if len(records) > 1 else records
+        ordered = in_order(list(records), reader.notes) if len(records) > 1 else records
         yield replace(about, turns=[t for record in ordered for t in _turns(*record, reader)])
         return
     conversation = object() if len(records) > 1 else None
@@ -53,7 +62,13 @@ def conversation_of(
 
 
 def _has_history(fields: Mapping[str, Any]) -> bool:
-    return "history" in fields or isinstance(fields.get("question"), list)
+    question = fields.get("question")
+    return "history" in fields or isinstance(question, list) or is_chat(question)
+
+
+def _is_script(fields: Mapping[str, Any], name: str, reader: Reader) -> bool:
+    looks_like_one = is_named_history if name == "history" else is_chat
+    return looks_like_one(fields.get(name)) or opener(fields.get(name)) in reader.speakers
 
 
 def _turns(place: Place, fields: dict[str, Any], reader: Reader) -> list[TranscriptTurn]:
@@ -77,8 +92,13 @@ def _said(
     if isinstance(value, list):
         turns = listed_turns(value, reader.names.other_turn, place, reader)
         yield from (turn for turn in turns if turn.text.replace(" ", "") != SILENCE)
-    elif name == "history" and is_script(value):
+    elif _is_script(fields, name, reader):
         yield from script_turns(value, place, reader)
+    elif name == "history" and isinstance(value, str):
+        lines = [line for line in value.split("\n") if line.strip()]
+        if len(lines) > 1:
+            reader.notes.add(place, "each line is read as a turn. If it is not, give a list.")
+        yield from listed_turns(lines, reader.names.other_turn, place, reader)
     else:
         yield replace(reader.turn({"text": value}, place), by_bot=False)
 

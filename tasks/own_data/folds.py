@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.knowledge import Knowledge, read_knowledge_file
-from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place
+from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, tidy
 
 from ..episodes import FOLDS, Episode
 from .logs import Log, settle, with_runs_joined, words_of
@@ -52,7 +52,9 @@ def read_folds(
     beside = files.pop("knowledge", None)
     knowledge = knowledge or beside
     common = read_knowledge_file(knowledge, notes) if knowledge else Knowledge()
-    reader = Reader(Names(fields), notes)
+    reader = Reader(
+        Names(fields), notes, frozenset(map(tidy, (bot or "").casefold().split(","))) - {""}
+    )
     transcripts = _transcripts(files, reader)
     reader.names.refuse_unseen(path)
     bots = find_bots([transcript for listed in transcripts.values() for transcript in listed], bot)

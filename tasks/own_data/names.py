@@ -32,6 +32,7 @@ _ROW = {
     "topic": "chosen_topic",
 }
 _USE = {"weight": "", "tool_calls": "function_call"}
+_OF_A_ROW = {"weight": "", "time": "timestamp datetime date created_at created sent_at ts"}
 # The other shapes know more names.
 _MORE_KNOWLEDGE = f"{_KNOWLEDGE} personality contexts context passages passage story"
 _OTHER_DIALOGUE = {
@@ -45,7 +46,7 @@ _EXCHANGE = {
     "dialogue_id": f"{_IDS} dialog_idx id task_id",
     "turn": _ROW["turn"],
     "history": "chat_history",
-    "question": "query prompt instruction input message",
+    "question": "questions query prompt instruction input message",
     "reply": "response answer answers targets target completion output",
     "candidates": "label_candidates",
     "speaker": "role",
@@ -55,9 +56,10 @@ _EXCHANGE = {
     "topic": "chosen_topic title",
 }
 _REPLY = {
-    "text": f"{_SAID['text']} answer response",
+    "text": f"{_SAID['text']} answer response texts input_text",
     "speaker": _OTHER_TURN["speaker"],
     "gold": f"{_SAID['gold']} selected_sentences",
+    "weight": "",
 }
 _OURS = list(dict.fromkeys(["turns", "text", *_EXCHANGE, "weight"]))
 _MOST_LISTED = 20
@@ -74,10 +76,10 @@ class Names:
             given["id"] = given["dialogue_id"]
         self.dialogue = Schema(**_DIALOGUE).renamed(given, _DIALOGUE)
         self.turn = Schema(**_TURN, **_USE).renamed(given, _TURN)
-        self.row = Schema(**_ROW).renamed(given, _ROW)
+        self.row = Schema(**_ROW, **_OF_A_ROW).renamed(given, _ROW)
         self.other_dialogue, self.other_turn, self.exchange = (
             Schema(**fields).renamed(given, ["knowledge"])
-            for fields in (_OTHER_DIALOGUE, _OTHER_TURN, _EXCHANGE)
+            for fields in (_OTHER_DIALOGUE, _OTHER_TURN, _EXCHANGE | _OF_A_ROW)
         )
         self.reply = Schema(**_REPLY).renamed(given, [])
 

@@ -4,7 +4,7 @@ Unrelated dialogues share greetings and stock openings. Logs that share more are
 """
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from kgdg_agents.files.text import Notes
@@ -19,7 +19,7 @@ _GREETING = re.compile(
     "tonight|what|s|up|i|m|am|fine|well|great|ok|okay|thanks|thank|and|too"
 )
 # An opening that goes on in more ways is a button or a template.
-_MOST_BRANCHES_OF_A_WHOLE_LOG = 20
+MOST_BRANCHES_OF_A_WHOLE_LOG = 20
 _MOST_BRANCHES_OF_AN_OPENING = 4
 # Strangers may share less by chance: fewer letters, or fewer exchanges in a longer dialogue.
 _TELLING_LETTERS = 30
@@ -47,6 +47,10 @@ def merge_repeats(logs: Sequence[Log], notes: Notes) -> list[Log]:
     return [log for log in logs if log in kept]
 
 
+def telling_words(turn: Utterance) -> Iterator[str]:
+    return (word for word in words_of(turn.text).split() if not _GREETING.fullmatch(word))
+
+
 def _extended(routes: Sequence[Route]) -> dict[Route, bool]:
     """The logs to which another adds just one reply, and whether it also learns their last."""
     pools: dict[tuple[Node, int], set[Hashable]] = {}
@@ -68,12 +72,11 @@ def _root_of_family(route: Route, extended_ends: set[Node]) -> Node | None:
     letters = {True: 0, False: 0}  # Outside greetings, by the bot and by the partner.
     for count, node in enumerate(route.nodes, 1):
         for turn in route.exchange(count - 1):
-            words = (word for word in words_of(turn.text).split() if not _GREETING.fullmatch(word))
-            letters[turn.by_bot] += sum(map(len, words))
+            letters[turn.by_bot] += sum(map(len, telling_words(turn)))
         if not letters[False]:
             is_root = node.branches == 1 and node in extended_ends
         elif node.shortest == count:  # A whole log ends here.
-            is_root = node.branches <= _MOST_BRANCHES_OF_A_WHOLE_LOG
+            is_root = node.branches <= MOST_BRANCHES_OF_A_WHOLE_LOG
         else:
             is_root = (
                 sum(letters.values()) >= _TELLING_LETTERS

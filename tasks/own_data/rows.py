@@ -1,13 +1,10 @@
 """Records of one turn each, as the rows of a table are."""
 
-import math
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import pairwise
-from typing import Any
 
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.text import Notes
 
+from .order import in_order
 from .transcripts import Reader, Record, Transcript, text_of
 
 
@@ -18,7 +15,7 @@ def from_rows(rows: list[Record], advice: str, reader: Reader) -> Iterator[Trans
     )
     for name, dialogue in _by_dialogue(rows, remedy, reader.notes).items():
         transcript = Transcript(dialogue[0][0], name)
-        for place, cells in in_order(dialogue):
+        for place, cells in in_order(dialogue, reader.notes):
             topic = text_of(cells, "topic", place)
             if topic and transcript.topic and topic != transcript.topic:
                 note = "a dialogue has several topics. Its first is used."
@@ -46,26 +43,3 @@ def _by_dialogue(rows: list[Record], remedy: str, notes: Notes) -> dict[str, lis
         place = rows[0][0].at("dialogue_id")
         raise place.error(f"no two rows share one, so it must name a message. {remedy}")
     return dialogues
-
-
-def in_order(rows: list[Record]) -> list[Record]:
-    """A sorted sheet still has its turn numbers. A question and its answer may share one."""
-    if not any("turn" in cells for _, cells in rows):
-        return rows
-    numbered = sorted(((_turn_number(*row), row) for row in rows), key=lambda pair: pair[0])
-    for (number, (first, _)), (following, (place, _)) in pairwise(numbered):
-        if number == following and any(first.line < p.line < place.line for p, _ in rows):
-            raise place.at("turn").error(
-                f"line {first.line} has the same dialogue_id and turn. Give each dialogue its own."
-            )
-    return [row for _, row in numbered]
-
-
-def _turn_number(place: Place, cells: dict[str, Any]) -> float:
-    with suppress(ValueError, TypeError, OverflowError):
-        if math.isfinite(number := float(cells.get("turn", ""))):
-            return number
-    raise place.at("turn").error(
-        f"{cells.get('turn', '')!r} is not a number. "
-        "Number every turn, or remove the column to keep the order of the rows."
-    )

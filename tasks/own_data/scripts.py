@@ -1,10 +1,12 @@
 """A dialogue in one text, with `Name:` before each turn."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from kgdg_agents.files.text import Place, tidy
 
+from .speakers import BOTS, PARTNERS, SILENT_ROLES
 from .transcripts import Reader, TranscriptTurn
 
 # Up to three words and a colon, perhaps in Markdown's emphasis. `12:30` and `http://` are not.
@@ -13,27 +15,75 @@ _STAGE_DIRECTION = re.compile(r"\(.*\)|\[.*\]")
 
 
 def is_script(value: object) -> bool:
-    return isinstance(value, str) and sum(bool(_label(line)) for line in value.split("\n")) > 1
+    return isinstance(value, str) and sum(bool(_name(line)) for line in value.split("\n")) > 1
+
+
+def is_chat(value: object) -> bool:
+    """A stricter test, for a question, which may well quote a script or list `Key: value`."""
+    if opener(value) not in PARTNERS | {"system"}:
+        return False
+    names = {_name(line, may_be_bare=True) for line in str(value).split("\n")}
+    return bool(names & BOTS and names & PARTNERS)
+
+
+def is_named_history(value: object) -> bool:
+    """Unlike a history of bare lines, some of which happen to hold a colon."""
+    if not is_script(value):
+        return opener(value) in PARTNERS
+    return bool(opener(value)) or not PARTNERS.isdisjoint(map(_name, str(value).split("\n")))
+
+
+def opener(value: object) -> str:
+    return _name(value.lstrip(), may_be_bare=True) if isinstance(value, str) else ""
 
 
 def script_turns(script: str, place: Place, reader: Reader) -> Iterator[TranscriptTurn]:
     """A line that names no speaker goes on with the turn before it."""
+    lines = [line for line in script.split("\n") if any(map(str.isalnum, line))]
+    if lines and _LABEL.fullmatch(lines[-1]):  # A prompt ends with the name of who is to reply.
+        lines.pop()
     said: list[tuple[str, list[str]]] = []
-    for line in filter(lambda line: any(map(str.isalnum, line)), script.split("\n")):
-        if label := _label(line):
-            said.append((label[1], [line[label.end() :]]))
+    for line, speaker in zip(lines, _speakers(lines, reader), strict=True):
+        if speaker:
+            said.append((speaker, [_LABEL.sub("", line, count=1)]))
         elif not said or _STAGE_DIRECTION.fullmatch(tidy(line)):
             reader.notes.add(place, "a line with no speaker, in brackets or on top, is not read.")
         else:
-            reader.notes.add(place, "a line with no speaker is added to the turn before it.")
+            note = "a line with no speaker is added to the turn before it."
+            if _name(line):
+                note = "a line starts with `Word:`, which is taken for no speaker. It is added to "
+                note += "the turn before it. If it is one, give the turns as a list."
+            reader.notes.add(place, note)
             said[-1][1].append(line)
-    for number, (speaker, lines) in enumerate(said, 1):
-        yield reader.turn(
-            {"speaker": speaker, "text": "\n".join(lines)}, place.at(f"turn {number}")
-        )
+    for number, (speaker, own) in enumerate(said, 1):
+        if text := "\n".join(own).strip():
+            yield reader.turn({"speaker": speaker, "text": text}, place.at(f"turn {number}"))
 
 
-def _label(line: str) -> re.Match[str] | None:
-    """With nothing after its colon, a line leads in to a list."""
+def _speakers(lines: Sequence[str], reader: Reader) -> list[str]:
+    """Who starts a turn on each line, if anyone. `Note:` within a reply is nobody."""
+    counts = Counter(name for name in map(_name, lines) if name and name not in SILENT_ROLES)
+    names = [_name(line, may_be_bare=True) for line in lines]
+    cast = BOTS | PARTNERS | reader.speakers
+    if BOTS.isdisjoint(names) or PARTNERS.isdisjoint(names):
+        # Other names speak if they recur, or are needed to make two.
+        for name, count in counts.most_common():
+            if count > 1 or len(cast & counts.keys()) < 2:
+                cast.add(name)
+        if len(cast & counts.keys()) < 2:  # Some corpora call the bot `System`.
+            cast |= SILENT_ROLES
+    first = next((index for index, name in enumerate(names) if name in cast), 0)
+    speakers, is_answered = [], False
+    for index, name in reversed(list(enumerate(names))):
+        if name in cast:
+            is_answered = name in BOTS or name not in PARTNERS | {names[first]}
+        # Instructions and results come on top, or before the reply that uses them.
+        is_role = name in SILENT_ROLES and (is_answered or index < first)
+        speakers.append(name if name in cast or is_role else "")
+    return speakers[::-1]
+
+
+def _name(line: str, may_be_bare: bool = False) -> str:
+    """With nothing after its colon, a line may only lead in to a list."""
     label = _LABEL.match(line)
-    return label if label and label.end() < len(line) else None
+    return label[1].casefold() if label and (may_be_bare or label.end() < len(line)) else ""

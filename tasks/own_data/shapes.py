@@ -1,7 +1,7 @@
 """Reads a file by the shape of its records: a whole dialogue, an exchange or a turn."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Place
 
 from .advice import SAMPLE_SIZE, found_and_flag, unknown_shape
+from .columns import table_rows
 from .exchanges import from_exchanges, is_exchange
 from .rows import from_rows
 from .scripts import is_script
@@ -36,7 +37,12 @@ def _from_json(path: Path, reader: Reader) -> Iterator[Transcript]:
     values = json_values(path, ROLE)
     first = list(islice(values, 2))
     whole = first[0][1]
-    if len(first) > 1 or not isinstance(whole, dict) or _schema_of(whole, reader):
+    is_lone = len(first) == 1 and isinstance(whole, dict)
+    if is_lone and (rows := table_rows(whole, Place(path), reader.names)):
+        places = (Place(path, 0, f"row {number}") for number in count(1))
+        yield from _from_values(zip(places, rows, strict=False), reader)
+        return
+    if not is_lone or _schema_of(whole, reader):
         yield from _from_values(chain(first, values), reader)
         return
     lists = {key: value for key, value in whole.items() if isinstance(value, list) and value}

@@ -14,8 +14,8 @@ CHAT_API_ROLES = {"system", "developer", "tool", "function"}
 DOCUMENT_ROLES = CHAT_API_ROLES | {"observation", "tool_response", "function_response"}
 CALL_ROLES = {"function_call", "tool_call"}
 SILENT_ROLES = DOCUMENT_ROLES | CALL_ROLES
-_BOTS = {"assistant", "bot", "chatbot", "agent", "wizard", "model", "gpt", "ai"}
-_PARTNERS = {"user", "human", "partner", "customer", "client", "apprentice"}
+BOTS = {"assistant", "bot", "chatbot", "agent", "wizard", "model", "gpt", "ai"}
+PARTNERS = {"user", "human", "partner", "customer", "client", "apprentice"}
 _MOST_LISTED = 8
 
 
@@ -31,14 +31,14 @@ def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
         return _named_bots(given, places | repliers, transcripts[0].place)
 
     speakers = set(places) - SILENT_ROLES
-    bots, partners, others = speakers & _BOTS, speakers & _PARTNERS, speakers - _BOTS - _PARTNERS
+    bots, partners, others = speakers & BOTS, speakers & PARTNERS, speakers - BOTS - PARTNERS
     # A third name beside `user` and `assistant` may be a slip for either.
     if not places or (bots and not (partners and others)):
         return bots
     if partners and not bots and len(others) == 1:
         return others
     unclear = next((name for name in places if name in others), list(places)[-1])
-    alike = [name for name in places if _BOTS.intersection(re.split(r"[\W_]", name))]
+    alike = [name for name in places if BOTS.intersection(re.split(r"[\W_]", name))]
     # Failing a telling name, it is the partner who most often opens.
     likely = ",".join(alike) if 0 < len(alike) < len(speakers) else list(places)[:2][-1]
     raise (places[unclear].at("speaker")).error(
@@ -66,6 +66,6 @@ def _listed(places: dict[str, Place]) -> str:
 
 def is_side_of(speaker: str, replier: str, asker: str) -> bool:
     """Whether a speaker in the history of a reply is the bot. `asker` spoke last."""
-    if speaker == replier or speaker in _BOTS:
+    if speaker == replier or speaker in BOTS:
         return True
-    return not replier and speaker != asker and speaker not in _PARTNERS | SILENT_ROLES
+    return not replier and speaker != asker and speaker not in PARTNERS | SILENT_ROLES

@@ -1,5 +1,6 @@
 """Dialogues as a file gives them, before it is settled who the bot is."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,6 +49,8 @@ class Reader:
 
     names: Names
     notes: Notes
+    # Names that are known to be speakers, wherever a text has them.
+    speakers: frozenset[str] = frozenset()
 
     def fields(self, schema: Schema, record: Mapping[str, Any], place: Place) -> dict[str, Any]:
         self.names.see(record)
@@ -65,7 +68,9 @@ class Reader:
             value = "\n".join(as_text(part, place.at("text")) for part in parts)
         if not as_text(value, place.at("text")):
             raise place.at("text").error("the turn has no text. Fill it in, or remove the turn.")
-        if fields.get("weight", 1) not in (0, 1):
+        weight = str(fields.get("weight", 1)).strip().casefold()  # A table gives it as text.
+        is_history = bool(re.fullmatch(r"0(\.0*)?|false", weight))
+        if not (is_history or re.fullmatch(r"1(\.0*)?|true", weight)):
             self.notes.add(place.at("weight"), "a weight other than 0 is read as 1.")
         return TranscriptTurn(
             place,
@@ -73,7 +78,7 @@ class Reader:
             text_of(fields, "speaker", place).casefold(),
             self.knowledge(fields, place),
             fields.get("gold"),
-            is_history=fields.get("weight") == 0,
+            is_history=is_history,
         )
 
 

@@ -30,9 +30,26 @@ def turns_of(
     elif not isinstance(item, dict):
         yield reader.turn({"text": item}, place)
     elif "text" in (fields := reader.fields(schema, item, place)):
-        yield reader.turn(fields, place)
+        yield from _with_tools(fields, place, reader)
     elif not fields.get("tool_calls"):
         raise place.at("text").error(without_text(item, schema, reader.names))
+
+
+def _with_tools(fields: dict[str, Any], place: Place, reader: Reader) -> Iterator[TranscriptTurn]:
+    """Some APIs give the calls and results of tools as parts of a turn's content."""
+    parts = fields["text"]
+    if not (isinstance(parts, list) and parts):
+        yield reader.turn(fields, place)
+        return
+    said = []
+    for part in parts:
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind == "tool_result" and part.get("content"):
+            yield reader.turn({"speaker": "tool", "text": part["content"]}, place)
+        elif kind not in ("tool_use", "tool_result"):
+            said.append(part)
+    if said:
+        yield reader.turn(fields | {"text": said}, place)
 
 
 def _pair(pair: list[Any], place: Place, reader: Reader, opens: bool) -> Iterator[TranscriptTurn]:

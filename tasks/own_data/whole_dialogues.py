@@ -8,6 +8,7 @@ from kgdg_agents.files.fields import is_blank
 from kgdg_agents.files.text import Place, wording
 
 from .advice import unknown_shape
+from .columns import transposed
 from .exchanges import conversation_of, is_exchange
 from .passages import in_sentences
 from .scripts import script_turns
@@ -30,6 +31,8 @@ def from_dialogue(value: Any, place: Place, reader: Reader) -> Iterator[Transcri
         yield transcript
         return
     fields = reader.fields(names.other_dialogue, value, place) if is_record else {"turns": value}
+    if isinstance(fields.get("turns"), dict):
+        fields["turns"] = transposed(fields["turns"], place.at("turns"))
     turns = fields.get("turns")
     if not (turns and isinstance(turns, list | str)):
         raise place.at("turns").error(unknown_shape([value] if is_record else [], names))
