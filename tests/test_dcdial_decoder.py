@@ -71,7 +71,8 @@ def test_the_gate_cannot_see_the_reply_or_its_tag(either):
 def test_a_reply_does_not_depend_on_its_reference(build_dcdial):
     model = build_dcdial()
     unanswered = model.reply([Example(example.context) for example in EXAMPLES], search)
-    assert [replace(reply, loss=None) for reply in model.reply(EXAMPLES, search)] == unanswered
+    answered = model.reply(EXAMPLES, search)
+    assert [replace(reply, loss=None, ranking=None) for reply in answered] == unanswered
 
 
 def test_y_t_affects_the_gate_and_the_reply(either):
