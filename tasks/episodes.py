@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.text import tidy
@@ -44,7 +45,7 @@ class Episode:
     common_pool: tuple[Piece, ...] = ()
 
     def replies(self) -> list[int]:
-        turns = list(enumerate(self.turns))[self.first_reply :]
+        turns = islice(enumerate(self.turns), self.first_reply, None)
         return [index for index, turn in turns if turn.by_bot and not turn.is_history]
 
 

@@ -246,8 +246,7 @@ class GroundedAgent(TrainableAgent):
     def observe(self, observation: Message) -> Message:
         with as_command_error():
             # Checked first, so that a refused message leaves no trace in the history.
-            if self.opt.get("knowledge_mode") != "gold":
-                refuse_gold_in_text(observation)
+            refuse_gold_in_text(observation, self.opt)
             if keywords := chatting.read_keywords(observation):
                 self.check_keywords(keywords)
             if observation.get("pinned") is not None:

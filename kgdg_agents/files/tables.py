@@ -19,8 +19,8 @@ from kgdg_agents.files.text import Notes, Place, read_text, tidy
 _PADDING = SEPARATORS + ' "\n'
 _FENCE = re.compile(r"```(csv|tsv)?\n")
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
-_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_ONLY_STRINGS = re.compile(rf"\[\s*(?:{_STRING}\s*)+\]")
+PYTHON_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_ONLY_STRINGS = re.compile(rf"\[\s*(?:{PYTHON_STRING}\s*)+\]")
 # A sentence, a long phrase or a number: the first row is data.
 _NOT_A_NAME = re.compile(r"\s.*\s.*[.!?]$|(\s\S+){6}|^\W*\d[\d\W]*$")
 _QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
@@ -152,7 +152,7 @@ def cell_value(cell: str, place: Place) -> Any:
     if not _LIST.fullmatch(cell):
         return cell
     if _ONLY_STRINGS.fullmatch(cell):  # NumPy writes no commas, and Python would join the strings.
-        cell = f"[{','.join(re.findall(_STRING, cell))}]"
+        cell = f"[{','.join(re.findall(PYTHON_STRING, cell))}]"
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(cell)

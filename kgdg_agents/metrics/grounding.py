@@ -22,6 +22,7 @@ oh ah hi hello hey yes yeah well ok okay
 """
 _NO_CONTENT = frozenset(_FUNCTION_WORDS.split())
 _NEGATIONS = ("no", "not", "cannot")
+_MOST_SOURCES = 3
 _stemmer = PorterStemmer()
 
 
@@ -49,11 +50,11 @@ def best_support(reply: str, pool: Sequence[Piece]) -> tuple[Piece, ...]:
     return (max(tied, key=lambda piece: only_repeats(reply, [piece.text])),)
 
 
-def likely_sources(reply: str, pool: Sequence[Piece], most: int = 3) -> list[Piece]:
+def likely_sources(reply: str, pool: Sequence[Piece]) -> list[Piece]:
     """The few pieces that together hold most of a reply's content words, in the pool's order."""
     sources: set[Piece] = set()
     missing = set(content_stems(reply))
-    for _ in range(most if pool else 0):
+    for _ in range(_MOST_SOURCES if pool else 0):
         best = max(pool, key=lambda piece: len(missing & _vocabulary(piece)))
         if missing & _vocabulary(best):
             sources.add(best)

@@ -8,6 +8,7 @@ from pathlib import Path
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.steps import FOLDER, Step
 
+_DATATYPE = ("-dt", "--datatype")
 _OURS = ("--world-logs", "--report-filename", "-rf")
 
 
@@ -15,6 +16,8 @@ def plan_comparison(
     systems: Sequence[tuple[str, list[str]]], common: list[str], folder: Path
 ) -> list[Step]:
     common = [word for word in common if word != "--"]
+    if not _value_of(common, *_DATATYPE):
+        common = ["--datatype", "test", *common]
     steps: dict[str, Step] = {}
     for rank, (label, own) in enumerate(systems):
         _check([*common, *own])
@@ -26,7 +29,7 @@ def plan_comparison(
             folder=folder / name,
             name="replies",
             kind="replies",
-            command=["parlai", "eval_model", *_split(common), *common, *own, *files],
+            command=["parlai", "eval_model", *common, *own, *files],
             last_file="replies.json",
             paper="",
             size="",
@@ -35,13 +38,9 @@ def plan_comparison(
             rank=rank,
             seed=None,
             train_fraction=1.0,
-            examples=_value_of(common, "-dt", "--datatype") or "test",
+            examples=_value_of(common, *_DATATYPE),
         ).resumed()
     return list(steps.values())
-
-
-def _split(words: list[str]) -> list[str]:
-    return [] if _value_of(words, "-dt", "--datatype") else ["--datatype", "test"]
 
 
 def _value_of(words: list[str], *spellings: str) -> str:

@@ -4,7 +4,9 @@ import ast
 import re
 from typing import Any
 
-_STRING_OR_BAR = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|\|""")
+from kgdg_agents.files.tables import PYTHON_STRING
+
+_STRING_OR_BAR = re.compile(rf"({PYTHON_STRING})|\|")
 
 
 def restored_objects(field: Any) -> Any:

@@ -19,9 +19,9 @@ def text_without_gold(message: Mapping[str, Any]) -> str:
     return _MARKED.sub("", text).rstrip() if has_gold_in_text(message) else text
 
 
-def refuse_gold_in_text(message: Mapping[str, Any]) -> None:
+def refuse_gold_in_text(message: Mapping[str, Any], opt: Mapping[str, Any]) -> None:
     """The history never has it, so a run that asked for the gold would go without it unawares."""
-    if has_gold_in_text(message):
+    if opt.get("knowledge_mode") != "gold" and has_gold_in_text(message):
         raise InputError(
             "A message has the gold knowledge in its text, as --prepend-gold-knowledge puts it, "
             "and this agent reads knowledge apart from the history. Leave that flag or mutator "

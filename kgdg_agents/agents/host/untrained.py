@@ -60,8 +60,7 @@ class UntrainedAgent(Agent):
         return reply
 
     def _answer(self, message: Message, reply: Message) -> None:
-        if self.opt.get("knowledge_mode") != "gold":
-            refuse_gold_in_text(message)
+        refuse_gold_in_text(message, self.opt)
         start = time.perf_counter()
         self.conversation.update_history(message)
         context = self.conversation.context()

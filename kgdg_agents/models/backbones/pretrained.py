@@ -2,12 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import transformers
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from transformers.pytorch_utils import Conv1D
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.families import family_of
 
+_Loaded = TypeVar("_Loaded")
 # transformers 5 passes over `encode(text, add_prefix_space=True)`.
 ENCODE_ADDS_PREFIX_SPACE = transformers.__version__.startswith("4.")
 
@@ -52,14 +54,17 @@ def load_backbone(name: str, flag: str, role: Role) -> Backbone:
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
-    # transformers would ask the hub for news of every file, and wait where there is no network.
+    return _cached_first(partial(_load, name, flag, role))
+
+
+def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
+    """transformers would ask the hub for news of every file, and wait where there is no network."""
     with suppress(InputError):
-        return _load(name, flag, role, local_files_only=True)
-    return _load(name, flag, role, local_files_only=False)
+        return load(trust_remote_code=False, local_files_only=True)
+    return load(trust_remote_code=False, local_files_only=False)
 
 
-def _load(name: str, flag: str, role: Role, local_files_only: bool) -> Backbone:
-    options = {"trust_remote_code": False, "local_files_only": local_files_only}
+def _load(name: str, flag: str, role: Role, **options: bool) -> Backbone:
     with _explained(name, flag):
         config = transformers.AutoConfig.from_pretrained(name, **options)
     if problem := _unfit(config, role):
@@ -85,10 +90,7 @@ def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
                 return None, tokenizer
             return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
 
-    try:
-        network, tokenizer = load(trust_remote_code=False, local_files_only=True)
-    except InputError:
-        network, tokenizer = load(trust_remote_code=False)
+    network, tokenizer = _cached_first(load)
     if network is None:
         raise InputError(f"{flag} {name} has no chat template. Name an instruction-tuned model.")
     return network, tokenizer
