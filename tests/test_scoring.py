@@ -85,6 +85,12 @@ def test_our_models_are_scored_once(request, model, tmp_path, score):
     assert_agree(report, score(log), KEYS | KNOWLEDGE_KEYS | {"knowledge_acc"})
 
 
+def test_a_log_is_scored_though_it_lacks_the_agents_own_document(trained, tmp_path, score):
+    log, notes = tmp_path / "log.jsonl", write(tmp_path / "notes.txt", "Tea is hot.")
+    flags = ("-t", "kgdg:sample", "--knowledge-path", notes, "--world-logs", log)
+    assert_agree(evaluate("-mf", trained, *flags), score(log), KEYS | {"knowledge_acc"})
+
+
 @pytest.mark.parametrize("task", ["wizard_of_wikipedia", "cmu_dog", "personachat"])
 def test_our_agents_bring_their_metrics_to_stock_tasks(corpora, trained, task, tmp_path, score):
     log = tmp_path / "log.jsonl"

@@ -295,7 +295,9 @@ class GroundedAgent(TrainableAgent):
         return replies
 
     def _complete(self, reply: Message, message: Message, seconds_so_far: float) -> None:
-        rankings.add_pool_ranking(reply, message, self.searches_documents)
+        # A log has only the teacher's pool, so places in a document of ours would name nothing.
+        is_unranked = self.searches_documents or self._document is not None
+        rankings.add_pool_ranking(reply, message, is_unranked)
         if self.rank_candidates:
             with torch.no_grad(), self.in_precision():
                 rankings.add_candidate_ranking(reply, message, self.candidate_losses)
