@@ -43,6 +43,8 @@ class Reply:
     draft: Draft | None = None
     # Where the knowledge does not answer: the passages that come closest.
     nearest: tuple[Evidence, ...] = ()
+    # What ConDDL wrote the text from, with ___ for each gap. None where it wrote from no sketch.
+    sketch: str | None = None
 
 
 class Chat:
@@ -79,9 +81,13 @@ class Chat:
         *,
         pin: str | Piece | Evidence | None = None,
         keywords: Sequence[str] = (),
+        sketch: str | None = None,
         strict: bool | None = None,
     ) -> Reply:
-        """`pin` is the piece or evidence to reply from. `strict` overrules the chat's, once."""
+        """`pin` is the piece or evidence to reply from. `strict` overrules the chat's, once.
+
+        `sketch` holds words of the reply, with ___ for each gap of any length.
+        """
         if not isinstance(text, str):
             raise InputError(f"The message is a {type(text).__name__}. Give a string.")
         pinned: object = pin
@@ -93,6 +99,7 @@ class Chat:
             "text_lines": [{"speaker": "partner"}],
             "pinned": pinned,
             "keywords": keywords,
+            "sketch": sketch,
             "explain": True,
             "episode_done": False,
         }
@@ -124,7 +131,11 @@ class Bot:
 
     @property
     def takes_keywords(self) -> bool:
-        return bool(self._agent.opt.get("learn_keywords"))
+        return self._agent.takes_keywords
+
+    @property
+    def takes_sketches(self) -> bool:
+        return self._agent.takes_sketches
 
     def chat(
         self,
@@ -189,4 +200,5 @@ def _reply(message: Mapping[str, Any]) -> Reply:
         message.get("plan") or (),
         Draft(draft["text"], evidence(draft)) if draft else None,
         evidence(message, "nearest"),
+        message.get("reply_sketch"),
     )

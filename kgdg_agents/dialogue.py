@@ -62,6 +62,12 @@ class Context:
     keywords: tuple[str, ...] = ()
     # The pool is known to bear on the reply, so the model may not go without it.
     needs_knowledge: bool = False
+    # For ConDDL: words of the reply, with ___ for each gap. It takes the place of keywords.
+    sketch: str = ""
+
+    @property
+    def is_steered(self) -> bool:
+        return bool(self.keywords or self.sketch)
 
 
 @dataclass(frozen=True)

@@ -177,8 +177,19 @@ class GroundedAgent(TrainableAgent):
     def model_contents(self) -> dict[str, Any]:
         return self.built.contents()
 
+    @property
+    def takes_keywords(self) -> bool:
+        return False
+
+    @property
+    def takes_sketches(self) -> bool:
+        return False
+
     def check_keywords(self, keywords: Sequence[str]) -> None:
         raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
+
+    def check_sketch(self, sketch: str) -> None:
+        raise InputError("A sketch goes into a plan, which only ConDDL makes. Leave it out.")
 
     def share(self) -> dict[str, Any]:
         own = {"document": self._first_document, "scorer": self._scorer, "judges": self.judges}
@@ -229,7 +240,8 @@ class GroundedAgent(TrainableAgent):
             return obs
         self._set_label_vec(obs, add_start=False, add_end=True, truncate=self.label_truncate)
         choice = obs.get("labels_choice", obs.get("eval_labels_choice"))
-        context = replace(history.context(), keywords=chatting.read_keywords(obs))
+        keywords, sketch = chatting.read_keywords(obs), chatting.read_sketch(obs)
+        context = replace(history.context(), keywords=keywords, sketch=sketch)
         reference = None if choice is None else clean(choice)
         gold, brief = read_gold(obs, context.pool), self._brief(obs, context)
         # Replies are finished by whichever agent runs the batch, so the message carries all.
@@ -249,6 +261,8 @@ class GroundedAgent(TrainableAgent):
             refuse_gold_in_text(observation, self.opt)
             if keywords := chatting.read_keywords(observation):
                 self.check_keywords(keywords)
+            if sketch := chatting.read_sketch(observation):
+                self.check_sketch(sketch)
             if observation.get("pinned") is not None:
                 brought = read_message(observation, opens_episode=False).pool
                 pool = self.history.pool if brought is None else brought + self.history.document

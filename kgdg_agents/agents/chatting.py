@@ -119,6 +119,16 @@ def read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, words)))
 
 
+def read_sketch(message: Mapping[str, Any]) -> str:
+    given = message.get("sketch")
+    if given is not None and not isinstance(given, str):
+        raise InputError(f'`sketch` is {given!r:.80}. Give a string, such as "Tea ___ hot ___".')
+    sketch = as_text(given or "", Place(Path("sketch")))
+    if sketch and read_keywords(message):
+        raise InputError("A reply takes a sketch or keywords. Put the keywords in the sketch.")
+    return sketch if sketch.strip("_ ") else ""
+
+
 def finish(reply: Any, brief: Brief, judges: Judges, skips_text: bool) -> None:
     """Turns what the model put in a reply message into the answer."""
     cited = [field.evidence() for field in reply.get("evidence") or ()]
@@ -131,6 +141,8 @@ def finish(reply: Any, brief: Brief, judges: Judges, skips_text: bool) -> None:
         reply.force_set("text", answer.text)
         reply.force_set("evidence", _fields(answer.evidence))
         reply["origin"] = answer.origin
+        if answer.origin != "model" or brief.settled:
+            reply.pop("reply_sketch", None)
         if answer.nearest:
             reply["nearest"] = _fields(answer.nearest)
     elif cited:

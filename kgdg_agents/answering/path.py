@@ -104,7 +104,7 @@ class _Turn:
 
     def return_courtesy(self) -> Brief:
         # With no knowledge to read, a model makes up a fact to talk about.
-        has_stock = self.options.checks and not self.context.keywords
+        has_stock = self.options.checks and not self.context.is_steered
         stock = Answer(self.intent.stock_reply, "model") if has_stock else None
         return Brief(self._reading(()), settled=stock)
 
@@ -169,7 +169,7 @@ class _Turn:
         if not options.checks:
             return brief
         if options.strict is None and (
-            context.keywords or self.document.places[piece] in self.document.persona
+            context.is_steered or self.document.places[piece] in self.document.persona
         ):
             return replace(brief, check=Check.NO_CONTRADICTION)
         if not (is_prose and is_one_fact):

@@ -9,9 +9,11 @@ from pathlib import Path
 from kgdg_agents.agents.host.saved_flags import read_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.papers import CORPORA, PAPERS, SIZES, load_paper
-from kgdg_agents.research.plan import Job, Request, plan_jobs, read_options
+from kgdg_agents.research.plan import Job, Request, checkpoint_job, plan_jobs, read_options
+from kgdg_agents.research.report.swap_table import swap_table
 from kgdg_agents.research.runner import run_jobs
 from kgdg_agents.research.steps import Step, require_same_flags, steps_in
+from kgdg_agents.research.tables import as_markdown
 
 _INTERRUPTED = 130
 
@@ -25,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--corpus", choices=CORPORA, help="by default, the paper's first")
     add("--seeds", type=int, nargs="+", default=[1], metavar="N", help="by default, 1")
     add("--only", nargs="+", default=[], metavar="NAME", help="experiments, as the plan names them")
+    add("--checkpoint", metavar="FILE", help="train nothing, and run the swaps on this model file")
     add("--out", type=Path, metavar="FOLDER", help="by default, kgdg-runs/PAPER-CORPUS-SIZE")
     add("--eval-flags", default="", metavar="'FLAGS'", help="more flags for eval_model, in quotes")
     add("--jobs", type=int, default=1, metavar="N", help="runs at a time; they share the cores")
@@ -38,7 +41,12 @@ def run(flags: argparse.Namespace) -> None:
     if flags.jobs < 1:
         raise InputError(f"--jobs {flags.jobs} is out of range. Give at least 1.")
     request = _request(flags)
-    jobs = [[step.resumed() for step in job] for job in plan_jobs(request)]
+    if flags.checkpoint and set(request.experiments) - {"swaps"}:
+        raise InputError("--checkpoint runs the swaps alone. Leave out --only.")
+    planned = (
+        [checkpoint_job(request, flags.checkpoint)] if flags.checkpoint else plan_jobs(request)
+    )
+    jobs = [[step.resumed() for step in job] for job in planned]
     _check_folder(request, jobs)
     # A model may be deleted once it has been evaluated.
     unfinished = [job for job in jobs if any(s.kind != "train" and not s.is_done() for s in job)]
@@ -53,6 +61,8 @@ def run(flags: argparse.Namespace) -> None:
             print(" && ".join(step.shell() for step in job))
         return
     run_to_the_end(unfinished, request.folder, flags.jobs)
+    if flags.checkpoint:
+        print(as_markdown(swap_table(jobs[0])))
     print(f"For the tables and figures: kgdg report {shlex.quote(str(request.folder))}")
 
 
@@ -68,7 +78,8 @@ def run_to_the_end(jobs: Sequence[Job], folder: Path, at_once: int) -> None:
 
 def _request(flags: argparse.Namespace) -> Request:
     corpus = flags.corpus or load_paper(flags.paper).corpus
-    folder = flags.out or Path("kgdg-runs", f"{flags.paper}-{corpus}-{flags.size}")
+    name = f"{flags.paper}-{corpus}-{flags.size}" + "-checkpoint" * bool(flags.checkpoint)
+    folder = flags.out or Path("kgdg-runs", name)
     try:
         scoring = read_options(shlex.split(flags.eval_flags))
     except ValueError as error:

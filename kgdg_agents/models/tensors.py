@@ -27,6 +27,11 @@ def unpack(tokens: Tensor, mask: Tensor) -> Tensor:
     return tokens.new_zeros(*mask.shape, *tokens.shape[1:]).index_put((mask,), tokens)
 
 
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    """[B, D] from states [B, T, D]."""
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
 def generator_for(*keys: object) -> torch.Generator:
     """A CPU generator that depends on the keys alone, in any process and on any machine."""
     digest = hashlib.blake2b(repr(keys).encode(), digest_size=7).digest()

@@ -104,7 +104,7 @@ def sort_into_contests(runs: Iterable[Run]) -> list[Contest]:
         else:
             name = run.step.examples
             _join([contests.setdefault(name, Contest(name, run))], run)
-    if not contests:
+    if others and not contests:
         log = next((run for run in others if run.cases), None)
         if log is None:
             raise InputError(

@@ -38,6 +38,9 @@ class Evaluation:
     script: str = ""
 
 
+SWAPS = Evaluation("swaps", experiment="swaps", script="kgdg_agents.research.swaps")
+
+
 @dataclass(frozen=True)
 class Variant:
     experiment: str

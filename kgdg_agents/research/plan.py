@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.papers import Evaluation, Options, Variant, load_paper, preset_path
+from kgdg_agents.research.papers import SWAPS, Evaluation, Options, Variant, load_paper, preset_path
 from kgdg_agents.research.steps import FOLDER, Step
 
 Job = list[Step]
@@ -86,6 +86,37 @@ def plan_jobs(request: Request) -> list[Job]:
     return jobs
 
 
+def checkpoint_job(request: Request, model_file: str) -> Job:
+    """The swaps, on a model that was trained elsewhere. All flags then go to its evaluation."""
+    paper = load_paper(request.paper)
+    preset = json.loads(preset_path(request.paper, request.corpus).read_text())
+    added = {**request.training, **request.scoring}
+    of_task = {n: v for n, v in preset.items() if n.startswith((*TEACHER_FLAGS, "task"))}
+    common = {**({} if "task" in added else of_task), "model_file": model_file, "datatype": "test"}
+    first = Step(
+        folder=request.folder / "checkpoint",
+        name=SWAPS.name,
+        kind=SWAPS.script,
+        command=[],
+        last_file="",
+        paper=request.paper,
+        size=request.size,
+        experiment=SWAPS.experiment,
+        label=model_file,
+        rank=0,
+        seed=None,
+        train_fraction=1.0,
+        added_flags=_flags(added),
+    )
+    return [
+        _evaluation(first, SWAPS, common, _for_device({**paper.scoring[request.size], **added}))
+    ]
+
+
+def _for_device(scoring: Options) -> Options:
+    return {**scoring, "no_cuda": None} if scoring.get("precision") == "int8" else scoring
+
+
 def _experiments(variant: Variant) -> list[str]:
     return [evaluation.experiment or variant.experiment for evaluation in variant.evaluations]
 
@@ -125,10 +156,8 @@ def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator
         yield replace(first, command=["parlai", "train_model", *_flags(options)])
     else:
         scoring = {n: v for n, v in scoring.items() if n in ("eval_dialogues", "datatype")}
-    if scoring.get("precision") == "int8":
-        scoring["no_cuda"] = None
     for evaluation in variant.evaluations:
-        yield _evaluation(first, evaluation, common | {"datatype": "test"}, scoring)
+        yield _evaluation(first, evaluation, common | {"datatype": "test"}, _for_device(scoring))
 
 
 def _share(options: Options) -> Fraction:
@@ -141,7 +170,8 @@ def _share(options: Options) -> Fraction:
 def _evaluation(first: Step, evaluation: Evaluation, common: Options, scoring: Options) -> Step:
     stem = f"{FOLDER}/{evaluation.name}"
     if evaluation.script:
-        options = {**common, **evaluation.options, "output": f"{stem}.json"}
+        shared = {**common, **scoring} if evaluation.script == SWAPS.script else common
+        options = {**shared, **evaluation.options, "output": f"{stem}.json"}
         command = ["python", "-m", evaluation.script, *_flags(options)]
     else:
         files = {"world_logs": f"{stem}.jsonl", "report_filename": f"{stem}.json"}

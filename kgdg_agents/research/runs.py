@@ -110,7 +110,7 @@ def _in_folder(name: str, folder: Path, notes: Notes) -> Iterator[Run]:
     steps = steps_in(folder)
     trainings = {step.folder: step for step in steps if step.kind == "train"}
     finished = [step for step in steps if step.kind == "replies" and step.is_done()]
-    if not finished:
+    if not any(step.kind != "train" and step.is_done() for step in steps):
         raise InputError(
             f"{folder} holds no finished run of `kgdg reproduce`. Run that first, or name the "
             "world logs themselves."

@@ -38,6 +38,7 @@ class Said(_Body):
     text: str
     pin: int | None = None
     keywords: list[str] = []
+    sketch: str | None = None
     strict: bool | None = None
 
 
@@ -53,7 +54,7 @@ def create_app(bot: Bot, limits: Limits, hosts: frozenset[str] | None) -> FastAP
     @app.get("/api/v1/model")
     async def describe() -> Json:
         abilities = {"kind": bot.kind, "takes_keywords": bot.takes_keywords, "strict": strict}
-        return abilities | {"limits": asdict(limits)}
+        return abilities | {"takes_sketches": bot.takes_sketches, "limits": asdict(limits)}
 
     @app.post("/api/v1/chats", status_code=201)
     async def open_chat(body: NewChat | None = None) -> Json:
@@ -114,7 +115,9 @@ def _answer(chat: Chat, said: Said) -> Json:
             f"`pin` is {said.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
         )
     pin = None if said.pin is None else pieces[said.pin]
-    reply = chat.reply(said.text, pin=pin, keywords=said.keywords, strict=said.strict)
+    reply = chat.reply(
+        said.text, pin=pin, keywords=said.keywords, sketch=said.sketch, strict=said.strict
+    )
 
     def listed(evidence: Sequence[Evidence]) -> list[Json]:
         return [_cited(item, pieces) for item in evidence]

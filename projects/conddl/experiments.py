@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from kgdg_agents.research.papers import (
+    SWAPS,
     Evaluation,
     Options,
     Paper,
@@ -22,7 +23,11 @@ _SYSTEMS: dict[str, tuple[str, str, Options]] = {
 _DECODING = [
     Evaluation("consensus", {"num_samples": 4}, label="consensus of 4", experiment="decoding"),
     Evaluation("no-loop", {"dual_iterations": 0}, label="no re-selection", experiment="decoding"),
+    Evaluation("no-plan", {"diffusion_steps": 0}, label="no plan", experiment="decoding"),
 ]
+# BART has no plans to vary, so its consensus is of sampled replies.
+_SAMPLED = {"num_samples": 4, "inference": "nucleus", "topp": 0.5}
+_CONTROL = Evaluation("consensus", _SAMPLED, label="consensus of 4", experiment="decoding")
 # Shares of the training set, as 1/N. A small run has no validation to end it, so it gets a budget.
 _SHARES: dict[str, dict[int, Options]] = {
     "paper": {2: {}, 4: {}, 8: {}, 16: {}},
@@ -50,9 +55,10 @@ def _variants(size: str, corpus: str) -> list[Variant]:
     tests = held_out_evaluations(corpus, size)
     # At the paper's size, the main run is also a point of the search's grid.
     searched = Evaluation("valid", _SEARCH_SCORING, "valid", "the preset's flags", "search")
-    of_main = _DECODING + [searched] * (size == "paper")
+    of_main = [*_DECODING, SWAPS] + [searched] * (size == "paper")
+    more = {"main": of_main, "baseline": [_CONTROL]}
     systems = [
-        Variant(experiment, name, label, options, tests + of_main * (experiment == "main"))
+        Variant(experiment, name, label, options, tests + more.get(experiment, []))
         for name, (experiment, label, options) in _SYSTEMS.items()
     ]
     return [*floor_variants(tests), *systems, *_low_resource(size, tests), *_search(size)]

@@ -51,7 +51,8 @@ def _turns(agent: DcdialAgent, teacher: Any) -> Iterator[dict[str, Any]]:
         message = agent.observe(teacher.act())
         example, reply = message["example"], agent.act()
         if ids := agent.model.tokenizer.encode(reply["text"]):
-            weights, parts = last_attention(agent.model, example, ids, reply.get("gate", 1) >= 0.5)
+            opens = reply.get("gate", 1) >= agent.model.settings.gate_threshold
+            weights, parts = last_attention(agent.model, example, ids, opens)
             start = parts["document"]
             yield {
                 "example_id": message.get("example_id"),

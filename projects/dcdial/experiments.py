@@ -1,6 +1,7 @@
 """The experiments of section 5, as `kgdg reproduce dcdial` runs them."""
 
 from kgdg_agents.research.papers import (
+    SWAPS,
     Evaluation,
     Options,
     Paper,
@@ -18,6 +19,7 @@ _SYSTEMS: dict[str, tuple[str, str, Options]] = {
     ),
     "no-classifier": ("ablations", "Without the classifier", {"knowledge_classifier": False}),
     "no-encoder": ("ablations", "Without the encoder", {"semantic_encoder": False}),
+    "scratch": ("ablations", "With an encoder from scratch", {"encoder_start": "scratch"}),
     "one-stage": ("ablations", "Without two stages", {"two_stage": False}),
 }
 _ATTENTION = Evaluation(
@@ -26,13 +28,13 @@ _ATTENTION = Evaluation(
     experiment="attention",
     script="kgdg_projects.dcdial.attention",
 )
-_IN_FIGURE_3 = ("dcdial", "one-stage")
 
 
 def _variants(size: str, corpus: str) -> list[Variant]:
     tests = held_out_evaluations(corpus, size)
+    more = {"dcdial": [_ATTENTION, SWAPS], "one-stage": [_ATTENTION]}
     systems = [
-        Variant(experiment, name, label, options, tests + [_ATTENTION] * (name in _IN_FIGURE_3))
+        Variant(experiment, name, label, options, tests + more.get(name, []))
         for name, (experiment, label, options) in _SYSTEMS.items()
     ]
     return [*floor_variants(tests), *systems]

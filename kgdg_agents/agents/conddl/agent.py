@@ -20,8 +20,9 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl import storage, training
 from kgdg_agents.models.conddl.config import Architecture
-from kgdg_agents.models.conddl.keywords import tokenize
-from kgdg_agents.models.conddl.model import Conddl, Reply
+from kgdg_agents.models.conddl.given import GAP, from_keywords, from_sketch
+from kgdg_agents.models.conddl.model import Conddl
+from kgdg_agents.models.conddl.replies import Reply
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import generator_for
 
@@ -66,18 +67,39 @@ class ConddlAgent(GroundedAgent):
     def sentence_encoder(self) -> SentenceEncoder | None:
         return None if self.model.settings.knowledge_mode == "none" else self.model.selector.encoder
 
+    @property
+    def takes_keywords(self) -> bool:
+        return self.model.architecture.takes_keywords
+
+    @property
+    def takes_sketches(self) -> bool:
+        return self.model.architecture.reads_sketches
+
     def check_keywords(self, keywords: Sequence[str]) -> None:
         architecture = self.model.architecture
-        if not architecture.learn_keywords:
+        if not architecture.takes_keywords:
             raise InputError(
-                "This model did not learn to use keywords. Train one with --learn-keywords true, "
-                "or use zoo:kgdg/conddl_wow/model."
+                "This model did not learn to use keywords. Train one with the default "
+                "--diffusion, --rounding and --plan-input, or use zoo:kgdg/conddl_wow/model."
             )
-        length = sum(map(len, tokenize(keywords, self.model.tokenizer)))
+        length = len(from_keywords(keywords, self.model.tokenizer))
         if length > architecture.plan_length:
             raise InputError(
                 f"The keywords take {length} tokens, and a plan has {architecture.plan_length}. "
                 "Give fewer."
+            )
+
+    def check_sketch(self, sketch: str) -> None:
+        if not self.model.architecture.reads_sketches:
+            raise InputError(
+                "This model did not learn to read a sketch. Train one with the default "
+                "--diffusion, --rounding and --plan-input, or use zoo:kgdg/conddl_wow/model."
+            )
+        length, most = len(from_sketch(sketch, self.model.tokenizer)), self.label_truncate - 1
+        if length > most:
+            raise InputError(
+                f"The sketch takes {length} tokens, and a reply has at most {most}. "
+                f"Put {GAP} in place of some words, or raise --label-truncate."
             )
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
@@ -90,7 +112,6 @@ class ConddlAgent(GroundedAgent):
         if settings.knowledge_mode != "none":
             self.record_selection(batch.examples, step.selected)
             self.record_knowledge_cuts(step.knowledge_cut)
-        if self.model.architecture.dual_learning:
             self.record_local_metric("drafted", AverageMetric.many(step.drafted))
         objective = training.objective(step.losses, settings)
         self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
@@ -105,6 +126,8 @@ class ConddlAgent(GroundedAgent):
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
         fields["ranked_pieces"] = [reply.ranking for reply in replies]
+        if batch.writes and self.model.architecture.reads_sketches:
+            fields["reply_sketch"] = [reply.sketch for reply in replies]
         if batch.explains:
             fields["plan"] = [reply.plan for reply in replies]
             drafts = [reply.draft for reply in replies]

@@ -15,24 +15,32 @@ _HELP = {
         "backbone": "A BART, by hub name or folder.",
         "selector_backbone": "The selector's sentence encoder, by hub name or folder.",
         "train_selector_backbone": "Fine-tune the sentence encoder too. Best left to a GPU.",
+        "selector_cues": "Let the selector weigh shared words and what was said already.",
+        "selector_reranker": "A cross-encoder that reads the selector's best few sentences.",
         "lora_rank": "Train only low-rank adapters of this rank; 0 trains all layers.",
         "diffusion": "Plan each reply by diffusion.",
         "dual_learning": "Have a backward model, and re-select with it.",
+        "reselection": "Rank several drafts by likelihood, or select again by Eq. 8's vector.",
+        "plan_input": "The decoder reads a plan as a sketch in words, or as mean embeddings.",
         "rounding": "Read a plan out left to right, or all positions at once.",
         "plan_length": "Positions in a plan.",
         "plan_vocabulary": "How many frequent words a plan may use, besides those of its input.",
-        "learn_keywords": "Train rounding to use the words that a chat plants in its plan.",
+        "learn_keywords": "With --plan-input embeddings, learn keywords. Sketches always do.",
     },
     "ConDDL replies": {
         "knowledge_mode": "Reply from the selector's pick, the gold sentence, or no knowledge.",
         "num_evidence": "Sentences given to each reply.",
         "knowledge_truncate": "Token budget of the knowledge. --truncate is the history's.",
         "sentence_truncate": "Most tokens of one knowledge sentence.",
-        "diffusion_steps": "Passes of the denoiser for each plan.",
+        "diffusion_steps": "Passes of the denoiser for each plan; 0 writes without a plan.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
         "plan_temperature": "Temperature of the tokens drawn while planning.",
-        "num_samples": "Make this many plans, and give the reply that agrees most with the rest.",
+        "plan_confidence": "The least probability at which a planned token enters the sketch.",
+        "num_samples": "Sample this many replies, and give the one that agrees most with the rest.",
         "dual_iterations": "Rounds of draft, generated knowledge and re-selection.",
+        "num_drafts": "How many of the best sentences get a draft, when drafts are ranked.",
+        "forward_factor": "What a draft's own likelihood counts in that ranking.",
+        "backward_factor": "What the likelihood of its sentence, given the draft, counts.",
     },
     "ConDDL training": {
         "dropout": "Dropout in BART.",
@@ -41,8 +49,8 @@ _HELP = {
         "contrastive": "Train with the contrastive loss of Eq. 7.",
         "contrastive_temperature": "The temperature of Eq. 7.",
         "backward_share": "Share of each batch that also trains the backward model.",
-        "teacher_forcing_updates": "Updates in which the backward model gets only gold replies.",
-        "pseudo_share": "Share of its replies that are drafts, after twice that many updates.",
+        "teacher_forcing_updates": "Updates before the first pseudo pair or draft.",
+        "pseudo_share": "Share of the backward rows that make one, after twice that many updates.",
         "learn_quoting": "Also learn replies whose first word is in their knowledge.",
         "reply_weight": "Weight of reply_loss (Eq. 5).",
         "plan_weight": "Weight of plan_loss and backward_plan_loss (Eq. 4).",
@@ -62,6 +70,8 @@ _MAIN = (
 )
 _CHOICES = {
     "rounding": ["autoregressive", "parallel"],
+    "reselection": ["likelihood", "vector"],
+    "plan_input": ["sketch", "embeddings"],
     "knowledge_mode": ["selected", "gold", "none"],
 }
 _LEAST = {
@@ -71,7 +81,8 @@ _LEAST = {
     "num_evidence": 1,
     "knowledge_truncate": 2,
     "sentence_truncate": 1,
-    "diffusion_steps": 1,
+    "diffusion_steps": 0,
+    "num_drafts": 1,
     "num_samples": 1,
     "dual_iterations": 0,
     "noise_draws": 1,
@@ -122,6 +133,7 @@ def _check_ranges(opt: Opt) -> None:
     for name in ("plan_temperature", "contrastive_temperature"):
         require(opt, name, lambda value: value > 0, "a number above 0")
     require(opt, "plan_level", lambda value: 0 < value <= MAX_LEVEL, f"above 0, up to {MAX_LEVEL}")
+    require(opt, "plan_confidence", lambda value: 0 <= value <= 1, "0 to 1")
     require(opt, "backward_share", lambda value: 0 < value <= 1, "above 0, up to 1")
     require(opt, "pseudo_share", lambda value: 0 <= value <= 1, "0 to 1")
 
@@ -131,6 +143,7 @@ def _check_conflicts(
 ) -> None:
     typed = typed_flags(opt)
     mode, parallel = settings.knowledge_mode, architecture.rounding == "parallel"
+    plans = architecture.diffusion and settings.diffusion_steps
     no_backward = "a backward model, and --dual-learning false or --knowledge-mode none builds none"
     conflicts = [
         (
@@ -142,8 +155,18 @@ def _check_conflicts(
             "--learn-keywords true needs --diffusion true and --rounding autoregressive.",
         ),
         (
-            settings.num_samples > 1 and not architecture.diffusion,
-            "--num-samples draws plans, and --diffusion false makes none. Drop one.",
+            settings.num_samples > 1 and not plans and opt["inference"] in ("greedy", "beam"),
+            "--num-samples needs replies that differ, and with no plan they would not. "
+            "Add --inference nucleus or topk, or leave it out.",
+        ),
+        (
+            architecture.diffusion and not plans and not architecture.reads_sketches,
+            "--diffusion-steps 0 needs a model that learned to write without a plan, which is "
+            "one with --plan-input sketch and --rounding autoregressive. Give at least 1.",
+        ),
+        (
+            architecture.selector_reranker and not architecture.selector_cues,
+            "--selector-reranker is one of the cues, and --selector-cues false has none. Drop one.",
         ),
         (
             parallel and opt["inference"] != "greedy",

@@ -123,8 +123,8 @@ class DcdialAgent(GroundedAgent):
             stages.check_flags(self.opt, has_stage_1, stage_1_file)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        given, width = self.opt.get("stage1_learningrate", 0.0), self.opt["encoder_width"]
-        encoder_rate = training.encoder_learning_rate(given, width)
+        given = self.opt.get("stage1_learningrate", 0.0)
+        encoder_rate = training.encoder_learning_rate(given, self.model.architecture)
         return training.parameter_groups(self.model, self.opt["learningrate"], encoder_rate)
 
     def run_earlier_stages(self) -> None:
@@ -172,7 +172,7 @@ class DcdialAgent(GroundedAgent):
         return self.model.score(context, candidates)
 
     def _record_gate(self, examples: Sequence[Example], gates: Sequence[float]) -> None:
-        opened = [gate >= 0.5 for gate in gates]
+        opened = [gate >= self.model.settings.gate_threshold for gate in gates]
         self.record_local_metric("gate_open", AverageMetric.many(opened))
         if all(example.reference is not None for example in examples):
             tags = [self.model.tag(example) for example in examples]

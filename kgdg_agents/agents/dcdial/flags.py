@@ -6,23 +6,27 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
 from kgdg_agents.agents.flags import config as config_flags
-from kgdg_agents.agents.flags.shared import flag, typed_flags
+from kgdg_agents.agents.flags.shared import flag, require, typed_flags
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 
 _HELP = {
     "DcDial model": {
         "backbone": "A causal language model, by hub name or folder.",
-        "selector_backbone": "The sentence encoder for labels, evidence and cutting documents.",
+        "selector_backbone": "The sentence encoder for Y_T, labels, evidence and long documents.",
         "lora_rank": "Train only low-rank adapters of this rank; 0 trains all layers.",
         "semantic_encoder": "Have the encoder that gives the decoder Y_T.",
         "knowledge_classifier": "Have the gate, and condition replies on its tag.",
-        "encoder_width": "Width of the encoder.",
+        "encoder_start": "Build it on --selector-backbone, or from scratch as the paper does.",
+        "learn_marks": "Take the gate's tags from a corpus's marks where it has them, not Eq. 8.",
+        "encoder_width": "Width of an encoder from scratch. Giving a size asks for that form.",
         "encoder_heads": "Attention heads of the encoder.",
         "encoder_layers": "Layers in each of the encoder's four modules.",
         "encoder_ffn_ratio": "Width of its feed-forward networks, in encoder widths.",
     },
     "DcDial replies": {
         "use_knowledge": "Let the gate set the tag, or set it yourself.",
+        "gate_threshold": "The least probability at which the gate opens.",
+        "recall_truncate": "Token budget of the words that Y_T recalls from beyond the window.",
         "num_evidence": "Sentences listed as the evidence of a reply.",
         "knowledge_truncate": "Token budget of the document. --truncate is the history's.",
         "history_knowledge_truncate": "Token budget of the earlier turns' documents.",
@@ -37,7 +41,11 @@ _HELP = {
     },
 }
 _MAIN = ("backbone", "lora_rank", "use_knowledge", "num_evidence", "knowledge_truncate")
-_CHOICES = {"use_knowledge": ["auto", "always", "never"]}
+_CHOICES = {
+    "use_knowledge": ["auto", "always", "never"],
+    "encoder_start": ["pretrained", "scratch"],
+}
+_SIZES = {"encoder_width", "encoder_heads", "encoder_layers", "encoder_ffn_ratio"}
 _LEAST = {
     "lora_rank": 0,
     "encoder_width": 4,
@@ -49,6 +57,7 @@ _LEAST = {
     "history_knowledge_truncate": 2,
     "sentence_truncate": 1,
     "utterance_truncate": 2,
+    "recall_truncate": 0,
     "gate_weight": 0,
     "next_weight": 0,
 }
@@ -72,8 +81,12 @@ def add_dcdial_flags(parser: ParlaiParser) -> None:
 def configure(opt: Opt, saved: Architecture | None) -> tuple[Architecture, Settings]:
     """Check the flags against each other and against the model file's architecture, if any."""
     config_flags.require_at_least(opt, _LEAST)
+    require(opt, "gate_threshold", lambda value: 0 < value <= 1, "above 0, up to 1")
     if saved is None:
-        architecture = Architecture(**{f.name: opt[f.name] for f in fields(Architecture)})
+        values, typed = {f.name: opt[f.name] for f in fields(Architecture)}, typed_flags(opt)
+        if "encoder_start" not in typed and _SIZES & typed.keys():
+            values["encoder_start"] = "scratch"
+        architecture = Architecture(**values)
     else:
         architecture = config_flags.reconcile(saved, opt, _HINTS)
     settings = Settings(**config_flags.settings_values(opt, Settings))

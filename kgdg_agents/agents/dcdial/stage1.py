@@ -42,7 +42,7 @@ class DcdialStage1Agent(DcdialAgent):
             check_resumed_flags(self.opt, model_file, ("model", "learningrate", "dropout"))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        rate = training.encoder_learning_rate(self.opt["learningrate"], self.opt["encoder_width"])
+        rate = training.encoder_learning_rate(self.opt["learningrate"], self.model.architecture)
         return training.parameter_groups(self.model, 0.0, rate)
 
     def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
@@ -51,7 +51,10 @@ class DcdialStage1Agent(DcdialAgent):
             ranking = training.rank_replies(self.model, batch.examples, false_replies)
         self.record_losses({"loss": ranking.loss})
         self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
-        return ranking.loss.mean()
+        if ranking.gate_loss is None:
+            return ranking.loss.mean()
+        self.record_losses({"gate_loss": ranking.gate_loss})
+        return ranking.loss.mean() + self.model.settings.gate_weight * ranking.gate_loss.mean()
 
     def reply_to(self, batch: Batch) -> None:
         if batch.label_vec is not None:

@@ -40,7 +40,7 @@ _SHARE_OF_TIME = 0.25
 _FINISHED, _UNFINISHED = ".stage1", ".stage1-unfinished"
 _HELP = {
     "stage1_batchsize": "Turns in a batch, each with six replies.",
-    "stage1_learningrate": "The encoder's learning rate; 0 picks one that suits its width.",
+    "stage1_learningrate": "The encoder's learning rate; 0 picks one that suits it.",
     "stage1_validation_every_n_steps": "Updates between validations.",
     "stage1_validation_patience": "Move on after this many validations without a new best.",
     "stage1_num_epochs": "A budget in epochs. With no --stage1 budget, -eps and -tstep apply.",

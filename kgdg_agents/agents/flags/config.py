@@ -12,7 +12,7 @@ from kgdg_agents.agents.flags.shared import flag, require, spelled, typed_flags
 from kgdg_agents.errors import InputError
 
 START_ANEW = "Leave it out, or start a new model: another -mf, and no --init-model."
-_BACKBONES = ("backbone", "selector_backbone")
+_BACKBONES = ("backbone", "selector_backbone", "selector_reranker")
 
 
 def add_flags(
@@ -64,7 +64,7 @@ def reconcile(saved: Any, opt: Opt, hints: Mapping[str, str]) -> Any:
     architecture, typed = saved, typed_flags(opt)
     for name, value in asdict(saved).items():
         wanted = typed.get(name, value)
-        if name in _BACKBONES and saved.lora_rank:
+        if name in _BACKBONES and saved.lora_rank and value and wanted:
             # A backbone may have moved. Loading checks that its weights are the same.
             architecture = replace(architecture, **{name: wanted})
         elif wanted != value and not (name in _BACKBONES and _same_folder(wanted, value)):

@@ -12,7 +12,7 @@ from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.backbones.encoder_decoder import Stack
 from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.runtime.precision import cast_linears
+from kgdg_agents.models.runtime.precision import cast_linears, cpu_has_bf16
 
 
 def add_speed_flags(parser: ParlaiParser) -> None:
@@ -33,8 +33,8 @@ def add_speed_flags(parser: ParlaiParser) -> None:
         "--precision",
         default="auto",
         choices=["auto", "fp32", "bf16", "int8"],
-        help="fp32 is exact. auto: int8 for a chat on a CPU, bf16 for a chat or training on a GPU, "
-        "and otherwise fp32.",
+        help="fp32 is exact. auto: int8 for a chat on a CPU, bf16 for a chat on a GPU and for "
+        "training on hardware that has it, and otherwise fp32.",
     )
 
 
@@ -47,6 +47,8 @@ def choose_precision(opt: Opt, trains: bool) -> str:
         if on_gpu:
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             return "bf16" if has_bf16 and (chats or trains) else "fp32"
+        if trains and cpu_has_bf16():
+            return "bf16"
         return "int8" if chats and int8.is_available() else "fp32"
     if precision == "int8":
         if trains:

@@ -69,8 +69,9 @@ def _backbones(opt: Opt) -> Iterator[str]:
             roles = JUDGE_ROLES
             yield f"{path} holds its own backbones"
     for field, role in roles.items():
-        load_backbone(names[field], flag(field), role)
-        yield f"{names[field]} is ready"
+        if names[field]:
+            load_backbone(names[field], flag(field), role)
+            yield f"{names[field]} is ready"
 
 
 def _wordnet() -> str:

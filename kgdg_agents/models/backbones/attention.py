@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 KeyValues = tuple[Tensor, Tensor]  # each [B, heads, length, D / heads]
 
@@ -102,3 +103,14 @@ def causal_mask(count: int, earlier: int, device: torch.device) -> Tensor | None
     if count == 1:
         return None
     return torch.ones(count, earlier + count, dtype=torch.bool, device=device).tril(earlier)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+    """Scaled dot-product attention over [B, heads, T, width]."""
+    if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
+        # On a CPU, the fused kernel's backward pass in bf16 takes a fifth of a training step.
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        return (scores if visible is None else scores.where(visible, -torch.inf)).softmax(
+            -1
+        ) @ values
+    return F.scaled_dot_product_attention(queries, keys, values, visible)

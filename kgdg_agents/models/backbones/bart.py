@@ -10,7 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues, Packing, causal_mask
+from kgdg_agents.models.backbones.attention import (
+    KeyValueCache,
+    KeyValues,
+    Packing,
+    attend,
+    causal_mask,
+)
 from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Memory, Stack, Words
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
@@ -117,11 +123,11 @@ class BartStack(Positioned, Stack):
             keys, values = layer.own.key_values(packed, packing)
             if cache is not None:
                 keys, values = cache.append(index, keys, values)
-            mixed = F.scaled_dot_product_attention(queries, keys, values, visible)
+            mixed = attend(queries, keys, values, visible)
             packed = layer.own.finish(packed, mixed, packing, drop)
             if memory is not None:
                 queries, (keys, values) = layer.cross.queries(packed, packing), memory.layers[index]
-                mixed = F.scaled_dot_product_attention(queries, keys, values, memory.visible)
+                mixed = attend(queries, keys, values, memory.visible)
                 packed = layer.cross.finish(packed, mixed, packing, drop)
             return layer.feed_forward(packed, drop)
 

@@ -10,15 +10,34 @@ class Architecture:
     backbone: str = "facebook/bart-base"
     selector_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     train_selector_backbone: bool = False
+    selector_cues: bool = True
+    # Empty: none.
+    selector_reranker: str = ""
     lora_rank: int = 0
     # False for a model trained with `--knowledge-mode none`; it has no flag of its own.
     selects_knowledge: bool = True
     diffusion: bool = True
     dual_learning: bool = True
+    reselection: str = "likelihood"
     rounding: str = "autoregressive"
+    plan_input: str = "sketch"
     plan_length: int = 40
     plan_vocabulary: int = 5000
     learn_keywords: bool = False
+
+    @property
+    def reads_sketches(self) -> bool:
+        return self.diffusion and self.rounding == "autoregressive" and self.plan_input == "sketch"
+
+    @property
+    def takes_keywords(self) -> bool:
+        return self.reads_sketches or self.learn_keywords
+
+    @property
+    def ranks_drafts(self) -> bool:
+        """Parallel rounding gives no likelihood to rank by."""
+        has_likelihood = self.rounding == "autoregressive" and self.reselection == "likelihood"
+        return self.dual_learning and has_likelihood
 
 
 @dataclass(frozen=True)
@@ -35,8 +54,12 @@ class Settings:
     diffusion_steps: int = 4
     plan_level: float = 2.5
     plan_temperature: float = 0.5
+    plan_confidence: float = 0.8
     num_samples: int = 1
     dual_iterations: int = 1
+    num_drafts: int = 3
+    forward_factor: float = 0.5
+    backward_factor: float = 0.5
     seed: int = 0
 
     dropout: float = 0.1

@@ -1,7 +1,7 @@
 """Encode, plan, round: the computation that the forward and the backward model share (§3.2)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 
@@ -11,23 +11,19 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Memory, Stack
 from kgdg_agents.models.backbones.lora import add_adapters
-from kgdg_agents.models.conddl import diffusion
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.models.conddl import clamping, diffusion
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
+from kgdg_agents.models.conddl.given import Given
 from kgdg_agents.models.conddl.inputs import Segment, Source
-from kgdg_agents.models.conddl.keywords import Keywords, Planter
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
+from kgdg_agents.models.conddl.sketch import Mark, Sketch, Sketcher
 from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search, greedy
 from kgdg_agents.models.losses import Loss, in_small_batches
-from kgdg_agents.models.tensors import pad
-
-# Plans sampled during training are short runs up to a random level below this one.
-TRAINING_PLAN_STEPS = 3
-_MAX_SAMPLED_LEVEL = 4.0
-# Trained on noised references alone, rounding trusts its plan and stutters on sampled ones.
-_SAMPLED_PLAN_SHARE = 0.5
+from kgdg_agents.models.tensors import masked_mean, pad
 
 Targets = Sequence[Sequence[int]]
 
@@ -46,8 +42,8 @@ class Encoded:
     task: Tensor
 
     @property
-    def keywords(self) -> list[Keywords]:
-        return [source.keywords for source in self.sources]
+    def given(self) -> list[Given]:
+        return [source.given for source in self.sources]
 
     def rows(self, index: Tensor) -> "Encoded":
         sources = [self.sources[row] for row in index.tolist()]
@@ -56,35 +52,37 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Plan:
-    """z_0 as mean embeddings [B, P, D], its likeliest tokens [B, P], and its mean state [B, D]."""
+    """z_0's likeliest tokens [B, P], its mean state [B, D], and what the decoder reads of it."""
 
-    embeddings: Tensor
     tokens: Tensor
     summary: Tensor
+    sketches: Sequence[Sketch] = ()
+    embeddings: Tensor | None = None  # [B, P, D]
 
     def rows(self, index: Tensor) -> "Plan":
-        return Plan(self.embeddings[index], self.tokens[index], self.summary[index])
-
-
-@dataclass(frozen=True)
-class TrainingPass:
-    """The losses, and the decoder's mean state [B, D] with the target and without it."""
-
-    plan_loss: Loss | None
-    rounding_loss: Loss | None
-    teacher_forced: Tensor
-    free_running: Tensor | None
+        return Plan(
+            self.tokens[index],
+            self.summary[index],
+            [self.sketches[row] for row in index.tolist() if self.sketches],
+            None if self.embeddings is None else self.embeddings[index],
+        )
 
 
 class Generator(nn.Module):
     """One set of weights serves both directions, told apart by an embedding."""
 
     def __init__(
-        self, backbone: EncoderDecoder, architecture: Architecture, settings: Settings
+        self,
+        backbone: EncoderDecoder,
+        tokenizer: Tokenizer,
+        architecture: Architecture,
+        settings: Settings,
     ) -> None:
         super().__init__()
         self.settings, self.plan_length = settings, architecture.plan_length
+        self.reads_sketches = architecture.reads_sketches
         self.words = backbone.words
+        self.sketcher = Sketcher(self.words, tokenizer)
         self.width: int = self.words.table.shape[1]
         rounds = architecture.rounding == "autoregressive"
 
@@ -101,9 +99,12 @@ class Generator(nn.Module):
             frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
             self.denoiser = Denoiser(adapted(decoder), self.words, frequent)
         if rounds:
-            heeds = architecture.diffusion, architecture.learn_keywords
+            heeds = architecture.diffusion and not self.reads_sketches, architecture.takes_keywords
             self.rounder = Rounder(adapted(backbone.decoder(settings.dropout)), self.words, *heeds)
-        if architecture.learn_keywords:  # Added before and after the encoder.
+        # Each of these is added both before and after the encoder.
+        if self.reads_sketches:
+            self.mark_embedding = nn.Parameter(torch.zeros(2, len(Mark), self.width))
+        elif architecture.learn_keywords:
             self.planted_embedding = nn.Parameter(torch.zeros(2, self.width))
         self.segment_embedding = nn.Parameter(torch.zeros(len(Segment), self.width))
         self.direction_embedding = nn.Parameter(torch.zeros(len(Direction), self.width))
@@ -123,7 +124,7 @@ class Generator(nn.Module):
         tracer: PlanTracer | None = None,
     ) -> Plan | None:
         """One plan for each generator. With several for each source, they go round the sources."""
-        if self.denoiser is None:
+        if self.denoiser is None or not steps:
             return None
         # Parallel rounding has only the plan to go by, so it runs until no doubt is left.
         level = self.settings.plan_level if self.rounder else MAX_LEVEL
@@ -132,8 +133,8 @@ class Generator(nn.Module):
         if len(generators) > len(encoded.sources):
             rows = torch.arange(len(generators), device=levels.device) % len(encoded.sources)
             memory, encoded = memory.rows(rows), encoded.rows(rows)
-        conditions = (memory, self._vocabulary(encoded), encoded.task, encoded.keywords)
-        return self._sample(*conditions, levels, steps, generators, tracer)
+        conditions = (memory, self.vocabulary(encoded), encoded.task, encoded.given)
+        return self.sample(*conditions, levels, steps, generators, tracer)
 
     def write(
         self,
@@ -152,19 +153,18 @@ class Generator(nn.Module):
         """The targets' negative log-likelihood. Parallel rounding has none."""
         if self.rounder is None:
             return None
-        states, mask = self._read(encoded, plan.embeddings if plan else None, targets)
-        return self.rounder.loss(states, mask, targets)
+        return self.rounder.loss(*self.read(encoded, plan, targets), targets)
 
     def likelihood_of_each(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> Loss:
         """`likelihood`, for many targets of a single source."""
         rounder = self.rounder
         assert rounder is not None
-        memory = self._remember(encoded, plan.embeddings if plan else None)
+        memory = self._remember(encoded, plan)
 
         def score(some: Targets) -> Loss:
             copies = memory.rows(encoded.ids.new_zeros(len(some)))
-            planted = encoded.keywords * len(some)
-            return rounder.loss(*rounder.read(copies, some, encoded.task, planted), some)
+            given = encoded.given * len(some)
+            return rounder.loss(*rounder.read(copies, some, encoded.task, given), some)
 
         return in_small_batches(score, targets)
 
@@ -173,135 +173,87 @@ class Generator(nn.Module):
         if plan is not None:
             return plan.summary
         written = greedy(self._start_rounding(encoded, None), self.settings.sentence_truncate)
-        return _mean(*self._read(encoded, None, [[*row, self.words.eos] for row in written]))
+        return masked_mean(*self.read(encoded, None, [[*row, self.words.eos] for row in written]))
 
-    def learn(
-        self,
-        sources: Sequence[Source],
-        targets: Targets,
-        direction: Direction,
-        rng: torch.Generator,
-    ) -> TrainingPass:
-        encoded = self.encode(sources, direction)
-        runs_free = direction == Direction.BACKWARD
-        if self.denoiser is None:
-            assert self.rounder is not None
-            states, mask = self._read(encoded, None, targets)
-            with torch.no_grad():
-                free_running = self.summarize(encoded, None) if runs_free else None
-            return TrainingPass(
-                None, self.rounder.loss(states, mask, targets), _mean(states, mask), free_running
-            )
+    def sketches(self, encoded: Encoded, plan: Plan | None) -> Sequence[Sketch]:
+        """Without a plan, a sketch has the given words alone."""
+        return plan.sketches if plan else [self.sketcher.compose(each) for each in encoded.given]
 
-        device = encoded.ids.device
-        memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
-        vocabulary = self._vocabulary(encoded)
-        estimate, plan_loss = self._denoise_targets(memory, vocabulary, encoded.task, targets, rng)
-        with torch.no_grad():
-            plan = _as_plan(estimate, vocabulary).embeddings
-            is_sampled = torch.rand(len(sources), generator=rng).to(device) < _SAMPLED_PLAN_SHARE
-            is_sampled |= is_sampled.new_tensor(list(map(bool, encoded.keywords)))
-            is_sampled &= self.rounder is not None
-            rows = (is_sampled | runs_free).nonzero()[:, 0]
-            free_running = None
-            if len(rows):
-                levels = torch.rand(len(rows), generator=rng).to(device) * _MAX_SAMPLED_LEVEL
-                keywords = [sources[row].keywords for row in rows.tolist()]
-                conditions = (memory.rows(rows), vocabulary.rows(rows), encoded.task, keywords)
-                sampled = self._sample(*conditions, levels, TRAINING_PLAN_STEPS, [rng] * len(rows))
-                plan[is_sampled] = sampled.embeddings[is_sampled[rows]]
-                free_running = sampled.summary if runs_free else None
-        rounding_loss = None
-        if self.rounder is not None:
-            states, mask = self._read(encoded, plan, targets)
-            rounding_loss = self.rounder.loss(states, mask, targets, encoded.keywords)
-        return TrainingPass(plan_loss, rounding_loss, estimate.states.mean(1), free_running)
-
-    def _vocabulary(self, encoded: Encoded) -> PlanVocabulary:
+    def vocabulary(self, encoded: Encoded) -> PlanVocabulary:
         assert self.denoiser is not None
-        rows = [sum(source.keywords, source.ids) for source in encoded.sources]
+        rows = [sum(source.given.runs, source.ids) for source in encoded.sources]
         return self.denoiser.vocabulary(*pad(rows, self.words.pad, encoded.ids.device))
 
-    def _denoise_targets(
+    def sample(
         self,
         memory: Memory,
         vocabulary: PlanVocabulary,
         task: Tensor,
-        targets: Targets,
-        rng: torch.Generator,
-    ) -> tuple[Estimate, Loss]:
-        """The last estimate, and Eq. 4: the clean tokens' cross-entropy at random levels."""
-        assert self.denoiser is not None
-        length, draws, device = self.plan_length, self.settings.noise_draws, task.device
-        filled = [[*target, *[self.words.pad] * length][:length] for target in targets]
-        clean = vocabulary.index(torch.tensor(filled, device=device), self.words.unknown)
-        codes = vocabulary.codes[clean]
-        totals = []
-        for _ in range(draws):
-            levels = torch.rand(len(targets), generator=rng).to(device) * MAX_LEVEL
-            noise = torch.randn(codes.shape, generator=rng).to(device)
-            z = diffusion.add_signal(0 * codes, codes, 0 * levels, levels, noise)
-            estimate = self.denoiser(z, levels, memory, vocabulary, task)
-            losses = F.cross_entropy(
-                estimate.logits.flatten(0, 1), clean.flatten(), reduction="none"
-            )
-            totals.append(losses.view_as(clean).sum(1))
-        return estimate, Loss(torch.stack(totals).mean(0), torch.full_like(levels, length))
-
-    def _sample(
-        self,
-        memory: Memory,
-        vocabulary: PlanVocabulary,
-        task: Tensor,
-        keywords: Sequence[Keywords],
+        given: Sequence[Given],
         levels: Tensor,
         steps: int,
         generators: Sequence[torch.Generator],
         tracer: PlanTracer | None = None,
     ) -> Plan:
         assert self.denoiser is not None
-        denoise: diffusion.Denoiser
-        denoise = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
-        if any(keywords):
-            denoise = Planter(denoise, vocabulary, keywords)
-        if tracer:
-            denoise = tracer.wrap(denoise, vocabulary.ids)
+        place = clamping.place_together if self.reads_sketches else clamping.place_in_turn
+        free = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
+        clamped = clamping.Clamped(free, vocabulary, given, place)
+        denoise = tracer.wrap(clamped, vocabulary.ids) if tracer else clamped
         temperature = self.settings.plan_temperature
         estimate = diffusion.sample(
             denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators
         )
-        return _as_plan(estimate, vocabulary)
+        plan = self.as_plan(estimate, vocabulary)
+        if not self.reads_sketches:
+            return plan
+        chances = estimate.logits.softmax(-1).amax(-1)
+        is_sure = chances >= self.settings.plan_confidence
+        is_sure &= ~self.sketcher.repeats(plan.tokens, chances)
+        parts = given, clamped.starts, plan.tokens.tolist(), is_sure.tolist()
+        return replace(plan, sketches=list(map(self.sketcher.compose, *parts)))
 
-    def _read(
-        self, encoded: Encoded, plan: Tensor | None, targets: Targets
-    ) -> tuple[Tensor, Tensor]:
+    def as_plan(self, estimate: Estimate, vocabulary: PlanVocabulary) -> Plan:
+        plan = Plan(vocabulary.ids[estimate.logits.argmax(-1)], estimate.states.mean(1))
+        if self.reads_sketches:
+            return plan
+        return replace(plan, embeddings=estimate.logits.softmax(-1) @ vocabulary.embeddings)
+
+    def read(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> tuple[Tensor, Tensor]:
         assert self.rounder is not None
         memory = self._remember(encoded, plan)
-        return self.rounder.read(memory, targets, encoded.task, encoded.keywords)
+        return self.rounder.read(memory, targets, encoded.task, encoded.given)
 
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
-        memory = self._remember(encoded, plan.embeddings if plan else None)
+        memory = self._remember(encoded, plan)
         return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources)
 
-    def _remember(self, encoded: Encoded, plan: Tensor | None) -> Memory:
-        """A plan's planted words pass through the encoder too: BART copies from its states."""
+    def _remember(self, encoded: Encoded, plan: Plan | None) -> Memory:
+        """Planned words pass through the encoder too, since BART copies from its states."""
         assert self.rounder is not None
-        states, mask = encoded.states, encoded.mask
-        if any(encoded.keywords):
-            rows = [(*sum(each, (self.words.bos,)), self.words.eos) for each in encoded.keywords]
-            ids, is_real = pad(rows, self.words.pad, mask.device)
-            before, after = self.planted_embedding
-            planted = self.encoder(self.words(ids) + before, is_real) + after
-            is_word = is_real & (ids != self.words.bos) & (ids != self.words.eos)
-            states, mask = torch.cat([states, planted], dim=1), torch.cat([mask, is_word], dim=1)
-        return self.rounder.remember(states, mask, plan)
+        parts = [(encoded.states, encoded.mask)]
+        if not self.reads_sketches:
+            parts += [self._encode_keywords(encoded.given)] if any(encoded.given) else []
+        elif any(sketches := self.sketches(encoded, plan)):
+            parts.append(self._encode_sketches(sketches))
+        states, mask = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        return self.rounder.remember(states, mask, plan.embeddings if plan else None)
 
+    def _encode_sketches(self, sketches: Sequence[Sketch]) -> tuple[Tensor, Tensor]:
+        """Apart from the source, as in BART's pretraining, so that the source is encoded once."""
+        words, device = self.words, self.words.table.device
+        rows = [[(words.bos, Mark.GAP), *sketch, (words.eos, Mark.GAP)] for sketch in sketches]
+        ids, is_real = pad([[token for token, _ in row] for row in rows], words.pad, device)
+        marks, _ = pad([[mark.value for _, mark in row] for row in rows], 0, device)
+        before, after = (F.embedding(marks, table) for table in self.mark_embedding)
+        states = self.encoder(words(ids) + before, is_real) + after
+        return states, is_real & is_real.new_tensor(list(map(bool, sketches)))[:, None]
 
-def _as_plan(estimate: Estimate, vocabulary: PlanVocabulary) -> Plan:
-    embeddings = estimate.logits.softmax(-1) @ vocabulary.embeddings
-    return Plan(embeddings, vocabulary.ids[estimate.logits.argmax(-1)], estimate.states.mean(1))
-
-
-def _mean(states: Tensor, mask: Tensor) -> Tensor:
-    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    def _encode_keywords(self, given: Sequence[Given]) -> tuple[Tensor, Tensor]:
+        words = self.words
+        rows = [(*sum(each.runs, (words.bos,)), words.eos) for each in given]
+        ids, is_real = pad(rows, words.pad, words.table.device)
+        before, after = self.planted_embedding
+        states = self.encoder(words(ids) + before, is_real) + after
+        return states, is_real & (ids != words.bos) & (ids != words.eos)

@@ -1,14 +1,14 @@
 """Lays out the encoder's input for either direction, within the token budgets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
-from kgdg_agents.models.conddl.keywords import Keywords, tokenize
+from kgdg_agents.models.conddl.given import Given, from_keywords, from_sketch
 
 _TITLE_TOKENS = 16
 # The reply says most of what the backward model needs, so it gets less of the history.
@@ -32,7 +32,7 @@ class Source:
     segments: tuple[int, ...]
     knowledge_cut: int = 0
     # For the plan. The encoder does not read them with the rest.
-    keywords: Keywords = ()
+    given: Given = field(default_factory=Given)
     # The tokens that the reply may open with. Empty: any.
     openers: tuple[int, ...] = ()
 
@@ -74,9 +74,14 @@ class Layout:
                 spans.append((Segment.TITLE, title))
                 room -= len(title) + 1
         source = self._join([*spans, *self._history(context, self._settings.text_truncate)])
-        keywords = tokenize(context.keywords, self.tokenizer)
-        openers = self._openers(pieces) if context.needs_knowledge and not keywords else ()
-        return replace(source, knowledge_cut=cut, keywords=keywords, openers=openers)
+        given = self.given(context)
+        openers = self._openers(pieces) if context.needs_knowledge and not given else ()
+        return replace(source, knowledge_cut=cut, given=given, openers=openers)
+
+    def given(self, context: Context) -> Given:
+        if context.sketch:
+            return from_sketch(context.sketch, self.tokenizer)
+        return from_keywords(context.keywords, self.tokenizer)
 
     def backward(self, context: Context, reply: str) -> Source:
         kept = self.tokenizer.encode(reply)[: self._settings.label_truncate]

@@ -1,55 +1,33 @@
 """ConDDL's parts put together, and how they reply (§3.4)."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
-from kgdg_agents.metrics.overlap import f1
 from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
 from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.models.conddl import dual_loop
+from kgdg_agents.models.conddl.candidates import Candidates
 from kgdg_agents.models.conddl.config import Architecture, Settings
-from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
-from kgdg_agents.models.conddl.inputs import Layout, Source
-from kgdg_agents.models.conddl.selector import Candidates, Selector, Stage
-from kgdg_agents.models.conddl.tracing import PlanTracer, Trace
+from kgdg_agents.models.conddl.cues import Cues
+from kgdg_agents.models.conddl.generator import Generator
+from kgdg_agents.models.conddl.inputs import Layout
+from kgdg_agents.models.conddl.replies import Recovered, Reply
+from kgdg_agents.models.conddl.selector import Selector, Stage
+from kgdg_agents.models.conddl.writer import Writer
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.tensors import generator_for
+from kgdg_agents.models.swapping import Swap
 
-
-@dataclass(frozen=True)
-class Reply:
-    """`loss` is that of the example's reference, if it has one."""
-
-    text: str
-    evidence: tuple[Evidence, ...]
-    knowledge_cut: int
-    loss: Loss | None
-    reselected: bool = False
-    plan: Trace = ()
-    # The first reply, where the dual loop has looked at it.
-    draft: "Reply | None" = None
-    # The whole pool by the selector's final scores, where the example has gold to compare it with.
-    ranking: tuple[Piece, ...] | None = None
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return [item.piece for item in self.evidence]
-
-
-@dataclass(frozen=True)
-class Recovered:
-    """The knowledge behind a reply: as the backward model writes it, and as found in the pool."""
-
-    generated: str
-    evidence: tuple[Evidence, ...]
+# In the search for the sentence behind a reply: how many the backward model reads, and its weight.
+_RECOVERY_SHORTLIST, _RECOVERY_FACTOR = 8, 2.0
 
 
 class Conddl(nn.Module):
@@ -59,21 +37,26 @@ class Conddl(nn.Module):
         settings: Settings,
         backbone: Backbone,
         sentence_backbone: Backbone | None = None,
+        reranker_backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
         self.architecture, self.settings = architecture, settings
         parts = encoder_decoder(backbone.network)
-        self.generator = Generator(parts, architecture, settings)
         self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        self.generator = Generator(parts, self.tokenizer, architecture, settings)
         words = self.generator.words
         self.layout = Layout(self.tokenizer, settings, words.bos, words.eos)
         self.layout.check_fits(parts.positions, architecture.plan_length)
+        self.swap, rereads = Swap(), architecture.dual_learning and not architecture.ranks_drafts
+        self.writer = Writer(self.generator, self.layout, settings, self.swap, rereads)
         if sentence_backbone is not None:
             encoder = SentenceEncoder(sentence_backbone, architecture.train_selector_backbone)
             if architecture.train_selector_backbone and architecture.lora_rank:
                 add_adapters(encoder.network, architecture.lora_rank)
             width = self.generator.width if architecture.dual_learning else None
-            self.selector = Selector(encoder, width)
+            reranker = Reranker(reranker_backbone) if reranker_backbone else None
+            cues = Cues(encoder.width, reranker) if architecture.selector_cues else None
+            self.selector = Selector(encoder, cues, width, rereads)
 
     def large_layers(self) -> list[nn.Module]:
         return [self.generator]
@@ -87,116 +70,87 @@ class Conddl(nn.Module):
         Without `write`, text is generated only where the dual loop needs it. With `traces`,
         replies keep a trace of their plans.
         """
-        mode = self.settings.knowledge_mode
+        mode, wanted = self.settings.knowledge_mode, search if write else None
         if mode != "selected":
             given = [self._gold_evidence(e) if mode == "gold" else () for e in examples]
-            return self._respond(examples, given, search if write else None, traces)
+            return self.writer.respond(examples, given, wanted, traces)
 
-        pools = [self.selector.read(example.context) for example in examples]
-        logits = [self.selector.prior(pool) for pool in pools]
-        evidence = list(map(self.choose, pools, logits))
-        iterations = self.settings.dual_iterations if self.architecture.dual_learning else 0
-        unsettled = [row for row, pool in enumerate(pools) if iterations and pool.leaves_a_choice]
-        replies = self._respond(examples, evidence, search if write or unsettled else None, traces)
-        first = {row: replies[row] for row in unsettled}
-        for _ in range(iterations):
-            before = [reply.pieces for reply in replies]
-            drafts = [(examples[row].context, pools[row], replies[row].text) for row in unsettled]
-            for row, posterior in zip(unsettled, self._posteriors(drafts), strict=True):
-                logits[row] = posterior
-                replies[row] = replace(replies[row], evidence=self.choose(pools[row], posterior))
-            # Noise is seeded by the source, so the same selection would give the same reply again.
-            unsettled = [row for row in unsettled if replies[row].pieces != before[row]]
-            refined = self._respond(
-                [examples[row] for row in unsettled],
-                [replies[row].evidence for row in unsettled],
-                search,
-                traces,
-            )
-            for row, reply in zip(unsettled, refined, strict=True):
-                replies[row] = reply
-        for row, draft in first.items():
-            reselected = replies[row].pieces != draft.pieces
-            replies[row] = replace(replies[row], reselected=reselected, draft=draft)
-        for row, example in enumerate(examples):
-            if example.gold is not None:
-                replies[row] = replace(replies[row], ranking=pools[row].best_first(logits[row]))
-        return replies
+        turns = list(map(self._select, examples))
+        for turn, evidence in zip(
+            turns, self.swap("selector", [turn.evidence for turn in turns]), strict=True
+        ):
+            turn.evidence = evidence
+        if self._loops and self.architecture.ranks_drafts:
+            dual_loop.rank_drafts(self.writer, turns, search, traces)
+        elif self._loops:
+            dual_loop.reselect_by_vector(self.writer, self.selector, turns, search, traces)
+        dual_loop.write_missing(self.writer, turns, wanted, traces)
+        return list(map(self._finished, turns))
+
+    @property
+    def swappable(self) -> list[str]:
+        """The modules that shape a reply under these settings."""
+        used = {
+            "plan": self.architecture.diffusion and self.settings.diffusion_steps,
+            "backward": self._loops,
+            "selector": self.settings.knowledge_mode == "selected",
+        }
+        return [module for module, is_used in used.items() if is_used]
 
     @torch.no_grad()
     def score(self, context: Context, evidence: Sequence[Piece], replies: Sequence[str]) -> Loss:
         """The loss that each reply would have as the reference, given that evidence."""
-        encoded, plan, _ = self._plan([self.layout.forward(context, evidence)], Direction.FORWARD)
-        targets = [self.layout.reply_target(reply) for reply in replies]
-        return self.generator.likelihood_of_each(encoded, plan, targets)
+        return self.writer.score(context, evidence, replies)
 
     @torch.no_grad()
     def recover(
         self, contexts: Sequence[Context], replies: Sequence[str], search: Search
     ) -> list[Recovered]:
-        """The backward model alone: K' = f_BW(U, R), and the selection that follows from it."""
-        sources = [self.layout.backward(*pair) for pair in zip(contexts, replies, strict=True)]
-        encoded, plan, generators = self._plan(sources, Direction.BACKWARD)
-        written = self._write(encoded, plan, search, generators)
-        summaries = self.generator.summarize(encoded, plan)
+        """The backward model: K' = f_BW(U, R), and the selection that follows from it."""
+        written, summaries = self.writer.generate_knowledge(contexts, replies, search)
         recovered = []
-        for context, reply, text, summary in zip(
-            contexts, replies, written, summaries, strict=True
-        ):
+        for row, (context, reply) in enumerate(zip(contexts, replies, strict=True)):
             pool = self.selector.read(context)
-            logits = self.selector.posterior(pool, Stage.REPLY, reply, summary)
-            recovered.append(Recovered(text, self.choose(pool, logits)))
+            if summaries:
+                logits = self.selector.posterior(pool, Stage.REPLY, reply, summaries[row])
+            else:
+                logits = self._likeliest_source(context, pool, reply)
+            recovered.append(Recovered(written[row], self.choose(pool, logits)))
         return recovered
 
     def choose(self, pool: Candidates, logits: Tensor) -> tuple[Evidence, ...]:
         return pool.choose(logits, self.settings.num_evidence)
 
-    def _respond(
-        self,
-        examples: Sequence[Example],
-        evidence: Sequence[tuple[Evidence, ...]],
-        search: Search | None,
-        traces: bool = False,
-    ) -> list[Reply]:
-        """The forward model, R' = f_FW(U, K). It scores the references once its plans are made."""
-        if not examples:
-            return []
-        sources = [
-            self.layout.forward(example.context, [item.piece for item in chosen])
-            for example, chosen in zip(examples, evidence, strict=True)
-        ]
-        count, samples = len(sources), self.settings.num_samples if search else 1
-        tracer = PlanTracer() if traces else None
-        encoded, plan, generators = self._plan(sources, Direction.FORWARD, samples, tracer)
-        rows = torch.arange(count * samples, device=encoded.ids.device)
-        repeated = encoded.rows(rows % count) if samples > 1 else encoded
-        texts = self._write(repeated, plan, search, generators) if search else [""] * count
-        picked = [row + count * consensus(texts[row::count]) for row in range(count)]
-        loss = None
-        if any(example.reference is not None for example in examples):
-            targets = [self.layout.reply_target(example.reference or "") for example in examples]
-            loss = self.generator.likelihood(encoded, plan and plan.rows(rows[:count]), targets)
-        return [
-            Reply(
-                texts[picked[row]],
-                evidence[row],
-                sources[row].knowledge_cut,
-                loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
-                plan=tracer.trace(picked[row], self.tokenizer) if tracer else (),
-            )
-            for row, example in enumerate(examples)
-        ]
+    @property
+    def _loops(self) -> bool:
+        """A loop would undo a swapped selection, by choosing from the turn's own pool again."""
+        is_on = self.architecture.dual_learning and self.settings.dual_iterations > 0
+        selects = self.settings.knowledge_mode == "selected" and not self.swap.is_on("selector")
+        return is_on and selects
 
-    def _posteriors(self, drafts: Sequence[tuple[Context, Candidates, str]]) -> list[Tensor]:
-        if not drafts:
-            return []
-        sources = [self.layout.backward(context, draft) for context, _, draft in drafts]
-        encoded, plan, _ = self._plan(sources, Direction.BACKWARD)
-        summaries = self.generator.summarize(encoded, plan)
-        return [
-            self.selector.posterior(pool, Stage.DRAFT, draft, summary)
-            for (_, pool, draft), summary in zip(drafts, summaries, strict=True)
-        ]
+    def _select(self, example: Example) -> dual_loop.Turn:
+        pool = self.selector.read(example.context)
+        logits = self.selector.prior(pool)
+        return dual_loop.Turn(example, pool, logits, self.choose(pool, logits))
+
+    def _finished(self, turn: dual_loop.Turn) -> Reply:
+        assert turn.reply is not None
+        reply, draft = turn.reply, turn.draft
+        if draft is not None:
+            compared = reply.pieces[:1] if self.architecture.ranks_drafts else reply.pieces
+            reply = replace(reply, reselected=compared != draft.pieces, draft=draft)
+        if turn.example.gold is None:
+            return reply
+        return replace(reply, ranking=turn.pool.best_first(turn.logits))
+
+    def _likeliest_source(self, context: Context, pool: Candidates, reply: str) -> Tensor:
+        logits = self.selector.given_reply(pool, reply)
+        places = pool.best_places(logits, _RECOVERY_SHORTLIST)
+        if not (pieces := [pool.pieces[place] for place in places.tolist()]):
+            return logits
+        count = len(pieces)
+        likelihoods = self.writer.knowledge_likelihoods([context] * count, [reply] * count, pieces)
+        return dual_loop.reranked(logits, places, _RECOVERY_FACTOR * likelihoods)
 
     def _gold_evidence(self, example: Example) -> tuple[Evidence, ...]:
         gold = example.gold
@@ -206,35 +160,3 @@ class Conddl(nn.Module):
             label = self.selector.label(pool, None, example.reference or "", threshold)
             gold = pool.pieces[label : label + 1]
         return tuple(Evidence(piece, 1.0) for piece in gold[: self.settings.num_evidence])
-
-    def _plan(
-        self,
-        sources: Sequence[Source],
-        direction: Direction,
-        samples: int = 1,
-        tracer: PlanTracer | None = None,
-    ) -> tuple[Encoded, Plan | None, list[torch.Generator]]:
-        # Seeded by its own source, an example's noise does not depend on its batch.
-        generators = [generator_for(self.settings.seed, source.ids) for source in sources]
-        for sample in range(1, samples):
-            generators += [generator_for(self.settings.seed, s.ids, sample) for s in sources]
-        encoded = self.generator.encode(sources, direction)
-        plan = self.generator.plan(encoded, generators, self.settings.diffusion_steps, tracer)
-        return encoded, plan, generators
-
-    def _write(
-        self, encoded: Encoded, plan: Plan | None, search: Search, generators: list[torch.Generator]
-    ) -> list[str]:
-        written = self.generator.write(encoded, plan, search, generators)
-        return [self.tokenizer.decode(ids) for ids in written]
-
-
-def consensus(texts: Sequence[str]) -> int:
-    """The place of the text with the highest mean F1 against the others. The first wins a tie."""
-    if len(texts) == 1:
-        return 0
-    totals = [
-        math.fsum(f1(text, [other]) for j, other in enumerate(texts) if j != i)
-        for i, text in enumerate(texts)
-    ]
-    return totals.index(max(totals))

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
+from kgdg_agents.models.conddl.given import Given, spans
 from kgdg_agents.models.conddl.inputs import Source
-from kgdg_agents.models.conddl.keywords import Keywords, spans, tokens_until_said
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.precision import in_float32
@@ -20,14 +20,14 @@ _KEYWORD_WEIGHT = 4.0
 
 
 class Rounder(nn.Module):
-    def __init__(self, stack: Stack, words: Words, planned: bool, heeds_keywords: bool) -> None:
+    def __init__(self, stack: Stack, words: Words, embeds_plans: bool, waits: bool) -> None:
         super().__init__()
         self.stack, self.words = stack, words
-        if planned:
+        if embeds_plans:
             self.plan_norm = nn.LayerNorm(words.table.shape[1])
             # Small at first, so that the plan does not drown the states that BART knows.
             nn.init.constant_(self.plan_norm.weight, 0.1)
-        if heeds_keywords:
+        if waits:
             self.waiting_embedding = nn.Parameter(torch.zeros(words.table.shape[1]))
 
     def remember(self, states: Tensor, mask: Tensor, plan: Tensor | None) -> Memory:
@@ -44,20 +44,20 @@ class Rounder(nn.Module):
         memory: Memory,
         targets: Sequence[Sequence[int]],
         task: Tensor,
-        planted: Sequence[Keywords] = (),
+        given: Sequence[Given] = (),
     ) -> tuple[Tensor, Tensor]:
         """The states [B, T, D] that predict the targets, and their mask."""
         rows = [[*self.words.start, *target[:-1]] for target in targets]
         ids, mask = pad(rows, self.words.pad, task.device)
-        states = self.stack(self.embed(ids, task, planted), mask, memory, causal=True)
+        states = self.stack(self.embed(ids, task, given), mask, memory, causal=True)
         return states[:, 1:], mask[:, 1:]
 
-    def embed(self, ids: Tensor, task: Tensor, planted: Sequence[Keywords]) -> Tensor:
-        """Replies from their start. A token is marked while its reply lacks a planted word."""
+    def embed(self, ids: Tensor, task: Tensor, given: Sequence[Given]) -> Tensor:
+        """Replies from their start. A token is marked while its reply lacks a given word."""
         inputs = self.words(ids) + task
-        if not any(planted):
+        if not any(given):
             return inputs
-        ends = task.new_tensor(list(map(tokens_until_said, planted, ids.tolist())))
+        ends = task.new_tensor(list(map(Given.tokens_until_said, given, ids.tolist())))
         is_waiting = torch.arange(1, ids.shape[1] + 1, device=ids.device) < ends[:, None]
         return inputs + is_waiting[..., None] * self.waiting_embedding
 
@@ -66,13 +66,13 @@ class Rounder(nn.Module):
         states: Tensor,
         mask: Tensor,
         targets: Sequence[Sequence[int]],
-        stressed: Sequence[Keywords] = (),
+        stressed: Sequence[Given] = (),
     ) -> Loss:
         ids, _ = pad(targets, self.words.pad, states.device)
         losses = F.cross_entropy(self.words.logits(states[mask]), ids[mask], reduction="none")
         weights = torch.ones(mask.shape)
-        for row, keywords in enumerate(stressed):
-            for keyword in keywords:
+        for row, given in enumerate(stressed):
+            for keyword in given.runs if given.is_sparse else ():
                 weights[row, spans(keyword, targets[row])[0]] = _KEYWORD_WEIGHT
         return Loss((unpack(losses, mask) * weights.to(mask.device)).sum(1), mask.sum(1))
 
@@ -83,8 +83,8 @@ class RoundingInProgress:
     def __init__(
         self, rounder: Rounder, memory: Memory, task: Tensor, sources: Sequence[Source]
     ) -> None:
-        planted = [source.keywords for source in sources]
-        self._planted = planted if any(planted) else []
+        given = [source.given for source in sources]
+        self._given = given if any(given) else []
         self._openers = [source.openers for source in sources]
         self.sources: Sequence[Sequence[int]] = [source.ids for source in sources]
         self.end = rounder.words.eos
@@ -115,12 +115,12 @@ class RoundingInProgress:
             if not torch.equal(source_of_row, self._source_of_row):
                 self._memory = self._memory.rows(parents)
             self._source_of_row, self._cache = source_of_row, self._cache.rows(parents)
-        if self._planted:
-            self._planted = [self._planted[parent] for parent in parents.tolist()]
+        if self._given:
+            self._given = [self._given[parent] for parent in parents.tolist()]
             self._written = torch.cat([self._written[parents], tokens[:, None]], dim=1)
         self._feed(tokens[:, None])
 
     def _feed(self, ids: Tensor) -> None:
-        needed = self._written if self._planted else ids
-        inputs = self._rounder.embed(needed, self._task, self._planted)[:, -ids.shape[1] :]
+        needed = self._written if self._given else ids
+        inputs = self._rounder.embed(needed, self._task, self._given)[:, -ids.shape[1] :]
         self._states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -1]

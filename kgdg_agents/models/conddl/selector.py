@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.dialogue import Context, Evidence, Piece
+from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
+from kgdg_agents.models.conddl.candidates import Candidates
+from kgdg_agents.models.conddl.cues import Cues
 from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.runtime.precision import in_float32
 
@@ -26,6 +27,7 @@ _CUES = (0.0,) * (2 + len(_USED_ABOVE))
 _NO_KNOWLEDGE_SCORE = 0.15
 _SHARPNESS = 12.0
 _WEIGHT_OF_A_REAL_REPLY = 3.0
+_SHARPNESS_OF_A_REAL_REPLY, _CLOSENESS_OF_NO_KNOWLEDGE = 15.0, 0.3
 
 
 class Stage(IntEnum):
@@ -45,58 +47,28 @@ class _Index(NamedTuple):
     title_of: Tensor
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """One example's encoded context, and its pool of N pieces in an order of our own."""
-
-    pieces: tuple[Piece, ...]
-    sentences: Tensor  # h_k [N, D]
-    titles: Tensor  # [distinct titles, D]
-    title_of: Tensor  # [N]
-    views: Tensor  # h_u [4, D]
-    used: Tensor  # [N], the similarity to the closest of the bot's earlier replies
-    is_needed: bool = False
-
-    @property
-    def no_knowledge(self) -> int:
-        """The index after the last piece, which stands for using none."""
-        return len(self.pieces)
-
-    @property
-    def leaves_a_choice(self) -> bool:
-        return len(self.pieces) > self.is_needed
-
-    def choose(self, logits: Tensor, count: int) -> tuple[Evidence, ...]:
-        """The best pieces, or none if no knowledge is likelier than all pieces together."""
-        probabilities = logits.detach().softmax(0)
-        return (
-            ()
-            if probabilities[-1] > 0.5 and not self.is_needed
-            else self.rank(probabilities, count)
-        )
-
-    def rank(self, probabilities: Tensor, count: int) -> tuple[Evidence, ...]:
-        best = probabilities[:-1].argsort(descending=True, stable=True)[:count].tolist()
-        return tuple(Evidence(self.pieces[index], probabilities[index].item()) for index in best)
-
-    def best_first(self, logits: Tensor) -> tuple[Piece, ...]:
-        return tuple(item.piece for item in self.rank(logits.softmax(0), len(self.pieces)))
-
-
 class Selector(nn.Module):
-    def __init__(self, encoder: SentenceEncoder, generated_width: int | None) -> None:
+    def __init__(
+        self,
+        encoder: SentenceEncoder,
+        cues: Cues | None,
+        generated_width: int | None,
+        rereads: bool,
+    ) -> None:
+        """`generated_width` is the backward model's. With `rereads`, Eq. 8 takes its vector."""
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.cues = encoder, cues
         self._indexes: LruCache[_Index] = LruCache()
         width = encoder.width
         start = [*_VIEWS.values(), *_CUES, _NO_KNOWLEDGE_SCORE, math.log(_SHARPNESS)]
         self.prior_weights = nn.Parameter(torch.tensor(start))
         self.context_update = nn.Parameter(torch.zeros(width, width))  # W_u, less the identity
         if generated_width is not None:
+            self.to_knowledge_space = nn.Linear(generated_width, width)
+        if rereads:
             corrections = torch.zeros(len(Stage) - 1, len(start))
             corrections[Stage.REPLY - 1, len(_VIEWS) - 1] = _WEIGHT_OF_A_REAL_REPLY
             self.stage_weights = nn.Parameter(corrections)
-            self.to_knowledge_space = nn.Linear(generated_width, width)
             self.generated_update = nn.Parameter(torch.zeros(width, width))  # W_k
 
     def train(self, mode: bool = True) -> "Selector":
@@ -116,7 +88,9 @@ class Selector(nn.Module):
         views = torch.stack([said[-1], said[-2], F.normalize(said[:-2].sum(0), dim=0), topic])
         own = said[[0, *(2 + place for place, turn in enumerate(turns) if turn.by_bot)]]
         used = cosines(index.sentences, own.T).amax(1)
-        return Candidates(*index, views, used, context.needs_knowledge)
+        return Candidates(
+            *index, views, used, own[1:], turns, context.topic, context.needs_knowledge
+        )
 
     def _index(self, pool: Sequence[Piece]) -> _Index:
         # Sorted, so that neither a tie nor a rounding error depends on the pool's order.
@@ -136,6 +110,12 @@ class Selector(nn.Module):
         """Logits [N + 1] from the context alone."""
         nothing = torch.zeros_like(candidates.views[0])
         return self._logits(candidates, self.prior_weights, nothing, nothing)
+
+    def given_reply(self, candidates: Candidates, reply: str) -> Tensor:
+        """The prior, and how close each piece is to a reply that a person wrote."""
+        closeness = cosines(candidates.sentences, self.encoder([reply])[0])
+        closeness = F.pad(closeness, (0, 1), value=_CLOSENESS_OF_NO_KNOWLEDGE)
+        return self.prior(candidates) / 2 + _SHARPNESS_OF_A_REAL_REPLY * closeness
 
     def posterior(
         self, candidates: Candidates, stage: Stage, reply: str, summary: Tensor
@@ -172,11 +152,12 @@ class Selector(nn.Module):
             query = context + F.linear(context, self.context_update) + generated
             query = F.normalize(torch.tanh(query), dim=0)  # Eq. 8
             scores = candidates.sentences @ query  # Eq. 9
-            scores = scores + _cues(candidates, query) @ cue_weights
-        return torch.cat([scores, no_knowledge]) * log_sharpness.exp()
+            scores = scores + _terms(candidates, query) @ cue_weights
+        logits = torch.cat([scores, no_knowledge]) * log_sharpness.exp()
+        return self.cues(candidates, logits) if self.cues else logits
 
 
-def _cues(candidates: Candidates, query: Tensor) -> Tensor:
+def _terms(candidates: Candidates, query: Tensor) -> Tensor:
     """[N, cues]: how well each title fits the query and the topic, and how used each piece is."""
     title_fit = (candidates.titles @ torch.stack([query, candidates.views[-1]]).T)[
         candidates.title_of

@@ -10,7 +10,11 @@ from kgdg_agents.models.storage.building import Built, build_model
 from kgdg_agents.models.storage.model_file import read_architecture
 
 KIND = "conddl"
-ROLES = {"backbone": Role.ENCODER_DECODER, "selector_backbone": Role.SENTENCE_ENCODER}
+ROLES = {
+    "backbone": Role.ENCODER_DECODER,
+    "selector_backbone": Role.SENTENCE_ENCODER,
+    "selector_reranker": Role.PAIR_CLASSIFIER,
+}
 
 
 def saved_architecture(path: Path) -> Architecture:
@@ -21,5 +25,6 @@ def build(
     architecture: Architecture, settings: Settings, path: Path | None = None
 ) -> Built[Conddl]:
     roles = ROLES if architecture.selects_knowledge else {"backbone": ROLES["backbone"]}
+    roles = {field: role for field, role in roles.items() if getattr(architecture, field)}
     make = partial(Conddl, architecture, settings)
     return build_model(make, roles, architecture, settings.seed, KIND, path)

@@ -11,19 +11,22 @@ from torch.nn import functional as F
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.metrics.words import plain_words
 from kgdg_agents.models.backbones.sentence_encoder import cosines
-from kgdg_agents.models.conddl import keywords
+from kgdg_agents.models.conddl import given
+from kgdg_agents.models.conddl.candidates import Candidates
 from kgdg_agents.models.conddl.config import Settings
-from kgdg_agents.models.conddl.generator import TRAINING_PLAN_STEPS, Direction
+from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.conddl.model import Conddl
-from kgdg_agents.models.conddl.selector import Candidates, Stage
+from kgdg_agents.models.conddl.selector import Stage
+from kgdg_agents.models.conddl.teaching import TRAINING_PLAN_STEPS, learn
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
+# Of the rows. Where the decoder reads sketches, half of these get a sketch instead.
 _SHARE_WITH_KEYWORDS = 0.4
-_SELECTOR_SCALARS = {"selector.prior_weights", "selector.stage_weights"}
+_SELECTOR_SCALARS = ("selector.prior_weights", "selector.stage_weights", "selector.cues.")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def contrastive_loss(
 
 
 def draft_share(settings: Settings, updates: int) -> float:
-    """How often the backward model gets a draft: never at first, then more over as long again."""
+    """How often a row makes a pseudo pair: never at first, then more over as long again."""
     if updates < settings.teacher_forcing_updates:
         return 0.0
     progress = (updates + 1) / max(1, settings.teacher_forcing_updates) - 1
@@ -85,7 +88,7 @@ def parameter_groups(model: Conddl, rate: float, selector_rate: float) -> list[d
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
-        if name in _SELECTOR_SCALARS:
+        if name.startswith(_SELECTOR_SCALARS):
             scalars.append(parameter)
         elif name.endswith((".up", ".down")):
             new.append(parameter)
@@ -111,30 +114,31 @@ def training_step(
         losses["select_loss"] = _selection_loss([s.prior for s in selections], selections)
         selected = [tuple(e.piece for e in model.choose(s.pool, s.prior)) for s in selections]
         knowledge = [_taught_knowledge(s, model.settings.num_evidence) for s in selections]
-        if model.architecture.dual_learning:
-            rows = _backward_rows(examples, model.settings.backward_share, rng)
-            share = draft_share(model.settings, updates)
-            drafted = [row for row in rows if torch.rand((), generator=rng) < share]
-            drafts = _draft(model, examples, selected, drafted, rng)
-            if rows:
-                backward, recovered = _learn_backward(
-                    model, examples, selections, rows, drafts, rng
-                )
-                losses |= backward
+        rows = _backward_rows(examples, model.settings.backward_share, rng)
+        share = draft_share(model.settings, updates)
+        drafted = [row for row in rows if torch.rand((), generator=rng) < share]
+        # With or without a backward model, so that a control meets the same wrong knowledge.
+        recovered = {row: list(selected[row]) for row in drafted}
+        if model.architecture.dual_learning and rows:
+            rereads = not model.architecture.ranks_drafts
+            drafts = _draft(model, examples, selected, drafted, rng) if rereads else {}
+            backward, reselected = _learn_backward(model, examples, selections, rows, drafts, rng)
+            losses |= backward
+            recovered |= reselected
 
-    # A pseudo pair is the context with the knowledge that the dual loop ended on.
+    # A pseudo pair is the context with the knowledge that the model itself would reply from.
     pairs = [*enumerate(knowledge), *recovered.items()]
     sources = [model.layout.forward(examples[row].context, pieces) for row, pieces in pairs]
     targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
-    if model.architecture.learn_keywords:
-        sources = [_planted(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
-    trained = model.generator.learn(sources, targets, Direction.FORWARD, rng)
+    if model.architecture.takes_keywords:
+        sources = [_with_given(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
+    trained = learn(model.generator, sources, targets, Direction.FORWARD, rng)
     taught = [_is_taught(examples[row], pieces, model.settings) for row, pieces in pairs]
     for name, loss in [("plan_loss", trained.plan_loss), ("reply_loss", trained.rounding_loss)]:
         if loss is not None:
             losses[name] = loss.only(taught).rows(slice(size))
     forward_loss = trained.rounding_loss or trained.plan_loss
-    if model.architecture.dual_learning and forward_loss is not None:
+    if model.settings.knowledge_mode != "none" and forward_loss is not None:
         pseudo_loss = forward_loss.only(taught).rows(slice(size, None))
         losses["pseudo_loss"] = pseudo_loss.spread(list(recovered), size)
     cuts = [source.knowledge_cut for source in sources[:size]]
@@ -149,11 +153,15 @@ def _is_taught(example: Example, knowledge: Sequence[Piece], settings: Settings)
     return all(opening.isdisjoint(plain_words(piece.text)) for piece in knowledge)
 
 
-def _planted(model: Conddl, source: Source, target: Sequence[int], rng: torch.Generator) -> Source:
-    if torch.rand((), generator=rng) >= _SHARE_WITH_KEYWORDS:
-        return replace(source, keywords=())
-    drawn = keywords.draw(target, model.tokenizer, model.architecture.plan_length, rng)
-    return replace(source, keywords=drawn)
+def _with_given(model: Conddl, source: Source, target: given.Run, rng: torch.Generator) -> Source:
+    chance = torch.rand((), generator=rng)
+    if chance >= _SHARE_WITH_KEYWORDS:
+        drawn = given.Given()
+    elif model.architecture.reads_sketches and chance < _SHARE_WITH_KEYWORDS / 2:
+        drawn = given.draw_sketch(target, model.generator.words.eos, model.tokenizer, rng)
+    else:
+        drawn = given.draw_keywords(target, model.tokenizer, model.architecture.plan_length, rng)
+    return replace(source, given=drawn)
 
 
 def _select(model: Conddl, example: Example) -> _Selection:
@@ -218,20 +226,18 @@ def _learn_backward(
     replies = {row: drafts.get(row, examples[row].reference or "") for row in rows}
     sources = [model.layout.backward(examples[row].context, replies[row]) for row in rows]
     targets = [model.layout.knowledge_target(selection.target) for selection in selections]
-    trained = model.generator.learn(sources, targets, Direction.BACKWARD, rng)
-    assert trained.free_running is not None
-
+    # A model that ranks drafts needs only the backward likelihood, which has no use for a plan.
+    rereads = not model.architecture.ranks_drafts
+    trained = learn(model.generator, sources, targets, Direction.BACKWARD, rng, rereads, rereads)
+    losses = {"backward_loss": trained.rounding_loss, "backward_plan_loss": trained.plan_loss}
     posteriors, recovered = [], {}
-    for row, selection, summary in zip(rows, selections, trained.free_running, strict=True):
-        stage = Stage.DRAFT if row in drafts else Stage.REPLY
-        posteriors.append(model.selector.posterior(selection.pool, stage, replies[row], summary))
-        if row in drafts:
-            recovered[row] = [item.piece for item in model.choose(selection.pool, posteriors[-1])]
-    losses = {
-        "backward_loss": trained.rounding_loss,
-        "backward_plan_loss": trained.plan_loss,
-        "reselect_loss": _selection_loss(posteriors, selections),
-    }
+    if trained.free_running is not None:
+        for row, selection, summary in zip(rows, selections, trained.free_running, strict=True):
+            pool, stage = selection.pool, Stage.DRAFT if row in drafts else Stage.REPLY
+            posteriors.append(model.selector.posterior(pool, stage, replies[row], summary))
+            if row in drafts:
+                recovered[row] = [item.piece for item in model.choose(pool, posteriors[-1])]
+        losses["reselect_loss"] = _selection_loss(posteriors, selections)
     if model.settings.contrastive:
         losses["contrast_loss"] = _alignment_loss(model, selections, trained.teacher_forced)
     spread = {name: loss.spread(rows, len(examples)) for name, loss in losses.items() if loss}

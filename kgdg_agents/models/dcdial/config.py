@@ -11,7 +11,9 @@ class Architecture:
     selector_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     lora_rank: int = 0
     semantic_encoder: bool = True
+    encoder_start: str = "pretrained"
     knowledge_classifier: bool = True
+    learn_marks: bool = True
     encoder_width: int = 768
     encoder_heads: int = 12
     encoder_layers: int = 3
@@ -23,12 +25,14 @@ class Settings:
     """What may differ from one run of a model to the next."""
 
     use_knowledge: str = "auto"
+    gate_threshold: float = 0.5
     num_evidence: int = 1
     knowledge_truncate: int = 256
     history_knowledge_truncate: int = 400
     sentence_truncate: int = 96
     text_truncate: int = 275
     utterance_truncate: int = 75
+    recall_truncate: int = 24
     label_truncate: int = 64
     seed: int = 0
 

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.models.backbones.causal import LanguageModel, Past
 from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
+from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.lru_cache import LruCache
@@ -17,6 +18,8 @@ from kgdg_agents.models.tensors import pad, unpack
 Target = Sequence[int]
 # Y_T starts fainter than words do, since the backbone has never seen anything like it.
 _SUMMARY_LOUDNESS = 0.3
+# Stage 1 sees far more turns than stage 2, whose noisy gate would drown what the encoder knows.
+_CORRECTION_SHARE = 0.1
 
 
 class Decoder(nn.Module):
@@ -44,7 +47,7 @@ class Decoder(nn.Module):
     def forward(
         self,
         prompts: Sequence[Prompt],
-        summaries: Sequence[Tensor] | None,
+        summaries: Sequence[Summary] | None,
         tags: Tensor,
         targets: Sequence[Target],
     ) -> tuple[Tensor | None, Loss]:
@@ -55,7 +58,7 @@ class Decoder(nn.Module):
         # The state before each reply is the gate's.
         tails = [1 + len(target) for target in targets]
         states = self.language(rows, tails).split(tails)
-        gate_logits = self._gate_logits(torch.stack([row[0] for row in states]))
+        gate_logits = self._gate_logits(torch.stack([row[0] for row in states]), summaries)
         return gate_logits, self._loss(torch.cat([row[1:] for row in states]), targets)
 
     def train(self, mode: bool = True) -> "Decoder":
@@ -64,7 +67,7 @@ class Decoder(nn.Module):
         return super().train(mode)
 
     def read(
-        self, prompts: Sequence[Prompt], summaries: Sequence[Tensor] | None
+        self, prompts: Sequence[Prompt], summaries: Sequence[Summary] | None
     ) -> tuple[Tensor | None, Past]:
         """The gate's logits [B, 2], and the cache from which replies are scored and written."""
         rows, past = self._embed_prompts(prompts, summaries), None
@@ -79,7 +82,7 @@ class Decoder(nn.Module):
         embeddings = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
         _, mask = pad([[0] * len(row) for row in rows], 0, embeddings.device)
         states, past = self.language.extend(embeddings, mask.flip(1), past, tail=1)
-        return self._gate_logits(states[:, 0]), past
+        return self._gate_logits(states[:, 0], summaries), past
 
     def score(self, past: Past, tags: Tensor, targets: Sequence[Target]) -> Loss:
         embeddings, mask = self._embed_replies(tags, targets)
@@ -96,29 +99,37 @@ class Decoder(nn.Module):
         return ReplyDecoding(self, [prompt.ids for prompt in prompts], past, tags, first)
 
     def _embed_prompts(
-        self, prompts: Sequence[Prompt], summaries: Sequence[Tensor] | None
+        self, prompts: Sequence[Prompt], summaries: Sequence[Summary] | None
     ) -> list[Tensor]:
         cls = [Span(Segment.GATE, (self._line_break,))] if self.gate else []
         rows = []
         for index, prompt in enumerate(prompts):
             parts = [self._embed_span(span) for span in (prompt.document, *prompt.history, *cls)]
             if summaries is not None:
-                summary = self.from_summary(summaries[index]) + self.token_types[Segment.SUMMARY]
-                parts.insert(1, summary)
+                summary = summaries[index]
+                parts[1:1] = [
+                    self.from_summary(summary.states) + self.token_types[Segment.SUMMARY],
+                    self._embed_span(Span(Segment.SUMMARY, summary.recalled)),
+                ]
             rows.append(torch.cat(parts))
         return rows
 
     def _embed_span(self, span: Span) -> Tensor:
-        ids = torch.tensor(span.ids, device=self.language.device)
+        ids = torch.tensor(span.ids, dtype=torch.long, device=self.language.device)
         return self.language.embed(ids) + self.token_types[span.segment]
 
     def _embed_replies(self, tags: Tensor, targets: Sequence[Target]) -> tuple[Tensor, Tensor]:
         ids, mask = pad([(self._line_break, *target[:-1]) for target in targets], 0, tags.device)
         return self.embed_reply(ids, tags), mask
 
-    def _gate_logits(self, states: Tensor) -> Tensor | None:
+    def _gate_logits(self, states: Tensor, summaries: Sequence[Summary] | None) -> Tensor | None:
+        if self.gate is None:
+            return None
         # GPT-2's last states have a few huge coordinates, which would make training jumpy.
-        return self.gate(F.layer_norm(states, states.shape[-1:])).float() if self.gate else None
+        logits = self.gate(F.layer_norm(states, states.shape[-1:])).float()
+        if odds := [summary.gate for summary in summaries or () if summary.gate is not None]:
+            return _CORRECTION_SHARE * logits + F.pad(torch.stack(odds)[:, None], (1, 0))
+        return logits
 
     def _loss(self, packed: Tensor, targets: Sequence[Target]) -> Loss:
         ids, mask = pad(targets, 0, packed.device)

@@ -69,6 +69,12 @@ class DocumentCutter:
             lines = tuple(kept.values())
         return Excerpt(tuple(kept), lines, document.length - sum(map(len, kept.values())))
 
+    def best(self, context: Context, count: int) -> list[Piece]:
+        document = self._documents.by_identity(context.pool, lambda: self._read(context.pool))
+        if len(document.pieces) <= count:
+            return document.pieces
+        return [document.pieces[i] for i in self._ranked(document, context)[:count].tolist()]
+
     def _read(self, pool: Sequence[Piece]) -> _Document:
         distinct = {(piece.text, piece.title): piece for piece in pool}.values()
         tokens = {piece: self._encode(piece.text) for piece in distinct}

@@ -1,4 +1,4 @@
-"""The semantic-oriented encoder of section 4.1."""
+"""The semantic-oriented encoder as section 4.1 has it, which learns from scratch."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -6,11 +6,13 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from kgdg_agents.dialogue import Context
 from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
-from kgdg_agents.models.dcdial.inputs import Background
+from kgdg_agents.models.dcdial.inputs import Layout
 from kgdg_agents.models.dcdial.layers import Layer, Stack, Tokens
+from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import pad
@@ -51,6 +53,7 @@ class SemanticEncoder(nn.Module):
         self,
         words: Callable[[Tensor], Tensor],
         word_width: int,
+        layout: Layout,
         architecture: Architecture,
         dropout: float,
     ) -> None:
@@ -64,7 +67,7 @@ class SemanticEncoder(nn.Module):
                 layer.start_as_identity()
             return Stack(layers, width)
 
-        self._words = words
+        self._words, self._layout, self.width = words, layout, width
         self._documents: LruCache[Tokens] = LruCache()
         self.resize: nn.Module = nn.Identity()
         if width != word_width:
@@ -81,12 +84,14 @@ class SemanticEncoder(nn.Module):
         ids, mask = pad(rows, 0, next(self.parameters()).device)
         return Tokens(self.dropout(self.resize(self._words(ids[mask].long()))), mask)
 
-    def forward(self, backgrounds: Sequence[Background]) -> tuple[Tensor, ...]:
-        """Each row's Y_T [len(U_T), width]."""
+    def forward(self, contexts: Sequence[Context], recalls: bool) -> list[Summary]:
+        """Each row's Y_T [len(U_T), width]. This form recalls no words."""
+        backgrounds = list(map(self._layout.background, contexts))
         earlier = self.utterance_attention(self.embed([b.earlier for b in backgrounds]))
         last = self.utterance_attention(self.embed([b.last for b in backgrounds]))
         documents = self._read_documents(tuple(b.documents for b in backgrounds))
-        return self.knowledge_attention(self.context_attention(last, earlier), documents).rows()
+        summaries = self.knowledge_attention(self.context_attention(last, earlier), documents)
+        return list(map(Summary, summaries.rows()))
 
     def train(self, mode: bool = True) -> "SemanticEncoder":
         if mode:
@@ -100,6 +105,8 @@ class SemanticEncoder(nn.Module):
         in_a_chat = len(rows) == 1 and not (self.training or torch.is_grad_enabled())
         return self._documents.by_value(rows, read) if in_a_chat else read()
 
-    def classify(self, summaries: Sequence[Tensor], replies: Sequence[Sequence[int]]) -> Tensor:
-        """Logits [B, 2], false then true, that each reply follows its Y_T."""
-        return self.classifier(summaries, self.embed(replies).rows())
+    def classify(self, summaries: Sequence[Summary], replies: Sequence[Sequence[str]]) -> Tensor:
+        """Logits [B, replies, 2], false then true, that each reply follows its Y_T."""
+        states = [y.states for y, group in zip(summaries, replies, strict=True) for _ in group]
+        embedded = self.embed([self._layout.candidate(text) for group in replies for text in group])
+        return self.classifier(states, embedded.rows()).unflatten(0, (len(summaries), -1))

@@ -73,11 +73,13 @@ class Layout:
             end,
         )
         self._cutter = DocumentCutter(tokenizer, sentences, settings.sentence_truncate)
+        self.best_pieces, self.recall_room = self._cutter.best, settings.recall_truncate
         self.line_break = tokenizer.encode("\n")[-1]
 
-    def check_fits(self, positions: int | None) -> None:
+    def check_fits(self, positions: int | None, recalls: bool) -> None:
         settings = self._settings
-        summary = min(settings.utterance_truncate, settings.text_truncate)
+        last = min(settings.utterance_truncate, settings.text_truncate)
+        summary = 1 + settings.recall_truncate if recalls else last
         budgets = settings.knowledge_truncate + settings.text_truncate + settings.label_truncate
         needed = 2 + summary + budgets
         if positions is not None and needed > positions:
@@ -114,6 +116,10 @@ class Layout:
 
     def candidate(self, reply: str) -> tuple[int, ...]:
         return self._encode(reply)[: self._settings.label_truncate]
+
+    def word(self, word: str) -> tuple[int, ...]:
+        """Its tokens inside a sentence."""
+        return self._encode(" " + word)
 
     def _topic(self, context: Context) -> list[Span]:
         ids = self._encode(context.topic)[: min(_TOPIC_TOKENS, self._settings.text_truncate // 4)]

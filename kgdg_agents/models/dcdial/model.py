@@ -1,7 +1,7 @@
 """DcDial's parts, and how they make a reply."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,11 @@ from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
 from kgdg_agents.models.dcdial.inputs import Layout, Prompt
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.dcdial.layers import Stack
+from kgdg_agents.models.dcdial.pretrained_encoder import PretrainedEncoder
+from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss, in_small_batches
+from kgdg_agents.models.swapping import Swap
 from kgdg_agents.models.tensors import generator_for
 
 
@@ -54,15 +57,20 @@ class Dcdial(nn.Module):
         if architecture.lora_rank:
             add_adapters(language.body, architecture.lora_rank)
         self.layout = Layout(self.tokenizer, self.sentences, settings, language.start, language.end)
-        self.layout.check_fits(language.positions)
-        self.encoder: SemanticEncoder | None = None
-        if architecture.semantic_encoder:
-            words = WhitenedWords(language)
-            self.encoder = SemanticEncoder(words, language.width, architecture, settings.dropout)
+        is_pretrained = architecture.semantic_encoder and architecture.encoder_start == "pretrained"
+        self.layout.check_fits(language.positions, is_pretrained)
+        self.swap = Swap()
+        self.encoder: SemanticEncoder | PretrainedEncoder | None = None
+        if is_pretrained:
+            has_gate = architecture.knowledge_classifier
+            self.encoder = PretrainedEncoder(self.sentences, self.layout, has_gate)
+        elif architecture.semantic_encoder:
+            words = WhitenedWords(language), language.width
+            self.encoder = SemanticEncoder(*words, self.layout, architecture, settings.dropout)
         self.decoder = Decoder(
             language,
             self.layout.line_break,
-            architecture.encoder_width if self.encoder else None,
+            self.encoder.width if self.encoder else None,
             architecture.knowledge_classifier,
         )
 
@@ -77,13 +85,24 @@ class Dcdial(nn.Module):
         modules = self.encoder.children() if self.encoder else ()
         return [self.decoder.language.body, *(m for m in modules if isinstance(m, Stack))]
 
-    def summarise(self, examples: Sequence[Example]) -> tuple[Tensor, ...] | None:
-        """Each example's Y_T, or None without an encoder."""
+    @property
+    def swappable(self) -> list[str]:
+        """The modules that shape a reply under these settings."""
+        is_gated = self.decoder.gate is not None and self.settings.use_knowledge == "auto"
+        return ["Y_T"] * (self.encoder is not None) + ["gate"] * is_gated
+
+    def summarise(self, examples: Sequence[Example], recalls: bool = True) -> list[Summary] | None:
+        """Each example's Y_T, or None without an encoder. Only the decoder needs `recalls`."""
         if self.encoder is None:
             return None
-        return self.encoder([self.layout.background(example.context) for example in examples])
+        own = self.encoder([example.context for example in examples], recalls)
+        # The gate has a swap of its own.
+        return [replace(y, gate=o.gate) for y, o in zip(self.swap("Y_T", own), own, strict=True)]
 
     def tag(self, example: Example) -> bool:
+        """People's mark where the corpus has one, and otherwise Eq. 8."""
+        if self.architecture.learn_marks and example.gold is not None:
+            return bool(example.gold)
         return self.labeller(example.reference or "", example.context.pool)
 
     @torch.no_grad()
@@ -91,7 +110,7 @@ class Dcdial(nn.Module):
         prompts = [self.layout.prompt(example.context) for example in examples]
         gates, chances, past = self._read(examples, prompts)
         losses = self._score(examples, past, chances)
-        tags = (chances >= 0.5).long()
+        tags = (chances >= self.settings.gate_threshold).long()
         texts = [""] * len(prompts)
         if write:
             generators = [generator_for(self.settings.seed, prompt.ids) for prompt in prompts]
@@ -133,7 +152,7 @@ class Dcdial(nn.Module):
 
     def _gate_probabilities(self, logits: Tensor, prompts: Sequence[Prompt]) -> Tensor:
         has_document = logits.new_tensor([bool(prompt.pieces) for prompt in prompts])
-        return logits.softmax(-1)[:, 1] * has_document
+        return torch.stack(self.swap("gate", list(logits.softmax(-1)[:, 1]))) * has_document
 
     def _chances_of_knowledge(self, gates: Tensor | None, rows: int) -> Tensor:
         mode = self.settings.use_knowledge

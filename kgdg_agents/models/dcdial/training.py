@@ -9,20 +9,24 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example
-from kgdg_agents.models.dcdial.config import Settings
+from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.losses import Loss
 
 # Token types and the gate start at zero, and have much further to go than pretrained weights.
 _NEW_WEIGHTS_SPEED_UP = 10.0
 _FASTEST_NEW_WEIGHTS = 2e-3
 _ENCODER_RATE_TIMES_WIDTH = 0.15
+_PRETRAINED_ENCODER_RATE = 2e-3
 
 
 @dataclass(frozen=True)
 class Ranking:
     loss: Loss
     true_first: list[bool]
+    # Of the encoder's own part in the gate, if it has one.
+    gate_loss: Loss | None
 
 
 @dataclass(frozen=True)
@@ -36,22 +40,31 @@ def rank_replies(
     model: Dcdial,
     examples: Sequence[Example],
     false_replies: Sequence[Sequence[str]],
-    summaries: Sequence[Tensor] | None = None,
+    summaries: Sequence[Summary] | None = None,
 ) -> Ranking:
     """Eq. 9, over each example's true reply and its false ones."""
-    summaries = summaries or model.summarise(examples)
+    summaries = summaries or model.summarise(examples, recalls=False)
     assert model.encoder is not None and summaries is not None
     groups = [[e.reference or "", *false] for e, false in zip(examples, false_replies, strict=True)]
-    logits = model.encoder.classify(
-        [summary for summary, group in zip(summaries, groups, strict=True) for _ in group],
-        [model.layout.candidate(reply) for group in groups for reply in group],
-    ).unflatten(0, (len(groups), -1))
+    logits = model.encoder.classify(summaries, groups)
     is_true = torch.zeros_like(logits[..., 0], dtype=torch.long)
     is_true[:, 0] = 1
     losses = F.cross_entropy(logits.transpose(1, 2), is_true, reduction="none")
     odds = logits[..., 1] - logits[..., 0]
     true_first = odds[:, 0] > odds[:, 1:].amax(1)  # A tie is a miss.
-    return Ranking(Loss(losses.sum(1), torch.ones_like(is_true).sum(1)), true_first.tolist())
+    loss = Loss(losses.sum(1), torch.ones_like(is_true).sum(1))
+    return Ranking(loss, true_first.tolist(), _encoder_gate_loss(model, examples, summaries))
+
+
+def _encoder_gate_loss(
+    model: Dcdial, examples: Sequence[Example], summaries: Sequence[Summary]
+) -> Loss | None:
+    if not (gates := [summary.gate for summary in summaries if summary.gate is not None]):
+        return None
+    odds = torch.stack(gates)
+    tags = odds.new_tensor([model.tag(example) for example in examples])
+    losses = F.binary_cross_entropy_with_logits(odds, tags, reduction="none")
+    return Loss(losses, torch.ones_like(losses))
 
 
 def decoder_step(
@@ -86,9 +99,11 @@ def objective(losses: dict[str, Loss], settings: Settings) -> Tensor:
     return total
 
 
-def encoder_learning_rate(given: float, width: int) -> float:
-    """The rate given or, for 0, one that suits the width: a narrow encoder needs a higher one."""
-    return given or _ENCODER_RATE_TIMES_WIDTH / max(width, 64)
+def encoder_learning_rate(given: float, architecture: Architecture) -> float:
+    """The rate given or, for 0, one that suits the encoder: a narrow one needs a higher one."""
+    if architecture.encoder_start == "pretrained":
+        return given or _PRETRAINED_ENCODER_RATE
+    return given or _ENCODER_RATE_TIMES_WIDTH / max(architecture.encoder_width, 64)
 
 
 def parameter_groups(model: Dcdial, rate: float, encoder_rate: float) -> list[dict[str, Any]]:

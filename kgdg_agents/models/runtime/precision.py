@@ -13,6 +13,11 @@ def autocast(enabled: bool, device: torch.device) -> Any:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
+def cpu_has_bf16() -> bool:
+    """In hardware, where it doubles the speed of training. Elsewhere it is slower than fp32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def in_float32(device: torch.device) -> Any:
     """For similarities and the like, where bf16's two or three digits would make ties."""
     return torch.autocast(device.type, enabled=False)

@@ -17,8 +17,13 @@ from kgdg_agents.files.writing import replacing
 
 Fields = TypeVar("Fields")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER_KEY = "kgdg_agents"
+# What a model of format 1 has, in the fields of its architecture that came later.
+_FORMAT_1: dict[str, dict[str, object]] = {
+    "conddl": {"selector_cues": False, "reselection": "vector", "plan_input": "embeddings"},
+    "dcdial": {"encoder_start": "scratch", "learn_marks": False},
+}
 
 
 def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
@@ -50,6 +55,8 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
                 f"Use -m kgdg_agents/{header['kind']}."
             )
         contents = header["contents"]
+        if header["format"] == 1 and "architecture" in contents:
+            contents["architecture"] = _FORMAT_1.get(kind, {}) | contents["architecture"]
         return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
 
 

@@ -15,11 +15,12 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Notes, Place
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research.contests import Contest, sort_into_contests
-from kgdg_agents.research.papers import load_paper
+from kgdg_agents.research.papers import SWAPS, load_paper
 from kgdg_agents.research.report import figures, provenance, score_tables
 from kgdg_agents.research.report.figures import Drawing
 from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.significance import significance_tables
+from kgdg_agents.research.report.swap_table import swap_table
 from kgdg_agents.research.runs import named, read_runs, split_name
 from kgdg_agents.research.steps import steps_in
 from kgdg_agents.research.tables import Table, as_csv, as_latex, as_markdown
@@ -80,9 +81,11 @@ def build_report(
     steps = [named(step, name) for name, folder in folders for step in steps_in(folder)]
     if looked := [step for step in steps if step.experiment == "attention" and step.is_done()]:
         report.parts += [figures.attention_map(looked), figures.attention_table(looked)]
-    report.parts += [provenance.settings_table(contests), provenance.prompt_table(systems)]
+    report.parts.append(swap_table([s for s in steps if s.kind == SWAPS.script and s.is_done()]))
+    if contests:
+        report.parts += [provenance.settings_table(contests), provenance.prompt_table(systems)]
+        report.samples = _samples(contests[0], samples)
     report.parts = [part for part in report.parts if isinstance(part, Drawing) or part.rows]
-    report.samples = _samples(contests[0], samples)
     return report
 
 

@@ -79,15 +79,20 @@ async function replaceDocument(path, body) {
 async function send() {
   const text = $("message").value;
   const keywords = $("keywords").value.split(",");
-  const body = { text, keywords, pin: state.pin, strict: $("strict").checked && state.checked };
+  const body = { text, keywords, sketch: $("sketch").value, pin: state.pin, strict: $("strict").checked && state.checked };
   const reply = await call("POST", `chats/${state.chat}/replies`, body);
   const pieces = state.pieces;
   const show = (evidence) => highlight(pieces === state.pieces ? evidence : []);
+  const edit = () => {
+    $("sketch").value = reply.sketch;
+    $("message").value ||= text;
+    $("sketch").focus();
+  };
   $("log").querySelectorAll(".working").forEach((earlier) => { earlier.open = false; });
-  $("log").append(element("p", "turn user", text), replyView(reply, show));
+  $("log").append(element("p", "turn user", text), replyView(reply, show, edit));
   $("log").scrollTop = $("log").scrollHeight;
   if ($("message").value === text) $("message").value = "";
-  $("keywords").value = "";
+  $("keywords").value = $("sketch").value = "";
   pin(null);
   show(reply.evidence);
 }
@@ -108,6 +113,7 @@ busy("Starting…", async () => {
   state.mostBytes = model.limits.max_request_bytes;
   $("model").textContent = { conddl: "ConDDL", dcdial: "DcDial" }[model.kind];
   $("keywords").hidden = !model.takes_keywords;
+  $("sketch").hidden = !model.takes_sketches;
   // A tick sends null, for the server's own checks, unless it makes none.
   state.checked = model.strict === false || null;
   $("strict").checked = model.strict !== false;

@@ -22,13 +22,14 @@ export function documentView(pieces, onPin) {
   return view;
 }
 
-export function replyView(reply, onShow) {
+export function replyView(reply, onShow, onEdit) {
   const view = element("div", "turn bot", element("p", "text", reply.text));
   if (reply.origin in ORIGINS) view.append(element("p", "origin", ORIGINS[reply.origin]));
   view.append(...reply.evidence.map((item) => citedView(item, "cited", onShow)));
   if (!reply.evidence.length) view.append(element("p", "origin", "no evidence"));
   if (reply.nearest.length) view.append(element("p", "origin", "nearest passages"));
   view.append(...reply.nearest.map((item) => citedView(item, "nearest", onShow)));
+  if (reply.sketch !== null) view.append(sketchView(reply.sketch, onEdit));
   if (reply.gate !== null) view.append(gateView(reply.gate));
   if (reply.plan.length || reply.draft) view.append(workingView(reply));
   return view;
@@ -38,6 +39,12 @@ function citedView(item, className, onShow) {
   const about = [item.title, item.source, `score ${item.score.toFixed(2)}`].filter(Boolean);
   const view = element("button", className, item.text, element("small", "", about.join(" · ")));
   view.onclick = () => onShow([item]);
+  return view;
+}
+
+function sketchView(sketch, onEdit) {
+  const view = element("button", "sketch", sketch, element("small", "", "The sketch. Click to edit it."));
+  view.onclick = onEdit;
   return view;
 }
 

@@ -1,0 +1,167 @@
+"""Does each module do any work? Swaps its output for another turn's, and scores the same turns.
+
+python -m kgdg_agents.research.swaps -mf MODEL -t kgdg:wow -dt test --output swaps.json
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from parlai.core.agents import create_agent
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
+from parlai.core.teachers import create_task_agent_from_taskname
+
+from kgdg_agents.agents.host.loading import parse_safely
+from kgdg_agents.dialogue import Example
+from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.files.writing import replacing
+from kgdg_agents.metrics.grounding import cites_gold
+from kgdg_agents.metrics.overlap import f1
+from kgdg_agents.research.report.swap_table import FORMAT
+from kgdg_agents.research.resampling import Array, Tally, interval, paired_p_value, ratio
+
+# What each module could change. Its verdict rests on the first of these that the corpus allows.
+MEASURES = {
+    "plan": ("f1",),
+    "backward": ("knowledge_acc", "f1"),
+    "selector": ("knowledge_acc", "f1", "ppl"),
+    "Y_T": ("ppl", "f1"),
+    "gate": ("gate_auc", "ppl", "f1"),
+}
+_GATE_BINS = 256
+
+
+@dataclass(frozen=True)
+class Turn:
+    dialogue: int
+    example: Example
+
+
+def read_turns(agent: Any, opt: Opt) -> list[Turn]:
+    """Each with the corpus's own replies as its history."""
+    teacher, turns, dialogue = create_task_agent_from_taskname(opt)[0], [], 0
+    for _ in range(teacher.num_examples()):
+        message = teacher.act()
+        example = agent.observe(message)["example"]
+        agent.self_observe(None)
+        if example.reference is not None:
+            turns.append(Turn(dialogue, example))
+        dialogue += message["episode_done"]
+    return turns
+
+
+def in_batches(turns: Sequence[Turn], size: int) -> list[Sequence[Turn]]:
+    """Dealt out like cards, so that no batch has two turns of one dialogue."""
+    longest = np.bincount([turn.dialogue for turn in turns] or [0]).max()
+    count = max(math.ceil(len(turns) / max(size, 3)), longest)
+    if len(turns) < 2 * count:
+        raise InputError("A swap needs turns of other dialogues. Give a task with more of them.")
+    return [turns[start::count] for start in range(count)]
+
+
+def swap_each(agent: Any, turns: Sequence[Turn], size: int) -> Iterator[dict[str, Any]]:
+    """One result for each module and measure."""
+    batches = in_batches(turns, size)
+    ordered = [turn for batch in batches for turn in batch]
+    agent.stop_training()
+
+    def replies(module: str | None) -> list[Any]:
+        with agent.in_precision(), agent.model.swap.of(module):
+            examples = ([turn.example for turn in batch] for batch in batches)
+            return [reply for some in examples for reply in agent.model.reply(some, agent.search)]
+
+    own = replies(None)
+    for module in agent.model.swappable:
+        swapped = replies(module)
+        changed = fmean(a.text != b.text for a, b in zip(own, swapped, strict=True))
+        for measure in MEASURES[module]:
+            first, second = (_tally(measure, ordered, each) for each in (own, swapped))
+            if first is not None and second is not None:
+                yield {
+                    "module": module,
+                    "measure": measure,
+                    "own": first.value(),
+                    "own_interval": interval(first),
+                    "swapped": second.value(),
+                    "interval": interval(second, minus=first),
+                    "p": paired_p_value(first, second),
+                    "replies_changed": changed,
+                }
+
+
+def _tally(measure: str, turns: Sequence[Turn], replies: Sequence[Any]) -> Tally | None:
+    """None where the corpus or the model does not allow this measure."""
+    score: Callable[[Array], Array] = ratio
+    pairs = list(zip(turns, replies, strict=True))
+    if measure in ("knowledge_acc", "gate_auc"):
+        pairs = [(turn, reply) for turn, reply in pairs if turn.example.gold is not None]
+    rows: list[Any]
+    if measure == "f1":
+        rows = [(f1(r.text, [t.example.reference or ""]), 1) for t, r in pairs]
+    elif measure == "knowledge_acc":
+        rows = [(cites_gold(r.pieces, t.example.gold or ()), 1) for t, r in pairs]
+    elif measure == "ppl":
+        rows = [(r.loss.total.item(), r.loss.count.item()) for _, r in pairs if r.loss]
+        score = _perplexity
+    else:
+        marks = [bool(turn.example.gold) for turn, _ in pairs]
+        rows = _gate_counts(marks, [r.gate for _, r in pairs]) if len(set(marks)) == 2 else []
+        score = auc
+    if not len(rows):
+        return None
+    dialogues, places = np.unique([turn.dialogue for turn, _ in pairs], return_inverse=True)
+    counts = np.zeros((len(dialogues), len(rows[0])))
+    np.add.at(counts, places, np.array(rows, dtype=float))
+    return Tally(counts, score)
+
+
+def _perplexity(sums: Array) -> Array:
+    return np.exp(ratio(sums))
+
+
+def _gate_counts(marks: Sequence[bool], gates: Sequence[float]) -> list[Array]:
+    """Each turn's place in two histograms of the gate, one for each mark. Those add up."""
+    edges = np.quantile(gates, np.linspace(0, 1, _GATE_BINS + 1)[1:-1])
+    return list(
+        np.eye(2 * _GATE_BINS)[np.searchsorted(edges, gates) + _GATE_BINS * np.array(marks)]
+    )
+
+
+def auc(histograms: Array) -> Array:
+    """The chance that a turn with knowledge has a higher gate than one without."""
+    without, with_knowledge = np.split(histograms, 2, axis=-1)
+    wins = (with_knowledge * (without.cumsum(-1) - without / 2)).sum(-1)
+    with np.errstate(invalid="ignore"):
+        return wins / (without.sum(-1) * with_knowledge.sum(-1))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = ParlaiParser(True, True, "Score a model with each module's output swapped.")
+    parser.add_argument("--output", required=True, help="A JSON file, which `kgdg report` reads.")
+    parser.set_params(datatype="valid", batchsize=16)
+    with as_command_error():
+        opt = parse_safely(parser, sys.argv[1:] if arguments is None else arguments)
+        agent = create_agent(opt, requireModelExists=True)
+        if not getattr(getattr(agent, "model", None), "swappable", None):
+            raise InputError("This model has no module to swap. Give -mf a ConDDL or a DcDial.")
+        turns = read_turns(agent, Opt(opt, batchsize=1))
+        record = {
+            "format": FORMAT,
+            "task": opt["task"],
+            "datatype": opt["datatype"],
+            "turns": len(turns),
+            "results": list(swap_each(agent, turns, opt["batchsize"])),
+        }
+        with replacing(Path(opt["output"])) as partial:
+            partial.write_text(json.dumps(record, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
