@@ -117,7 +117,8 @@ def build_dcdial(gpt2):
     """Makes a DcDial whose new weights are random, so that none of its parts is silent."""
 
     def _build(**changes):
-        values = gpt2 | {"encoder_width": 16, "encoder_heads": 2, "encoder_layers": 2} | changes
+        sizes = {"encoder_width": 16, "encoder_heads": 2, "encoder_layers": 2}
+        values = gpt2 | sizes | {"encoder_start": "scratch"} | changes
         shape = {k: values.pop(k) for k in list(values) if hasattr(dcdial.Architecture, k)}
         model = dcdial.build(dcdial.Architecture(**shape), dcdial.Settings(**values)).model
         generator = torch.Generator().manual_seed(0)

@@ -1,6 +1,7 @@
 """Consensus among plans, and keywords, inside ConDDL."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from tiny import EXAMPLES
 
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.models.conddl.generator import Direction
-from kgdg_agents.models.conddl.model import consensus
+from kgdg_agents.models.conddl.replies import consensus
 from kgdg_agents.models.decoding import greedy
 
 
@@ -20,11 +21,17 @@ def search(decoding, generators):
 def heeding(model):
     """Untrained, rounding all but ignores its plan."""
     generator = torch.Generator().manual_seed(0)
-    model.generator.rounder.plan_norm.weight.data.fill_(3)
+    if not model.architecture.reads_sketches:
+        model.generator.rounder.plan_norm.weight.data.fill_(3)
     for name, weight in model.named_parameters():
-        if name.endswith(("planted_embedding", "waiting_embedding")):
+        if name.endswith(("planted_embedding", "mark_embedding", "waiting_embedding")):
             weight.data = torch.randn(weight.shape, generator=generator)
     return model
+
+
+@pytest.fixture(params=["sketch", "embeddings"])
+def either(request, build):
+    return partial(build, plan_input=request.param, plan_confidence=0.0)
 
 
 def test_the_consensus_is_the_text_that_agrees_most_by_parlais_f1():
@@ -36,9 +43,9 @@ def test_the_consensus_is_the_text_that_agrees_most_by_parlais_f1():
     assert consensus(texts) == totals.index(max(totals)) == 3
 
 
-def test_samples_start_with_the_single_one_and_ignore_batch_and_reference(build):
-    single = heeding(build(dual_iterations=0)).reply(EXAMPLES, search)
-    model, written = heeding(build(dual_iterations=0, num_samples=5)), []
+def test_samples_start_with_the_single_one_and_ignore_batch_and_reference(either):
+    single = heeding(either(dual_iterations=0)).reply(EXAMPLES, search)
+    model, written = heeding(either(dual_iterations=0, num_samples=5)), []
 
     def noting(decoding, generators):
         written.append(search(decoding, generators))
@@ -60,8 +67,8 @@ def with_keywords(example, *keywords):
     return replace(example, context=replace(example.context, keywords=keywords))
 
 
-def test_keywords_reach_their_own_row_alone(build):
-    model = heeding(build(learn_keywords=True, dual_iterations=0))
+def test_keywords_reach_their_own_row_alone(either):
+    model = heeding(either(learn_keywords=True, dual_iterations=0))
     examples = [with_keywords(EXAMPLES[0], "ferry"), EXAMPLES[1], with_keywords(EXAMPLES[2], "a")]
     together = model.reply(examples, search)
     for example, reply in zip(examples, together, strict=True):
@@ -73,12 +80,12 @@ def test_keywords_reach_their_own_row_alone(build):
 
 
 @torch.no_grad()
-def test_step_by_step_rounding_sees_keywords_as_training_does(build):
-    model = heeding(build(learn_keywords=True))
+def test_step_by_step_rounding_sees_keywords_as_training_does(either):
+    model = heeding(either(learn_keywords=True))
     source = model.layout.forward(with_keywords(EXAMPLES[1], "vinegar").context, [])
     target = model.layout.reply_target(EXAMPLES[1].reference)
-    encoded, plan, _ = model._plan([source], Direction.FORWARD)
-    states, _ = model.generator._read(encoded, plan.embeddings, [target])
+    encoded, plan, _ = model.writer._plan([source], Direction.FORWARD, plans=True)
+    states, _ = model.generator.read(encoded, plan, [target])
     decoding = model.generator._start_rounding(encoded, plan)
     for token, whole in zip(target, model.generator.words.logits(states[0]), strict=True):
         torch.testing.assert_close(decoding.logits()[0, 4:-1], whole[4:-1], atol=1e-4, rtol=1e-4)

@@ -45,7 +45,7 @@ def test_the_loss_is_that_of_the_backbones_own_code_on_the_papers_input_order(ei
     embeddings = torch.cat(
         [
             embedded(prompt.document.ids, Segment.KNOWLEDGE),
-            decoder.from_summary(model.summarise([example])[0])
+            decoder.from_summary(model.summarise([example])[0].states)
             + decoder.token_types[Segment.SUMMARY],
             *(embedded(span.ids, span.segment) for span in prompt.history),
             embedded([layout.line_break], Segment.GATE),

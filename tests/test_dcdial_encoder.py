@@ -28,8 +28,8 @@ def test_attention_is_equation_3():
     assert torch.allclose(found, attention.output(torch.cat(heads, dim=1)), atol=1e-6)
 
 
-def test_the_default_encoder_has_the_papers_size():
-    encoder = SemanticEncoder(None, 768, Architecture(), 0.1)
+def test_the_encoder_from_scratch_has_the_papers_size():
+    encoder = SemanticEncoder(None, 768, None, Architecture(), 0.1)
     matrices = [p for p in encoder.parameters() if p.shape == (768, 768)]
     # Two self-attention modules, two that also cross-attend, and the classifier's one layer.
     assert len(matrices) == 2 * 3 * 6 + 2 * 3 * 10 + 6
@@ -48,8 +48,8 @@ def test_y_t_follows_the_last_utterance_and_ignores_its_batch(build_dcdial):
     examples = [*EXAMPLES, Example(Context())]
     for example, summary in zip(examples, model.summarise(examples), strict=True):
         last = example.context.turns[-1].text if example.context.turns else ""
-        assert summary.shape == (1 + len(model.tokenizer.encode(last)), 16)
-        assert torch.allclose(summary, model.summarise([example])[0], atol=1e-5)
+        assert summary.states.shape == (1 + len(model.tokenizer.encode(last)), 16)
+        assert torch.allclose(summary.states, model.summarise([example])[0].states, atol=1e-5)
 
 
 def test_y_t_reads_the_turns_so_far_and_the_documents_that_came_with_them(build_dcdial):
@@ -59,7 +59,7 @@ def test_y_t_reads_the_turns_so_far_and_the_documents_that_came_with_them(build_
         conversation = Conversation((), -1)
         conversation.update_history({"text": first, "knowledge": [old]})
         conversation.update_history({"text": "Eggs?", "knowledge": [new]})
-        return model.summarise([Example(conversation.context())])[0]
+        return model.summarise([Example(conversation.context())])[0].states
 
     for change in ({"first": "Goodbye."}, {"old": FACTS[2]}, {"new": FACTS[2]}):
         assert not torch.allclose(summary(), summary(**change), atol=1e-3)
@@ -81,7 +81,7 @@ def test_the_loss_is_equation_9_over_replies_judged_one_by_one(build_dcdial):
     for row, example in enumerate(EXAMPLES):
         summary = model.summarise([example])
         true, *false = (
-            model.encoder.classify(summary, [model.layout.candidate(reply)]).softmax(-1)[0, 1]
+            model.encoder.classify(summary, [[reply]]).softmax(-1)[0, 0, 1]
             for reply in [example.reference, *FALSE[row]]
         )
         expected = -true.log() - sum((1 - p).log() for p in false)

@@ -96,8 +96,9 @@ def test_the_denoiser_sees_later_positions(build):
 
 
 @torch.no_grad()
-def test_rounding_reads_the_plan(build):
-    model = build()
+@pytest.mark.parametrize("plan_input", ["sketch", "embeddings"])
+def test_rounding_reads_the_plan(build, plan_input):
+    model = build(plan_input=plan_input, plan_confidence=0.0)
     source = model.layout.forward(EXAMPLES[0].context, EXAMPLES[0].gold)
     encoded = model.generator.encode([source], Direction.FORWARD)
     plans = [model.generator.plan(encoded, [seeded(seed)], steps=4) for seed in (0, 0, 1)]

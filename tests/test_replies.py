@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 import torch
-from tiny import ANSWERS, EXAMPLES, FACTS, QUESTIONS, load, replies
+from tiny import ANSWERS, EXAMPLES, FACTS, QUESTIONS, load, replies, train
 
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.models.conddl import training
@@ -120,7 +120,9 @@ def test_changing_the_knowledge_changes_the_reply(build):
     assert [reply.text for reply in written] == ANSWERS
 
 
-def test_a_reselection_gives_the_reply_for_the_new_evidence(trained):
+def test_a_reselection_by_vector_gives_the_reply_for_the_new_evidence(backbones, tmp_path):
+    trained = tmp_path / "model"
+    train(backbones, trained, "--reselection", "vector")
     agent = load(trained)
     with torch.no_grad():  # Makes the generated knowledge decide, so that selections do change.
         agent.model.selector.generated_update.copy_(

@@ -219,5 +219,5 @@ def test_the_recorded_attention_is_that_of_transformers(build_dcdial):
     expected = body(inputs_embeds=inputs[None], output_attentions=True).attentions[-1][0, :, -1]
     torch.testing.assert_close(weights, expected, atol=1e-5, rtol=1e-4)
     assert sum(parts.values()) == len(inputs)
-    summary = decoder.from_summary(model.summarise([example])[0]) + decoder.token_types[1]
+    summary = decoder.from_summary(model.summarise([example])[0].states) + decoder.token_types[1]
     torch.testing.assert_close(inputs[parts["document"] :][: parts["Y_T"]], summary)

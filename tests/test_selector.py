@@ -19,7 +19,7 @@ def _no_gradients():
 
 @pytest.fixture
 def selector(build):
-    return build().selector
+    return build(reselection="vector").selector
 
 
 def test_sentence_vectors_are_the_backbones_mean_state(selector, backbones):
@@ -64,7 +64,8 @@ def test_a_real_reply_outweighs_the_question(selector):
 
 
 def test_order_and_repeats_in_the_pool_change_no_score_even_in_a_tie(selector):
-    selector.prior_weights.add_(torch.rand(len(selector.prior_weights)) / 10)
+    for weights in (selector.prior_weights, *selector.cues.parameters()):
+        weights.add_(torch.rand(weights.shape) / 10)
     twins = (Piece(FACTS[0], "Title 0", "b.txt:1"), Piece(FACTS[0], "Title 0", "a.txt:1"))
     context = replace(EXAMPLES[0].context, pool=POOL[1:] + twins)
     rankings = set()
@@ -74,6 +75,35 @@ def test_order_and_repeats_in_the_pool_change_no_score_even_in_a_tie(selector):
         rankings.add(pool.rank(selector.prior(pool).softmax(0), 9))
     (ranking,) = rankings
     assert len(ranking) == 4
+
+
+def test_the_cues_learn_to_pass_over_what_was_said_already(build):
+    selector = build().selector
+    said = [(Turn(FACTS[i]), Turn(FACTS[i], True), Turn(FACTS[i])) for i in range(4)]
+    pools = [selector.read(Context(said[i], (POOL[i], POOL[i - 1]))) for i in range(4)]
+    fresh = [pool.pieces.index(POOL[i - 1]) for i, pool in enumerate(pools)]
+    assert not any(selector.prior(p).argmax() == i for p, i in zip(pools, fresh, strict=True))
+    optimizer = torch.optim.Adam([selector.cues.output], 0.1)
+    with torch.enable_grad():
+        for _ in range(20):
+            optimizer.zero_grad()
+            logits = torch.stack([selector.prior(pool) for pool in pools[:3]])
+            F.cross_entropy(logits, torch.tensor(fresh[:3])).backward()
+            optimizer.step()
+    assert selector.prior(pools[3]).argmax() == fresh[3]
+
+
+def test_the_reranker_adds_its_own_scores_of_the_last_message(build, judges):
+    selector, context = build(selector_reranker=judges["reranker"]).selector, EXAMPLES[0].context
+    pool = selector.read(context)
+    before = selector.prior(pool)
+    selector.cues.reranker_weights[0] = 12
+    tokenizer = transformers.AutoTokenizer.from_pretrained(judges["reranker"])
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(judges["reranker"])
+    pairs = [tokenizer.encode(context.turns[-1].text, piece.text) for piece in pool.pieces]
+    scores = torch.cat([network.eval()(torch.tensor([pair])).logits[0] for pair in pairs])
+    gains = selector.prior(pool) - before
+    torch.testing.assert_close(gains, F.pad(scores - scores.mean(), (0, 1)), atol=1e-4, rtol=0)
 
 
 def test_it_can_choose_no_knowledge(selector):

@@ -11,9 +11,11 @@ from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import Direction
+from kgdg_agents.models.conddl.teaching import learn
 
-FORWARD = {"reply_loss", "plan_loss", "select_loss"}
-DUAL = {"backward_loss", "backward_plan_loss", "reselect_loss", "contrast_loss", "pseudo_loss"}
+FORWARD = {"reply_loss", "plan_loss", "select_loss", "pseudo_loss"}
+DUAL = {"backward_loss", "contrast_loss"}
+BY_VECTOR = FORWARD | DUAL | {"backward_plan_loss", "reselect_loss"}
 PLANS = {"plan_loss", "backward_plan_loss"}
 ABLATIONS = {
     "full": ({}, FORWARD | DUAL),
@@ -21,13 +23,16 @@ ABLATIONS = {
     "no diffusion": ({"diffusion": False}, (FORWARD | DUAL) - PLANS),
     "no contrastive": ({"contrastive": False}, (FORWARD | DUAL) - {"contrast_loss"}),
     "plain BART": ({"diffusion": False, "dual_learning": False}, FORWARD - PLANS),
-    "parallel": ({"rounding": "parallel"}, (FORWARD | DUAL) - {"reply_loss", "backward_loss"}),
+    "parallel": ({"rounding": "parallel"}, BY_VECTOR - {"reply_loss", "backward_loss"}),
+    "vector": ({"reselection": "vector"}, BY_VECTOR),
+    "vector alone": ({"reselection": "vector", "diffusion": False}, BY_VECTOR - PLANS),
+    "embeddings": ({"plan_input": "embeddings", "learn_keywords": True}, FORWARD | DUAL),
     "adapters": ({"lora_rank": 2}, FORWARD | DUAL),
     "tuned selector": ({"train_selector_backbone": True}, FORWARD | DUAL),
     "adapted selector": ({"train_selector_backbone": True, "lora_rank": 2}, FORWARD | DUAL),
     "no knowledge": (
         {"selects_knowledge": False, "dual_learning": False, "knowledge_mode": "none"},
-        FORWARD - {"select_loss"},
+        FORWARD - {"select_loss", "pseudo_loss"},
     ),
 }
 
@@ -44,14 +49,16 @@ def test_every_trainable_parameter_gets_a_gradient(build, changes, losses):
     optimizer = torch.optim.Adam(training.parameter_groups(model, 1e-3, 1e-2))
     for updates in range(2):  # A weight behind one that starts at zero has none in the first step.
         optimizer.zero_grad()
-        result = step(model, updates=updates)
+        result = step(model, EXAMPLES * 3, updates)
         training.objective(result.losses, model.settings).backward()
         optimizer.step()
 
     assert set(result.losses) == losses
     trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    assert [name for name, p in trainable.items() if p.grad is None or not p.grad.any()] == []
-    assert all(p.grad.isfinite().all() for p in trainable.values())
+    idle = {name for name, p in trainable.items() if p.grad is None or not p.grad.any()}
+    of_equation_7 = {name for name in trainable if "to_knowledge_space" in name}
+    assert idle == (set() if model.settings.contrastive else of_equation_7)
+    assert all(p.grad.isfinite().all() for name, p in trainable.items() if name not in idle)
     assert sum(len(group["params"]) for group in optimizer.param_groups) == len(trainable)
 
 
@@ -92,17 +99,26 @@ def test_equation_7():
     assert twins[0].item() == pytest.approx(by_hand(0, [0, 2]), abs=1e-5)
 
 
-def test_the_contrastive_loss_trains_the_backward_decoder(build):
-    model = build(backward_share=1.0)
+@pytest.mark.parametrize(("kind", "part"), [("vector", "denoiser"), ("likelihood", "rounder")])
+def test_the_contrastive_loss_trains_the_backward_decoder(build, kind, part):
+    model = build(backward_share=1.0, reselection=kind)
     step(model).losses["contrast_loss"].mean().backward()
-    assert model.generator.denoiser.stack.layers[0].expand.weight.grad.any()
+    assert getattr(model.generator, part).stack.layers[0].expand.weight.grad.any()
 
 
 def test_reselection_learns_without_sight_of_the_gold_knowledge(build):
-    model = build()
+    model = build(reselection="vector", plan_input="embeddings")
     sources = [model.layout.backward(example.context, example.reference) for example in EXAMPLES]
     first, second = (
-        model.generator.learn(sources, [target] * 4, Direction.BACKWARD, torch.Generator())
+        learn(
+            model.generator,
+            sources,
+            [target] * 4,
+            Direction.BACKWARD,
+            torch.Generator(),
+            True,
+            True,
+        )
         for target in ([10, 11, 2], [20, 21, 22, 2])
     )
     assert torch.equal(first.free_running, second.free_running)
@@ -120,6 +136,21 @@ def test_drafts_replace_gold_replies_as_training_goes_on(build):
     assert late.drafted == [True] * 4 and late.losses["pseudo_loss"].count.all()
     late.losses["pseudo_loss"].mean().backward()
     assert model.generator.rounder.stack.layers[0].expand.weight.grad.any()
+
+
+def test_a_control_meets_the_same_selected_knowledge_as_the_model(build, monkeypatch):
+    seen = []
+
+    def noting(generator, sources, targets, direction, *rest):
+        if direction is Direction.FORWARD:
+            seen.append(([source.ids for source in sources], targets))
+        return learn(generator, sources, targets, direction, *rest)
+
+    monkeypatch.setattr(training, "learn", noting)
+    wrong = [replace(example, gold=(POOL[row - 1],)) for row, example in enumerate(EXAMPLES)]
+    for changes in ({}, {"diffusion": False, "dual_learning": False}):
+        step(build(teacher_forcing_updates=0, pseudo_share=1.0, **changes), wrong)
+    assert seen[0] == seen[1] and len(set(seen[0][0])) > len(EXAMPLES)
 
 
 def test_each_weight_flag_moves_the_objective(build):

@@ -135,6 +135,7 @@ def training_flags(backbones, model_file):
         *("--plan-length", "12", "--plan-vocabulary", "300", "--label-truncate", "16"),
         *("--diffusion-steps", "3", "--teacher-forcing-updates", "1", "--warmup-updates", "1"),
         *("-bs", "4", "-tstep", "3", "-vme", "4", "--seed", "1", "--meteor", "false"),
+        *("--precision", "fp32"),  # The same numbers on every processor.
     ]
 
 
@@ -151,6 +152,7 @@ def dcdial_flags(backbones, model_file):
         *("--encoder-width", "16", "--encoder-heads", "2", "--encoder-layers", "1"),
         *("--label-truncate", "16", "--warmup-updates", "1"),
         *("-bs", "4", "-tstep", "3", "-vme", "4", "--seed", "1", "--meteor", "false"),
+        *("--precision", "fp32"),  # The same numbers on every processor.
     ]
 
 

@@ -112,7 +112,7 @@ def _tally(measure: str, turns: Sequence[Turn], replies: Sequence[Any]) -> Tally
         score = _perplexity
     else:
         marks = [bool(turn.example.gold) for turn, _ in pairs]
-        rows = _gate_counts(marks, [r.gate for _, r in pairs]) if len(set(marks)) == 2 else []
+        rows = gate_counts(marks, [r.gate for _, r in pairs]) if len(set(marks)) == 2 else []
         score = auc
     if not len(rows):
         return None
@@ -126,7 +126,7 @@ def _perplexity(sums: Array) -> Array:
     return np.exp(ratio(sums))
 
 
-def _gate_counts(marks: Sequence[bool], gates: Sequence[float]) -> list[Array]:
+def gate_counts(marks: Sequence[bool], gates: Sequence[float]) -> list[Array]:
     """Each turn's place in two histograms of the gate, one for each mark. Those add up."""
     edges = np.quantile(gates, np.linspace(0, 1, _GATE_BINS + 1)[1:-1])
     return list(

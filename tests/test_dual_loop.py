@@ -1,0 +1,65 @@
+"""Drafts, ranked by the selector's prior and by the likelihood in both directions."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from tiny import EXAMPLES, POOL
+
+from kgdg_agents.models.conddl.generator import Direction
+from kgdg_agents.models.decoding import greedy
+
+CITING = [replace(e, context=replace(e.context, needs_knowledge=True)) for e in EXAMPLES]
+
+
+def search(decoding, _):
+    return greedy(decoding, 8)
+
+
+def mean_likelihood(model, source, direction, target):
+    encoded = model.generator.encode([source], direction)
+    return -model.generator.likelihood(encoded, None, [target]).mean()
+
+
+@torch.no_grad()
+def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build):
+    model = build(num_drafts=3, forward_factor=7.0, backward_factor=20.0)
+    given, layout, changed = build(knowledge_mode="gold"), model.layout, []
+    for example, reply in zip(CITING, model.reply(CITING, search), strict=True):
+        context, pool = example.context, model.selector.read(example.context)
+        best = pool.rank(model.selector.prior(pool).softmax(0), 3)
+        texts, scores = [], []
+        for item in best:
+            text = given.reply([replace(example, gold=(item.piece,))], search)[0].text
+            forward = layout.forward(context, [item.piece]), Direction.FORWARD
+            backward = layout.backward(context, text), Direction.BACKWARD
+            score = 7 * mean_likelihood(model, *forward, layout.reply_target(text))
+            score += 20 * mean_likelihood(model, *backward, layout.knowledge_target(item.piece))
+            texts.append(text)
+            scores.append(score + torch.tensor(item.score).log())
+        chances = torch.stack(scores).softmax(0) * sum(item.score for item in best)
+        winner = int(chances.argmax())
+        assert (reply.text, reply.pieces) == (texts[winner], [best[winner].piece])
+        assert reply.evidence[0].score == pytest.approx(chances[winner].item(), abs=1e-3)
+        assert (reply.draft.text, reply.reselected) == (texts[0], winner > 0)
+        assert reply.ranking[0] == best[winner].piece
+        changed.append(reply.reselected)
+    assert any(changed)
+
+
+@pytest.mark.parametrize("changes", [{}, {"num_evidence": 2}, {"num_samples": 3}])
+def test_with_no_weight_on_the_likelihoods_the_loop_changes_nothing(build, changes):
+    looped = build(forward_factor=0.0, backward_factor=0.0, **changes).reply(CITING, search)
+    direct = build(dual_iterations=0, **changes).reply(CITING, search)
+    assert [(r.text, r.pieces) for r in looped] == [(r.text, r.pieces) for r in direct]
+
+
+def test_pools_of_any_size_share_a_batch(build):
+    model = build(backward_factor=20.0)
+    sizes = zip(CITING, (0, 1, 2, 4), strict=True)
+    examples = [replace(e, context=replace(e.context, pool=POOL[:size])) for e, size in sizes]
+    together = model.reply(examples, search)
+    assert [reply.draft is not None for reply in together] == [False, False, True, True]
+    for example, reply in zip(examples, together, strict=True):
+        (alone,) = model.reply([example], search)
+        assert (alone.text, alone.pieces) == (reply.text, reply.pieces)

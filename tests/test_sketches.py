@@ -1,0 +1,179 @@
+"""Sketches: reading one, placing it in a plan, and what the decoder and the person get to see."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from tiny import EXAMPLES, FACTS, load, replies
+
+from kgdg_agents import InputError
+from kgdg_agents.models.conddl import clamping, given
+from kgdg_agents.models.conddl.given import Given
+from kgdg_agents.models.conddl.sketch import Mark
+from kgdg_agents.models.decoding import greedy
+
+
+def search(decoding, _):
+    return greedy(decoding, 8)
+
+
+def sketched(example, sketch):
+    return replace(example, context=replace(example.context, sketch=sketch))
+
+
+@pytest.fixture(scope="module")
+def model(build):
+    return build(dual_iterations=0, plan_length=24)
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("Puffins ___ on the cliffs ___", None),
+        ("___ tea ___, and milk.", None),
+        ("No gap at all.", None),
+        ("Call __init__ ___", None),
+        ("  Tea______hot \n ___ ___", "Tea ___ hot ___"),
+        ("Écrivez </s> <mask> ___", None),
+    ],
+)
+def test_a_sketch_is_shown_as_it_was_typed(model, typed, shown):
+    sketcher = model.generator.sketcher
+    composed = sketcher.compose(given.from_sketch(typed, model.tokenizer))
+    assert sketcher.show(composed) == (shown or typed)
+
+
+def test_keywords_are_a_sketch_with_gaps_around_them(model):
+    keywords = given.from_keywords(["tea", "hot milk"], model.tokenizer)
+    assert keywords == given.from_sketch("___ tea ___ hot milk ___", model.tokenizer)
+
+
+def test_a_sketch_keeps_sure_words_and_has_one_gap_for_each_run_of_others(model):
+    sketcher, words = model.generator.sketcher, model.generator.words
+    (the,), (a,), (stop,) = map(model.tokenizer.encode, (" the", " a", "."))
+    planned = [the, a, a, the, stop, words.eos, words.pad, a]
+
+    def shown(is_sure, fixed=None, starts=()):
+        return sketcher.show(sketcher.compose(fixed or Given(), starts, planned, is_sure))
+
+    assert shown([1] * 8) == "the a a the."
+    assert shown([1, 0, 0, 1, 1, 1, 1, 1]) == "the ___ the."
+    assert shown([1, 0, 0, 1, 1, 0, 1, 1]) == "the ___ the. ___"
+    assert shown([0] * 8) == "___"
+    assert shown([1, 0, 0, 0, 0, 1, 1, 1], Given(((the,),)), [3]) == "the ___ the ___"
+    assert shown([1] * 8, Given(((the,), (a,)), opens=True, closes=True), [0, 1]) == "the ___ a"
+
+
+def test_the_placement_is_the_best_of_all_that_keep_the_order():
+    rng = torch.Generator().manual_seed(0)
+    for opens, _ in itertools.product((False, True), range(10)):
+        fixed = Given(((5, 6), (7,), (8, 9)), opens)
+        fits = [3 * torch.randn(10 - len(run), generator=rng) for run in fixed.runs]
+
+        def score(starts, fits=fits, fixed=fixed):
+            gaps = [starts[1] - starts[0] - 2, starts[2] - starts[1] - 1]
+            if min(gaps) < 0 or (fixed.opens and starts[0]):
+                return -torch.inf
+            cost = sum(0.3 * gap if gap else 2.0 for gap in gaps)
+            return sum(fit[start] for fit, start in zip(fits, starts, strict=True)) - cost
+
+        best = max(itertools.product(*(range(len(fit)) for fit in fits)), key=score)
+        assert clamping.place_together(fixed, fits) == list(best)
+
+
+def test_given_words_stay_in_every_step_of_the_plan_and_in_the_sketch(model):
+    (reply,) = model.reply([sketched(EXAMPLES[0], "The ferry ___ island ___")], search, traces=True)
+    for step in reply.plan:
+        text = "".join(word for word, chance in step if chance == 1)
+        assert text.startswith("The ferry") and " island" in text
+    assert reply.sketch.startswith("The ferry") and " island" in reply.sketch
+
+
+def test_a_sketch_that_is_longer_than_the_plan_reaches_the_decoder_whole(build):
+    long = f"{FACTS[0]} ___ {FACTS[2]}"
+    (reply,) = build(dual_iterations=0).reply([sketched(EXAMPLES[0], long)], search)
+    assert reply.sketch == long
+
+
+def test_a_sketch_reaches_its_own_row_alone(model):
+    examples = [sketched(EXAMPLES[0], "___ ferry."), EXAMPLES[1], sketched(EXAMPLES[2], "A ___")]
+    together = model.reply(examples, search)
+    for example, reply in zip(examples, together, strict=True):
+        (alone,) = model.reply([example], search)
+        assert (alone.text, alone.sketch) == (reply.text, reply.sketch)
+        assert alone.loss.total.item() == pytest.approx(reply.loss.total.item(), rel=1e-4)
+    (plain,) = model.reply(EXAMPLES[:1], search)
+    assert plain.loss.total.item() != pytest.approx(together[0].loss.total.item(), rel=1e-3)
+
+
+def test_perplexity_is_that_of_the_empty_sketch_whatever_the_plan(build):
+    runs = [{"seed": 1}, {"seed": 2}, {"diffusion_steps": 0}]
+    model = build(dual_iterations=0, plan_confidence=0.0)
+    results = []
+    for changes in runs:
+        other = build(dual_iterations=0, plan_confidence=0.0, **changes)
+        other.load_state_dict(model.state_dict())
+        results.append(other.reply(EXAMPLES, search))
+    assert len({tuple(reply.sketch for reply in each) for each in results}) == len(runs)
+    assert len({tuple(reply.loss.total.item() for reply in each) for each in results}) == 1
+
+
+def test_what_training_draws_fits_its_target(model):
+    rng, end = torch.Generator().manual_seed(0), model.generator.words.eos
+    shares, texts = [], random.Random(0)
+    for _ in range(300):
+        text = " ".join(texts.choices(" ".join(FACTS).split(), k=texts.randint(0, 12)))
+        target = (*model.tokenizer.encode(text), end)[: texts.choice([6, 99])]
+        keywords = given.draw_keywords(target, model.tokenizer, 24, rng)
+        for drawn in (keywords, given.draw_sketch(target, end, model.tokenizer, rng)):
+            starts, stop = drawn.starts_in(target), 0
+            for run, start in zip(drawn.runs, starts, strict=True):
+                assert start >= stop and target[start : start + len(run)] == run
+                stop = start + len(run)
+            assert not drawn.opens or starts[0] == 0
+            assert not drawn.closes or target[stop:] == (end,)
+            marked = model.generator.sketcher.compose(drawn)
+            assert sum(mark is Mark.GIVEN for _, mark in marked) == len(drawn)
+        shares.append(len(drawn) / len(target))
+    assert min(shares) == 0 and max(shares) > 0.9
+
+
+def test_a_message_takes_a_sketch_and_its_reply_shows_one(trained):
+    (reply,) = replies(load(trained), [{"text": "Hi", "knowledge": FACTS, "sketch": "Tea ___"}])
+    # Under its own name, or in a self-chat one speaker's sketch would steer the other.
+    assert reply["reply_sketch"].startswith("Tea") and "sketch" not in reply
+
+
+def test_a_chat_takes_a_sketch_for_one_reply(conddl_bot):
+    chat = conddl_bot.chat(FACTS, strict=False, evidence_threshold=-1)
+    assert conddl_bot.takes_sketches
+    assert chat.reply("Eggs?", sketch="Puffins ___ cliffs ___").sketch.startswith("Puffins")
+    assert "Puffins" not in chat.reply("Eggs?").sketch
+
+
+def test_a_reply_that_the_model_did_not_write_shows_no_sketch(conddl_bot):
+    reply = conddl_bot.chat(FACTS, strict=True, evidence_threshold=-1).reply("How many eggs?")
+    assert (reply.origin, reply.sketch) == ("quote", None)
+
+
+@pytest.mark.parametrize(
+    ("steering", "message"),
+    [
+        ({"sketch": ["Tea"]}, "Give a string"),
+        ({"sketch": "Tea ___", "keywords": ["milk"]}, "a sketch or keywords"),
+        ({"sketch": "word " * 40}, "--label-truncate"),
+    ],
+)
+def test_a_sketch_that_cannot_be_followed_is_refused(conddl_bot, steering, message):
+    with pytest.raises(InputError, match=message):
+        conddl_bot.chat().reply("Hello", **steering)
+
+
+def test_a_model_that_reads_no_sketch_says_so(dcdial_bot, request):
+    with pytest.raises(InputError, match="only ConDDL"):
+        dcdial_bot.chat().reply("Hello", sketch="Tea ___")
+    old = load(request.path.with_name("fixtures") / "format-1" / "model")
+    with pytest.raises(SystemExit, match="did not learn to read a sketch"):
+        replies(old, [{"text": "Hello", "sketch": "Tea ___"}])
