@@ -7,6 +7,7 @@ from tiny import EXAMPLES
 from torch.nn import functional as F
 
 from kgdg_agents.models.conddl import diffusion
+from kgdg_agents.models.conddl.denoiser import LengthHead
 from kgdg_agents.models.conddl.generator import Direction
 
 
@@ -77,6 +78,19 @@ def test_a_plan_vocabulary_gives_each_row_only_its_own_rare_words(build):
     vocabulary = build().generator.denoiser.vocabulary(ids, torch.ones_like(ids, dtype=torch.bool))
     places = vocabulary.index(torch.tensor([[7, 400, 500, 600]] * 2), unknown=3)
     assert vocabulary.ids[places].tolist() == [[7, 400, 3, 3], [7, 3, 500, 3]]
+
+
+def test_the_words_share_what_the_length_head_leaves_them():
+    head, rng = LengthHead(positions=5, width=4), seeded()
+    head.by_state.data = torch.randn(4, generator=rng)
+    logits, states = torch.randn(2, 5, 7, generator=rng), torch.randn(2, 5, 4, generator=rng)
+    chances = head(logits, states, pad=1).exp()
+    padding = (F.layer_norm(states, (4,)) @ head.by_state + head.by_position).sigmoid()
+    words = [0, 2, 3, 4, 5, 6]
+    torch.testing.assert_close(chances[..., 1], padding)
+    torch.testing.assert_close(
+        chances[..., words], logits[..., words].softmax(-1) * (1 - padding[..., None])
+    )
 
 
 @torch.no_grad()

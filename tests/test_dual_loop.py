@@ -28,6 +28,7 @@ def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build):
     for example, reply in zip(CITING, model.reply(CITING, search), strict=True):
         context, pool = example.context, model.selector.read(example.context)
         best = pool.rank(model.selector.prior(pool).softmax(0), 3)
+        best = [item for item in best if item.score >= best[0].score / 2]
         texts, scores = [], []
         for item in best:
             text = given.reply([replace(example, gold=(item.piece,))], search)[0].text
@@ -41,7 +42,8 @@ def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build):
         winner = int(chances.argmax())
         assert (reply.text, reply.pieces) == (texts[winner], [best[winner].piece])
         assert reply.evidence[0].score == pytest.approx(chances[winner].item(), abs=1e-3)
-        assert (reply.draft.text, reply.reselected) == (texts[0], winner > 0)
+        assert reply.reselected == (winner > 0)
+        assert (reply.draft and reply.draft.text) == (texts[0] if len(best) > 1 else None)
         assert reply.ranking[0] == best[winner].piece
         changed.append(reply.reselected)
     assert any(changed)
@@ -56,6 +58,7 @@ def test_with_no_weight_on_the_likelihoods_the_loop_changes_nothing(build, chang
 
 def test_pools_of_any_size_share_a_batch(build):
     model = build(backward_factor=20.0)
+    model.selector.prior_weights.data[-1] = 0  # A flat prior, so that every piece contends.
     sizes = zip(CITING, (0, 1, 2, 4), strict=True)
     examples = [replace(e, context=replace(e.context, pool=POOL[:size])) for e, size in sizes]
     together = model.reply(examples, search)

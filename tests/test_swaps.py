@@ -68,7 +68,11 @@ def swapped(model, draw, module, measure):
     rng = random.Random(1)
     turns = [swaps.Turn(dialogue, draw(rng)) for dialogue in range(48)]
     agent = SimpleNamespace(
-        model=model, search=search, stop_training=model.eval, in_precision=nullcontext
+        model=model,
+        search=search,
+        stop_training=model.eval,
+        in_precision=nullcontext,
+        skip_generation=False,
     )
     results = swaps.swap_each(agent, turns, 16)
     return next(r for r in results if (r["module"], r["measure"]) == (module, measure))

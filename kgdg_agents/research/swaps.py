@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from parlai.core.agents import create_agent
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
+from parlai.utils import logging
 
 from kgdg_agents.agents.host.loading import parse_safely
 from kgdg_agents.dialogue import Example
@@ -30,7 +30,7 @@ from kgdg_agents.research.resampling import Array, Tally, interval, paired_p_val
 # What each module could change. Its verdict rests on the first of these that the corpus allows.
 MEASURES = {
     "plan": ("f1",),
-    "backward": ("knowledge_acc", "f1"),
+    "backward": ("f1", "knowledge_acc"),
     "selector": ("knowledge_acc", "f1", "ppl"),
     "Y_T": ("ppl", "f1"),
     "gate": ("gate_auc", "ppl", "f1"),
@@ -71,17 +71,22 @@ def swap_each(agent: Any, turns: Sequence[Turn], size: int) -> Iterator[dict[str
     batches = in_batches(turns, size)
     ordered = [turn for batch in batches for turn in batch]
     agent.stop_training()
+    writes = not agent.skip_generation
 
     def replies(module: str | None) -> list[Any]:
+        written: list[Any] = []
         with agent.in_precision(), agent.model.swap.of(module):
-            examples = ([turn.example for turn in batch] for batch in batches)
-            return [reply for some in examples for reply in agent.model.reply(some, agent.search)]
+            for batch in batches:
+                written += agent.model.reply([t.example for t in batch], agent.search, writes)
+                swapped = module or "nothing"
+                logging.info(f"{len(written) / len(turns):.1%} complete, with {swapped} swapped")
+        return written
 
     own = replies(None)
     for module in agent.model.swappable:
-        swapped = replies(module)
-        changed = fmean(a.text != b.text for a, b in zip(own, swapped, strict=True))
-        for measure in MEASURES[module]:
+        measures = [measure for measure in MEASURES[module] if writes or measure != "f1"]
+        swapped = replies(module) if measures else []
+        for measure in measures:
             first, second = (_tally(measure, ordered, each) for each in (own, swapped))
             if first is not None and second is not None:
                 yield {
@@ -92,7 +97,6 @@ def swap_each(agent: Any, turns: Sequence[Turn], size: int) -> Iterator[dict[str
                     "swapped": second.value(),
                     "interval": interval(second, minus=first),
                     "p": paired_p_value(first, second),
-                    "replies_changed": changed,
                 }
 
 

@@ -45,7 +45,7 @@ class ConddlAgent(GroundedAgent):
             check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         self.built = storage.build(architecture, settings, model_file)
         self.opt.update(self.built.architecture)
-        self.opt.pop("selects_knowledge")
+        del self.opt["selects_knowledge"], self.opt["length_head"]
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
         contrasts = trains and architecture.dual_learning and settings.contrastive
@@ -93,7 +93,7 @@ class ConddlAgent(GroundedAgent):
         if not self.model.architecture.reads_sketches:
             raise InputError(
                 "This model did not learn to read a sketch. Train one with the default "
-                "--diffusion, --rounding and --plan-input, or use zoo:kgdg/conddl_wow/model."
+                "--diffusion, --rounding and --plan-input."
             )
         length, most = len(from_sketch(sketch, self.model.tokenizer)), self.label_truncate - 1
         if length > most:

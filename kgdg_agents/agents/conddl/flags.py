@@ -38,7 +38,7 @@ _HELP = {
         "plan_confidence": "The least probability at which a planned token enters the sketch.",
         "num_samples": "Sample this many replies, and give the one that agrees most with the rest.",
         "dual_iterations": "Rounds of draft, generated knowledge and re-selection.",
-        "num_drafts": "How many of the best sentences get a draft, when drafts are ranked.",
+        "num_drafts": "The most drafts to rank, of sentences at least half as likely as the best.",
         "forward_factor": "What a draft's own likelihood counts in that ranking.",
         "backward_factor": "What the likelihood of its sentence, given the draft, counts.",
     },

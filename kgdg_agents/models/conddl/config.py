@@ -24,6 +24,8 @@ class Architecture:
     plan_length: int = 40
     plan_vocabulary: int = 5000
     learn_keywords: bool = False
+    # False in a file of format 1; it has no flag of its own.
+    length_head: bool = True
 
     @property
     def reads_sketches(self) -> bool:
@@ -58,8 +60,8 @@ class Settings:
     num_samples: int = 1
     dual_iterations: int = 1
     num_drafts: int = 3
-    forward_factor: float = 0.5
-    backward_factor: float = 0.5
+    forward_factor: float = 0.25
+    backward_factor: float = 0.25
     seed: int = 0
 
     dropout: float = 0.1

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
@@ -42,10 +43,30 @@ class PlanVocabulary:
         return -(ranks + _ZIPF_OFFSET).log().masked_fill(~self.allowed, math.inf)
 
 
-class Denoiser(nn.Module):
-    def __init__(self, stack: Stack, words: Words, frequent_words: int) -> None:
+class LengthHead(nn.Module):
+    """Says where the padding is. Made to predict it as a word, BART's states all become alike."""
+
+    def __init__(self, positions: int, width: int) -> None:
         super().__init__()
-        self.stack, self.words = stack, words
+        self.by_position = nn.Parameter((torch.arange(positions) - 0.7 * positions) * 6 / positions)
+        self.by_state = nn.Parameter(torch.zeros(width))
+
+    def forward(self, logits: Tensor, states: Tensor, pad: int) -> Tensor:
+        """Log-probabilities [B, P, V], with the words sharing what the padding leaves."""
+        odds = (F.layer_norm(states, states.shape[-1:]) @ self.by_state).float() + self.by_position
+        is_pad = torch.arange(logits.shape[-1], device=logits.device) == pad
+        words = logits.float().masked_fill(is_pad, -math.inf).log_softmax(-1)
+        return torch.where(
+            is_pad, F.logsigmoid(odds)[..., None], words + F.logsigmoid(-odds)[..., None]
+        )
+
+
+class Denoiser(nn.Module):
+    def __init__(
+        self, stack: Stack, words: Words, frequent_words: int, length: LengthHead | None
+    ) -> None:
+        super().__init__()
+        self.stack, self.words, self.length = stack, words, length
         self.frequent_words = min(frequent_words, len(words.table))
         width = words.table.shape[1]
         self.level_embedding = nn.Parameter(torch.zeros(_LEVEL_FEATURES, width))
@@ -91,7 +112,12 @@ class Denoiser(nn.Module):
         bias = (self.source_bonus * vocabulary.in_source).masked_fill(
             ~vocabulary.allowed, -math.inf
         )
-        logits = states @ vocabulary.embeddings.T + self.signal_gate * likelihood + bias[:, None]
+        logits = states @ vocabulary.embeddings.T
+        if self.length is None:
+            logits = logits + self.signal_gate * likelihood + bias[:, None]
+        else:
+            logits = self.length(logits + bias[:, None], states, self.words.pad)
+            logits = logits + self.signal_gate * likelihood
         return Estimate(logits.float(), states)
 
     def _embed(self, levels: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """How the backward model takes part in selection (§3.4). Each loop gives replies and logits."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,9 @@ from kgdg_agents.models.conddl.replies import Reply
 from kgdg_agents.models.conddl.selector import Selector, Stage
 from kgdg_agents.models.conddl.writer import Writer
 from kgdg_agents.models.decoding import Search
+
+# A piece that is less likely than this hardly ever wins, and its draft would only cost time.
+_LEAST_SHARE_OF_THE_BEST = 0.5
 
 
 @dataclass
@@ -40,10 +44,10 @@ def write_missing(
 def rank_drafts(writer: Writer, turns: Sequence[Turn], search: Search, traces: bool) -> None:
     """One draft for each of the best few pieces, ranked by the prior and both likelihoods."""
     settings = writer.settings
-    turns = [turn for turn in turns if turn.evidence and len(turn.pool.pieces) > 1]
+    turns = [turn for turn in turns if len(_contenders(turn, settings.num_drafts)) > 1]
     if not turns:
         return
-    places = [turn.pool.best_places(turn.logits, settings.num_drafts) for turn in turns]
+    places = [_contenders(turn, settings.num_drafts) for turn in turns]
     # Rank by rank, so that neighbouring rows are of different turns.
     rows = [
         (row, int(own[rank]))
@@ -70,6 +74,12 @@ def rank_drafts(writer: Writer, turns: Sequence[Turn], search: Search, traces: b
         if settings.num_samples == 1:
             written = (drafts[index] for index in own if drafts[index].pieces == chosen)
             turn.reply = next((replace(d, evidence=turn.evidence) for d in written), None)
+
+
+def _contenders(turn: Turn, most: int) -> Tensor:
+    places = turn.pool.best_places(turn.logits, most if turn.evidence else 0)
+    logits = turn.logits[places]
+    return places[logits >= logits[:1] + math.log(_LEAST_SHARE_OF_THE_BEST)]
 
 
 def reranked(logits: Tensor, places: Tensor, gains: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl import clamping, diffusion
 from kgdg_agents.models.conddl.config import Architecture, Settings
-from kgdg_agents.models.conddl.denoiser import Denoiser, PlanVocabulary
+from kgdg_agents.models.conddl.denoiser import Denoiser, LengthHead, PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
 from kgdg_agents.models.conddl.given import Given
 from kgdg_agents.models.conddl.inputs import Segment, Source
@@ -97,7 +97,8 @@ class Generator(nn.Module):
             decoder = backbone.decoder_copy(settings.dropout, bool(architecture.lora_rank))
             # With no decoder after it, a plan must be able to spell every word.
             frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
-            self.denoiser = Denoiser(adapted(decoder), self.words, frequent)
+            length = LengthHead(self.plan_length, self.width) if architecture.length_head else None
+            self.denoiser = Denoiser(adapted(decoder), self.words, frequent, length)
         if rounds:
             heeds = architecture.diffusion and not self.reads_sketches, architecture.takes_keywords
             self.rounder = Rounder(adapted(backbone.decoder(settings.dropout)), self.words, *heeds)

@@ -21,7 +21,12 @@ FORMAT_VERSION = 2
 _HEADER_KEY = "kgdg_agents"
 # What a model of format 1 has, in the fields of its architecture that came later.
 _FORMAT_1: dict[str, dict[str, object]] = {
-    "conddl": {"selector_cues": False, "reselection": "vector", "plan_input": "embeddings"},
+    "conddl": {
+        "selector_cues": False,
+        "reselection": "vector",
+        "plan_input": "embeddings",
+        "length_head": False,
+    },
     "dcdial": {"encoder_start": "scratch", "learn_marks": False},
 }
 
