@@ -38,7 +38,7 @@ def test_our_forward_pass_matches_transformers(backbones, scale_embedding):
 
 @torch.no_grad()
 def test_cached_decoding_matches_uncached_when_rows_are_reordered(build):
-    model = build()
+    model = build(plan_input="embeddings")
     sources = [model.layout.forward(e.context, e.gold) for e in EXAMPLES[:2]]
     encoded = model.generator.encode(sources, Direction.FORWARD)
     rounder = model.generator.rounder

@@ -144,7 +144,8 @@ def test_our_greedy_search_writes_the_tokens_of_parlais(trained, least, ngram):
 def test_noise_draws_share_one_pass_of_the_encoder_and_steady_the_loss(build):
     def losses(draws):
         model, passes = build(noise_draws=draws, dual_learning=False), []
-        model.generator.encoder.register_forward_hook(lambda *_: passes.append(1))
+        encode = model.generator.encode
+        model.generator.encode = lambda *inputs: passes.append(1) or encode(*inputs)
         rng = torch.Generator().manual_seed(0)
         with torch.no_grad():
             steps = [training.training_step(model, EXAMPLES, 0, rng) for _ in range(16)]

@@ -33,7 +33,7 @@ def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
     model = tmp_path / "kgdg-runs" / "conddl-kgdg-sample" / "model"
     assert f"Model file: {model}" in log and "new best f1" in log
     assert "The last 1 of 3 updates came after the last validation" in log
-    for loss in ("reply", "plan", "select", "reselect", "backward", "contrast", "pseudo"):
+    for loss in ("reply", "plan", "select", "backward", "contrast", "pseudo"):
         assert f"{loss}_loss" in log
     assert Path(f"{model}.checkpoint").exists()
 

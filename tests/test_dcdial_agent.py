@@ -127,14 +127,13 @@ def test_a_trained_decoder_obeys_its_tag(gpt2, tmp_path):
         assert reply["text"] == expected and 0.2 < reply["gate"] < 0.8
 
 
-def test_a_model_keeps_the_list_that_labelled_its_replies(gpt2, trained_dcdial, tmp_path):
+def test_a_model_keeps_the_list_that_labelled_its_replies(gpt2, tmp_path):
     dialogues = map(json.loads, (tiny.SAMPLE / "valid.jsonl").read_text().splitlines())
     everything = tmp_path / "list.txt"
     everything.write_text("\n".join(turn["text"] for d in dialogues for turn in d["turns"]))
     flags = ["--non-informative-path", str(everything)]
-    assert (
-        evaluate(trained_dcdial)["tag_share"] > 0.5 > evaluate(trained_dcdial, *flags)["tag_share"]
-    )
+    train_dcdial(gpt2, unmarked := tmp_path / "unmarked", "--learn-marks", "false")
+    assert evaluate(unmarked)["tag_share"] > 0.5 > evaluate(unmarked, *flags)["tag_share"]
     train_dcdial(gpt2, tmp_path / "model", *flags)
     everything.unlink()
     assert evaluate(tmp_path / "model")["tag_share"] < 0.5
@@ -167,7 +166,8 @@ def test_adapters_train_every_linear_layer_and_are_all_that_is_saved(request, tm
 def test_adapters_on_gpt2_and_a_narrow_encoder_fit_in_12_mb(backbones, tmp_path):
     sizes = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
     names = backbones | {"backbone": tiny.save_causal(tmp_path, **sizes, initializer_range=0.02)}
-    built = storage.build(Architecture(**names, lora_rank=8, encoder_width=96), Settings())
+    shape = Architecture(**names, lora_rank=8, encoder_start="scratch", encoder_width=96)
+    built = storage.build(shape, Settings())
     write_model_file(tmp_path / "model", storage.KIND, storage.contents(built))
     assert 8e6 < (tmp_path / "model").stat().st_size < 12e6
 

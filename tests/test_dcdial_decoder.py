@@ -161,7 +161,7 @@ def test_evidence_is_the_sentence_closest_to_the_reply(build_dcdial):
 
 
 def test_the_objective_is_equation_10_for_each_reply_token(build_dcdial):
-    model = build_dcdial(gate_weight=3.0)
+    model = build_dcdial(gate_weight=3.0, learn_marks=False)
     examples = [replace(EXAMPLES[0], reference=FACTS[0]), replace(EXAMPLES[1], reference="Okay.")]
     total, tokens = 0, 0
     for example, tag in zip(examples, (1, 0), strict=True):
@@ -174,10 +174,10 @@ def test_the_objective_is_equation_10_for_each_reply_token(build_dcdial):
 
 def test_a_frozen_encoder_gives_the_same_y_t_in_training(build_dcdial):
     model = build_dcdial(dropout=0.5)
-    expected = model.summarise(EXAMPLES)[0]
-    assert not torch.equal(model.train().summarise(EXAMPLES)[0], expected)
+    expected = model.summarise(EXAMPLES)[0].states
+    assert not torch.equal(model.train().summarise(EXAMPLES)[0].states, expected)
     model.encoder.requires_grad_(False)
-    assert torch.equal(model.train().summarise(EXAMPLES)[0], expected)
+    assert torch.equal(model.train().summarise(EXAMPLES)[0].states, expected)
 
 
 def test_a_backbone_that_rescales_its_logits_is_refused(build_dcdial, tmp_path):

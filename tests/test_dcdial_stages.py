@@ -191,6 +191,7 @@ def test_one_stage_trains_both_parts_together(gpt2, tmp_path, steps, next_weight
 
 def test_a_resumed_run_reuses_its_labels(gpt2, tmp_path, monkeypatch):
     flags = ["-dt", "train:ordered", "-stim", "1e-9", "--semantic-encoder", "false"]
+    flags += ["--learn-marks", "false"]
     train_dcdial(gpt2, tmp_path / "model", *flags, "-tstep", "4")
     labelled, tag = [], KnowledgeLabeller._tag
 

@@ -24,6 +24,7 @@ def mean_likelihood(model, source, direction, target):
 @torch.no_grad()
 def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build):
     model = build(num_drafts=3, forward_factor=7.0, backward_factor=20.0)
+    model.selector.prior_weights.data[-1] = 1  # A flat prior, so that most pieces contend.
     given, layout, changed = build(knowledge_mode="gold"), model.layout, []
     for example, reply in zip(CITING, model.reply(CITING, search), strict=True):
         context, pool = example.context, model.selector.read(example.context)

@@ -27,7 +27,7 @@ BAD_TRAINING_FLAGS = {
     "--beam-size 3": "--inference beam",
     "--lr-scheduler linear -tstep -1": "--max-train-steps",
     "--lr-scheduler cosine --warmup-updates 3": "--warmup-updates",
-    "--diffusion-steps 0": "at least 1",
+    "--diffusion-steps=-1": "at least 0",
     "--lora-rank -1": "at least 0",
     "--backward-share 0": "above 0",
     "--truncate 900": "the backbone has 256",

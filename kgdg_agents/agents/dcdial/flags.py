@@ -72,7 +72,8 @@ def add_dcdial_flags(parser: ParlaiParser) -> None:
         "--non-informative-path",
         type="nonestr",
         default=None,
-        help="A text file of the utterances of Eq. 7, one a line, in place of the model's list.",
+        help="A text file of the utterances of Eq. 7, one a line, in place of the model's list. "
+        "A new model then defaults to --learn-marks false.",
         hidden=True,
     )
     parser.set_defaults(truncate=Settings.text_truncate, label_truncate=Settings.label_truncate)
@@ -86,6 +87,8 @@ def configure(opt: Opt, saved: Architecture | None) -> tuple[Architecture, Setti
         values, typed = {f.name: opt[f.name] for f in fields(Architecture)}, typed_flags(opt)
         if "encoder_start" not in typed and _SIZES & typed.keys():
             values["encoder_start"] = "scratch"
+        if "learn_marks" not in typed and opt.get("non_informative_path"):
+            values["learn_marks"] = False
         architecture = Architecture(**values)
     else:
         architecture = config_flags.reconcile(saved, opt, _HINTS)

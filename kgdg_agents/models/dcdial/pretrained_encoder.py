@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.dialogue import Context
-from kgdg_agents.metrics.grounding import content_words
+from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.metrics.grounding import best_support, content_words, grounding
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.inputs import Layout
@@ -21,10 +22,10 @@ _TURNS_READ, _SENTENCES_READ = 32, 64
 # Kernel pooling (Xiong et al., 2017), since a reply that is too close to a line is a repeat.
 _KERNELS, _KERNEL_WIDTH = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.95), 0.1
 # These let all weights learn at one rate.
-_KERNEL_GAIN, _EXPECTATION_GAIN, _CUE_GAIN = 40.0, 10.0, 10.0
+_KERNEL_GAIN, _EXPECTATION_GAIN, _CUE_GAIN, _BIAS_GAIN = 40.0, 10.0, 10.0, 10.0
 _RECALL_SHARPNESS = 5.0
 _USED_ABOVE = 0.55
-_GATE_CUES = 10
+_GATE_CUES = 12
 
 
 class Kind(IntEnum):
@@ -81,7 +82,7 @@ class PretrainedEncoder(nn.Module):
             recalled = self._recall(context, [*texts, *(piece.text for piece in pieces)], fits)
         gate = None
         if self.gate_weights is not None:
-            cues = _gate_cues(context, *vectors.split([len(texts), len(pieces)]))
+            cues = _gate_cues(context, pieces, *vectors.split([len(texts), len(pieces)]))
             gate = torch.cat([_CUE_GAIN * cues, vectors[0]]) @ self.gate_weights
         lines = Lines(vectors, torch.tensor(kinds, device=vectors.device))
         return Summary(expected[None], recalled, lines, gate)
@@ -105,18 +106,29 @@ class PretrainedEncoder(nn.Module):
         return sum(reversed(recalled), ())
 
 
-def _gate_cues(context: Context, turns: Tensor, sentences: Tensor) -> Tensor:
-    """How far the dialogue has come, what the document still offers, and how the bot has spoken."""
-    heard = context.turns[-1].text if context.turns else ""
-    own = [age for age, turn in enumerate(context.turns[::-1][: len(turns)]) if turn.by_bot]
+def _gate_cues(
+    context: Context, pieces: Sequence[Piece], turns: Tensor, sentences: Tensor
+) -> Tensor:
+    """How far the dialogue has come, what the document still offers, and how the bot has spoken.
+
+    Each is near zero on average, or it would learn the share of open gates in place of the bias.
+    """
+    latest = context.turns[::-1][: len(turns)]
+    heard = latest[0].text if latest else ""
+    own = [age for age, turn in enumerate(latest) if turn.by_bot]
     cosines = F.pad(sentences @ turns.T, (0, 0, 0, 1))
-    rested = cosines[:, own].amax(0) - _USED_ABOVE if own else turns.new_zeros(1)
     is_fresh = (cosines[:, own] < _USED_ABOVE).all(1)
-    offers = [
-        cosines[:, 0].max(),
-        (cosines[:, 0] * is_fresh).max(),
-        (cosines.mean(1) * is_fresh).max(),
+    fits = [cosines[:, 0], cosines[:, 0] * is_fresh, cosines.mean(1) * is_fresh]
+    offers = 4 * (torch.stack(fits).amax(1) - 0.43)
+    rested = 4 * (cosines[:, own].amax(0) - 0.6) if own else turns.new_zeros(1)
+    texts = [latest[age].text for age in own]
+    shares = [(grounding(t, best_support(t, pieces)) or 0) - 0.55 for t in texts] or [0]
+    plain = [
+        _BIAS_GAIN,
+        1 / (1 + len(own)) - 0.45,
+        (not own) - 0.2,
+        ("?" in heard) - 0.4,
+        math.log1p(len(heard.split())) - 2.7,
+        *(2 * share for share in (shares[0], fmean(shares))),
     ]
-    plain = [1.0, 1 / (1 + len(own)), not own, "?" in heard, math.log1p(len(heard.split())) - 2.5]
-    measured = torch.stack([*(offer - 0.4 for offer in offers), rested[0], rested.mean()])
-    return torch.cat([turns.new_tensor(plain), 4 * measured])
+    return torch.cat([turns.new_tensor(plain), offers, rested[:1], rested.mean(0, keepdim=True)])
