@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-
 from pathlib import Path
 
 import pytest
@@ -179,7 +178,9 @@ def test_keywords_stand_in_every_step_of_the_plan(conddl_bot):
 
 def test_keywords_need_a_model_that_learned_them():
     with pytest.raises(InputError, match="did not learn to use keywords"):
-        load(Path(__file__).with_name("fixtures") / "format-1" / "model").chat().reply("Hi", keywords=["tea"])
+        load(Path(__file__).with_name("fixtures") / "format-1" / "model").chat().reply(
+            "Hi", keywords=["tea"]
+        )
 
 
 def test_each_model_shows_its_own_working(conddl_bot, dcdial_bot):

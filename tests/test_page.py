@@ -53,18 +53,32 @@ def say(page, text):
     return page.locator(".bot").last
 
 
+def test_a_replys_sketch_can_be_edited_and_sent_again(browser, address):
+    page = visit(browser, address)
+    paste(page, "\n".join(FACTS))
+    page.get_by_label("Check replies").uncheck()
+    page.get_by_label("Sketch").fill("<b>Tea</b> ___")
+    shown = say(page, FACTS[1]).locator(".sketch")
+    expect(shown).to_contain_text("<b>Tea</b>")
+    expect(page.get_by_label("Sketch")).to_be_empty()
+    shown.click()
+    assert page.get_by_label("Sketch").input_value().startswith("<b>Tea</b>")
+    expect(page.get_by_label("Message")).to_have_value(FACTS[1])
+    assert not page.errors
+
+
 def test_paste_ask_pin_and_plant(browser, address):
     page = visit(browser, address)
     paste(page, "\n".join(FACTS))
     reply = say(page, FACTS[1])
     expect(page.locator(".piece.evidence").first).to_have_text(FACTS[1])
     expect(reply.locator(".cited")).to_contain_text("line 2")
-    expect(reply.locator(".step")).to_have_count(3)
 
     page.locator(".piece").nth(3).click()
     page.get_by_label("Keywords").fill("ferry, tea")
     reply = say(page, FACTS[1])
     expect(page.locator(".piece.evidence")).to_have_text(FACTS[3])
+    expect(reply.locator(".step")).to_have_count(3)
     expect(reply.locator(".step").last).to_contain_text("ferry")
     expect(page.locator("#pinned")).to_be_hidden()
     expect(say(page, "Who rules Peru?").locator(".nearest")).to_have_count(3)

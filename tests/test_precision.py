@@ -158,7 +158,10 @@ def test_what_auto_means(monkeypatch, gpu, chats, trains, expected):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(int8, "is_available", lambda: True)
     opt = {"precision": "auto", "cuda_graphs": False, "no_cuda": False, "interactive_mode": chats}
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert choose_precision(opt, trains) == expected
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert choose_precision(opt, trains) == ("bf16" if trains else expected)
 
 
 def test_without_onnx_runtime_a_chat_is_exact_and_int8_says_what_to_install(monkeypatch):

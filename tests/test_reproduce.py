@@ -32,7 +32,8 @@ def steps(paper, size="paper", corpus="wow", **changes):
 
 
 def options(step):
-    words = [word for word in step.command[2:] if word != "--no-cuda"]
+    flags = step.command[3 if step.command[0] == "python" else 2 :]
+    words = [word for word in flags if word != "--no-cuda"]
     return dict(zip(words[::2], words[1::2], strict=True))
 
 

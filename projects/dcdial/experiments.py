@@ -19,8 +19,12 @@ _SYSTEMS: dict[str, tuple[str, str, Options]] = {
     ),
     "no-classifier": ("ablations", "Without the classifier", {"knowledge_classifier": False}),
     "no-encoder": ("ablations", "Without the encoder", {"semantic_encoder": False}),
-    "scratch": ("ablations", "With an encoder from scratch", {"encoder_start": "scratch"}),
     "one-stage": ("ablations", "Without two stages", {"two_stage": False}),
+}
+# Each size's presets have one form of the encoder, and the other is an ablation.
+_OTHER_ENCODER = {
+    "small": ("scratch", "With an encoder from scratch"),
+    "paper": ("pretrained", "With a pretrained encoder"),
 }
 _ATTENTION = Evaluation(
     "attention",
@@ -37,7 +41,9 @@ def _variants(size: str, corpus: str) -> list[Variant]:
         Variant(experiment, name, label, options, tests + more.get(name, []))
         for name, (experiment, label, options) in _SYSTEMS.items()
     ]
-    return [*floor_variants(tests), *systems]
+    start, label = _OTHER_ENCODER[size]
+    other = Variant("ablations", start, label, {"encoder_start": start}, tests)
+    return [*floor_variants(tests), *systems, other]
 
 
 PAPER = Paper(
