@@ -133,13 +133,13 @@ def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path,
     Path(f"{model}.checkpoint.trainstats").write_text('{"parleys": ')
 
     def unlearn(agent, batch, loss):
-        agent.optimizer.state.clear()
-        return -loss
+        agent.model.generator.rounder.stack.layers[-1].norm.weight.data *= 2
+        return loss
 
     on_update(unlearn)
     valid, _ = tiny.train(backbones, model, *flags, "-tstep", "6")
     assert updates(f"{model}.checkpoint") == 6
-    assert model.read_bytes() == best
+    assert hash(model.read_bytes()) == hash(best)  # pytest would take hours to show a difference.
     assert valid["ppl"].value() == pytest.approx(saved(model)["validation"]["value"])
     with pytest.raises(InputError, match="which used --validation-metric ppl"):
         tiny.train(backbones, model, *flags, "-vmt", "loss")

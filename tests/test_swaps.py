@@ -86,16 +86,21 @@ def test_the_plan_decides_among_replies_that_are_all_right(build):
         return Example(Context((Turn(f"Say {rng.randrange(1000)}"),)), rng.choice(replies))
 
     alone = {"selects_knowledge": False, "dual_learning": False, "knowledge_mode": "none"}
-    settings = {"plan_length": 3, "plan_vocabulary": 700, "plan_level": 4.0, "plan_temperature": 1}
-    model = fit_conddl(build(dropout=0.0, **alone, **settings), draw, 300)
+    settings = {"plan_length": 3, "plan_vocabulary": 80, "plan_level": 5.0, "plan_temperature": 1.0}
+    model = build(dropout=0.0, **alone, **settings)
+    model.generator.words.table.data *= 3  # Or so narrow a network could be sure of no word.
+    fit_conddl(model, draw, 300)
     rng = random.Random(1)
-    examples = [draw(rng) for _ in range(40)]
+    examples = [draw(rng) for _ in range(120)]
     planned = model.reply(examples, search, traces=True)
     plans = ["".join(word for word, _ in reply.plan[-1]) for reply in planned]
     assert set(replies) <= {reply.text for reply in planned}
+    commonest = max(replies, key=plans.count)
 
     def agreement(written):
-        return np.mean([reply.text == plan for reply, plan in zip(written, plans, strict=True)])
+        """Where the plan asks for a reply that the decoder would not give anyway."""
+        pairs = zip(written, plans, strict=True)
+        return np.mean([r.text == plan for r, plan in pairs if plan in set(replies) - {commonest}])
 
     with model.swap.of("plan"):
         assert agreement(model.reply(examples, search)) < 0.5
@@ -111,7 +116,7 @@ def test_the_backward_model_finds_what_the_selector_cannot(build):
 
     ranking = {"num_drafts": 4, "forward_factor": 0.0, "backward_factor": 20.0}
     model = build(diffusion=False, dropout=0.0, selection_weight=0, backward_share=1.0, **ranking)
-    model.selector.prior_weights.data[-2] = -9  # It always cites a piece.
+    model.selector.prior_weights.data[-1] = -3  # A flat prior, so that every piece gets a draft.
     result = swapped(fit_conddl(model, draw, 80), draw, "backward", "knowledge_acc")
     assert result["own"] == 1 and result["swapped"] < 0.6 and result["p"] < 0.01
 
