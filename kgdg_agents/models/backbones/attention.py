@@ -110,7 +110,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None
     if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
         # On a CPU, the fused kernel's backward pass in bf16 takes a fifth of a training step.
         scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-        return (scores if visible is None else scores.where(visible, -torch.inf)).softmax(
-            -1
-        ) @ values
+        if visible is not None:
+            scores = scores.where(visible, -torch.inf)
+        return scores.softmax(-1) @ values
     return F.scaled_dot_product_attention(queries, keys, values, visible)

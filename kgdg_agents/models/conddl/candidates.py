@@ -6,6 +6,10 @@ from torch import Tensor
 
 from kgdg_agents.dialogue import Evidence, Piece, Turn
 
+# A reply that only shares a subject with a sentence has not used it up; a close one has.
+_USED_ABOVE = (0.0, 0.5, 0.7)
+USE_CUES = len(_USED_ABOVE)
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -31,6 +35,11 @@ class Candidates:
     def leaves_a_choice(self) -> bool:
         return len(self.pieces) > self.is_needed
 
+    @property
+    def use_cues(self) -> Tensor:
+        """[N, USE_CUES]: how used each piece is."""
+        return (self.used[:, None] - self.used.new_tensor(_USED_ABOVE)).relu()
+
     def choose(self, logits: Tensor, count: int) -> tuple[Evidence, ...]:
         """The best pieces, or none if no knowledge is likelier than all pieces together."""
         probabilities = logits.detach().softmax(0)
@@ -41,7 +50,7 @@ class Candidates:
         )
 
     def rank(self, probabilities: Tensor, count: int) -> tuple[Evidence, ...]:
-        best = probabilities[:-1].argsort(descending=True, stable=True)[:count].tolist()
+        best = self.best_places(probabilities, count).tolist()
         return tuple(Evidence(self.pieces[index], probabilities[index].item()) for index in best)
 
     def best_places(self, logits: Tensor, count: int) -> Tensor:

@@ -41,6 +41,10 @@ class Architecture:
         has_likelihood = self.rounding == "autoregressive" and self.reselection == "likelihood"
         return self.dual_learning and has_likelihood
 
+    @property
+    def reselects_by_vector(self) -> bool:
+        return self.dual_learning and not self.ranks_drafts
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -79,7 +79,7 @@ def _by_meaning(pool: Candidates, places: Tensor) -> Tensor:
     replies = pool.replies if len(pool.replies) else torch.zeros_like(views[:1])
     rested = (_SHARPNESS * sentences @ replies.T).softmax(0) * bool(len(pool.replies))
     earlier_knowledge = torch.stack([rested[:, -1], rested.mean(1)]) @ sentences
-    used = (pool.used[places, None] - sentences.new_tensor([0.0, 0.5, 0.7])).relu()
+    used = pool.use_cues[places]
     parts = [sentences @ views.T, titles - titles.amax(0), sentences @ earlier_knowledge.T, used]
     return torch.cat([*parts, rested.amax(1, keepdim=True)], dim=1)
 

@@ -44,10 +44,10 @@ def write_missing(
 def rank_drafts(writer: Writer, turns: Sequence[Turn], search: Search, traces: bool) -> None:
     """One draft for each of the best few pieces, ranked by the prior and both likelihoods."""
     settings = writer.settings
-    turns = [turn for turn in turns if len(_contenders(turn, settings.num_drafts)) > 1]
-    if not turns:
+    each = ((turn, _contenders(turn, settings.num_drafts)) for turn in turns)
+    if not (contested := [(turn, own) for turn, own in each if len(own) > 1]):
         return
-    places = [_contenders(turn, settings.num_drafts) for turn in turns]
+    turns, places = zip(*contested, strict=True)
     # Rank by rank, so that neighbouring rows are of different turns.
     rows = [
         (row, int(own[rank]))

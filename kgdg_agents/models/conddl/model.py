@@ -47,7 +47,7 @@ class Conddl(nn.Module):
         words = self.generator.words
         self.layout = Layout(self.tokenizer, settings, words.bos, words.eos)
         self.layout.check_fits(parts.positions, architecture.plan_length)
-        self.swap, rereads = Swap(), architecture.dual_learning and not architecture.ranks_drafts
+        self.swap, rereads = Swap(), architecture.reselects_by_vector
         self.writer = Writer(self.generator, self.layout, settings, self.swap, rereads)
         if sentence_backbone is not None:
             encoder = SentenceEncoder(sentence_backbone, architecture.train_selector_backbone)

@@ -12,18 +12,16 @@ from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosines
-from kgdg_agents.models.conddl.candidates import Candidates
+from kgdg_agents.models.conddl.candidates import USE_CUES, Candidates
 from kgdg_agents.models.conddl.cues import Cues
 from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.runtime.precision import in_float32
 
 _TURNS_READ = 16
-# A reply that only shares a subject with a sentence has not used it up; a close one has.
-_USED_ABOVE = (0.0, 0.5, 0.7)
 
 # Starting weights, which make the selector plain cosine retrieval by the last utterance.
 _VIEWS = {"last turn": 1.0, "turn before": 0.0, "earlier turns": 0.0, "topic": 0.0, "reply": 0.0}
-_CUES = (0.0,) * (2 + len(_USED_ABOVE))
+_CUES = (0.0,) * (2 + USE_CUES)
 _NO_KNOWLEDGE_SCORE = 0.15
 _SHARPNESS = 12.0
 _WEIGHT_OF_A_REAL_REPLY = 3.0
@@ -165,5 +163,4 @@ def _terms(candidates: Candidates, query: Tensor) -> Tensor:
     if candidates.pieces:
         # Relative to the best, so that a document without titles scores as high as one with them.
         title_fit = title_fit - title_fit.amax(0)
-    used = (candidates.used[:, None] - query.new_tensor(_USED_ABOVE)).relu()
-    return torch.cat([title_fit, used], dim=1)
+    return torch.cat([title_fit, candidates.use_cues], dim=1)

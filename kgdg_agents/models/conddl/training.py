@@ -120,7 +120,7 @@ def training_step(
         # With or without a backward model, so that a control meets the same wrong knowledge.
         recovered = {row: list(selected[row]) for row in drafted}
         if model.architecture.dual_learning and rows:
-            rereads = not model.architecture.ranks_drafts
+            rereads = model.architecture.reselects_by_vector
             drafts = _draft(model, examples, selected, drafted, rng) if rereads else {}
             backward, reselected = _learn_backward(model, examples, selections, rows, drafts, rng)
             losses |= backward
@@ -227,7 +227,7 @@ def _learn_backward(
     sources = [model.layout.backward(examples[row].context, replies[row]) for row in rows]
     targets = [model.layout.knowledge_target(selection.target) for selection in selections]
     # A model that ranks drafts needs only the backward likelihood, which has no use for a plan.
-    rereads = not model.architecture.ranks_drafts
+    rereads = model.architecture.reselects_by_vector
     trained = learn(model.generator, sources, targets, Direction.BACKWARD, rng, rereads, rereads)
     losses = {"backward_loss": trained.rounding_loss, "backward_plan_loss": trained.plan_loss}
     posteriors, recovered = [], {}

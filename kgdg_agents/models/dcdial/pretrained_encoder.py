@@ -74,12 +74,13 @@ class PretrainedEncoder(nn.Module):
         texts = [turn.text for turn in turns] or [""]
         kinds = [min(age, Kind.EARLIER_PARTNER + turn.by_bot) for age, turn in enumerate(turns)]
         kinds = (kinds or [Kind.LAST]) + [Kind.DOCUMENT] * len(pieces)
-        vectors = self._embed([*texts, *(piece.text for piece in pieces)])
+        every_text = [*texts, *(piece.text for piece in pieces)]
+        vectors = self._embed(every_text)
         expected = vectors[0] + F.linear(vectors[0], self.expectation)
         recalled: tuple[int, ...] = ()
         if recalls:
             fits = (vectors @ F.normalize(expected, dim=0)).tolist()
-            recalled = self._recall(context, [*texts, *(piece.text for piece in pieces)], fits)
+            recalled = self._recall(context, every_text, fits)
         gate = None
         if self.gate_weights is not None:
             cues = _gate_cues(context, pieces, *vectors.split([len(texts), len(pieces)]))
