@@ -73,6 +73,11 @@ def backbones(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def t5(backbones, tmp_path_factory):
+    return backbones | {"backbone": tiny.save_t5(tmp_path_factory.mktemp("t5"))}
+
+
+@pytest.fixture(scope="session")
 def judges(tmp_path_factory):
     heads = {
         "reranker": ("SequenceClassification", ["relevance"]),

@@ -24,7 +24,7 @@ def test_our_forward_pass_matches_transformers(backbones, scale_embedding):
     target, target_mask = pad([[2, 0, 30], [2, 0, 40, 41, 42]], 1, CPU)
     expected = reference(source, source_mask.long(), decoder_input_ids=target)
 
-    bart = Bart(reference)
+    bart = Bart(reference, {})
     words, encoder, decoder = bart.words, bart.encoder(0.1).eval(), bart.decoder(0.1).eval()
     encoded = encoder(words(source), source_mask)
     memory = decoder.remember(encoded, source_mask)

@@ -13,7 +13,7 @@ from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 from kgdg_agents.agents.flags.speed import replay_steps
 from kgdg_agents.agents.host.search import tree_search
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
-from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.runtime import cuda_graphs as replay
@@ -31,8 +31,10 @@ def search(decoding, _):
     return greedy(decoding, 40, min_length=40)
 
 
-@pytest.fixture(params=["conddl", "gpt2", "llama", "cut"])
+@pytest.fixture(params=["conddl", "t5", "gpt2", "llama", "cut"])
 def make(request, build, build_dcdial):
+    if request.param == "t5":
+        return lambda: build(**request.getfixturevalue("t5"))
     if request.param == "conddl":
         return build
     if request.param == "cut":
@@ -53,11 +55,10 @@ def test_a_running_chat_gets_the_replies_of_a_fresh_model(make):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("builder", ["build", "build_dcdial"])
-def test_replayed_steps_write_the_same_tokens(request, builder, device, monkeypatch):
+def test_replayed_steps_write_the_same_tokens(make, device, monkeypatch):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    model = request.getfixturevalue(builder)().to(device)
+    model = make().to(device)
     expected = [model.reply([turn], search)[0] for turn in CHAT]
     recorded, step = [], replay._Step
     monkeypatch.setattr(replay, "_Step", lambda *given: recorded.append(1) or step(*given))
@@ -98,12 +99,14 @@ def test_conddl_writes_once_when_the_dual_loop_keeps_its_selection(build):
     assert not reply.reselected and len(searches) == 1
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
 @torch.no_grad()
-def test_our_gpt2_writes_the_tokens_of_transformers_generate(build_dcdial, gpt2):
-    language = build_dcdial().decoder.language
-    assert isinstance(language, Gpt2)
+def test_our_blocks_write_the_tokens_of_transformers_generate(request, build_dcdial, family):
+    name = request.getfixturevalue(family)["backbone"]
+    language = build_dcdial(backbone=name).decoder.language
+    assert isinstance(language, BlockModel)
     ids = torch.tensor([[2, 40, 41, 42, 43]])
-    reference = transformers.AutoModelForCausalLM.from_pretrained(gpt2["backbone"])
+    reference = transformers.AutoModelForCausalLM.from_pretrained(name)
     expected = reference.generate(ids, max_new_tokens=50, do_sample=False, eos_token_id=9999)
     written, past = ids[0].tolist(), None
     for _ in range(50):

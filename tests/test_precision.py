@@ -35,7 +35,7 @@ def forced_scores(model, examples, precision="fp32"):
         moves = [rows, [*rows, 0], turned, [*rows[1:], len(rows)], *[[0]] * 36]
         for step, parents in enumerate(moves):
             decoding.advance(torch.tensor(parents), 30 + step + torch.arange(len(parents)))
-            found.append(decoding.logits()[:, 4:-1].log_softmax(-1))
+            found.append(decoding.logits()[:, 4:300].log_softmax(-1))
         return [[] for _ in rows]
 
     with autocast(precision == "bf16", CPU):
@@ -47,7 +47,7 @@ def divergence(expected, found):
     return (expected.exp() * (expected - found)).sum(-1)
 
 
-@pytest.fixture(params=["conddl", "plain", "gpt2", "llama"])
+@pytest.fixture(params=["conddl", "plain", "t5", "gpt2", "llama"])
 def make(request, build, build_dcdial):
     def _make(**changes):
         if request.param == "conddl":  # One step draws no tokens, which a rounding could flip.
@@ -55,6 +55,8 @@ def make(request, build, build_dcdial):
         if request.param == "plain":
             return build(diffusion=False, dual_learning=False, **changes)
         backbone = request.getfixturevalue(request.param)["backbone"]
+        if request.param == "t5":
+            return build(backbone=backbone, diffusion_steps=1, dual_iterations=0, **changes)
         return build_dcdial(backbone=backbone, use_knowledge="always", **changes)
 
     return _make
@@ -64,8 +66,6 @@ def make(request, build, build_dcdial):
 @pytest.mark.parametrize("rank", [0, 2])
 def test_scores_stay_close_to_fp32(make, precision, rank):
     model = make(lora_rank=rank)
-    if precision == "int8" and "llama" in model.architecture.backbone:
-        pytest.skip("int8 has no graphs for Llama")
     torch.manual_seed(0)
     for module in model.modules():
         if isinstance(module, LowRankLinear):
@@ -81,6 +81,24 @@ def test_scores_stay_close_to_fp32(make, precision, rank):
         )
         assert divergence(exact, scores).max() < 0.1
         assert loss.tolist() == pytest.approx(exact_loss.tolist(), rel=0.03)
+
+
+@pytest.mark.parametrize("precision", REDUCED)
+def test_t5_stays_close_where_its_states_are_too_large_for_fp16(build, t5, precision):
+    model, loudest = build(**t5, diffusion=False, dual_learning=False), []
+    # The norms undo all of this.
+    model.generator.words.scale *= 1e4
+    for name, weight in model.named_parameters():
+        factors = {"output": 1e4, "gated": 1e6, "contract": 1e-2}
+        weight.data *= factors.get(name.split(".")[-2], 1)
+    last_norm = model.generator.encoder.norm
+    last_norm.register_forward_pre_hook(lambda _, given: loudest.append(given[0].abs().max()))
+    exact, exact_loss = forced_scores(model, MIXED)
+    assert max(loudest) > torch.finfo(torch.float16).max
+    reduce_weights(model, precision)
+    scores, loss = forced_scores(model, MIXED, precision)
+    assert divergence(exact, scores).mean() < 0.05 * divergence(exact[1:], exact[:-1]).mean()
+    assert loss.tolist() == pytest.approx(exact_loss.tolist(), rel=0.05)
 
 
 @pytest.mark.parametrize("precision", REDUCED)
@@ -100,13 +118,14 @@ def test_an_agent_replies_by_beam_search_and_refuses_to_save(request, model, pre
 
 
 @needs_int8
-def test_a_model_that_int8_cannot_run_chats_in_fp32(build, build_dcdial, llama, tmp_path):
-    silu = tiny.save_causal(tmp_path / "silu", activation_function="silu")
+def test_a_model_that_int8_cannot_run_chats_in_fp32(build, build_dcdial, tmp_path):
+    other = tiny.save_causal(tmp_path / "other", "gpt_neox")
+    tanh = tiny.save_causal(tmp_path / "tanh", activation_function="tanh")
     narrow = tiny.save_causal(tmp_path / "narrow", num_attention_heads=8)
     for model, cause in [
         (build(rounding="parallel"), "--rounding parallel"),
-        (build_dcdial(backbone=llama["backbone"]), "other than GPT-2"),
-        (build_dcdial(backbone=silu), "activation"),
+        (build_dcdial(backbone=other), "other than GPT-2"),
+        (build_dcdial(backbone=tanh), "activation"),
         (build_dcdial(backbone=narrow), "width 4"),
     ]:
         assert fit_precision("int8", "auto", model) == "fp32"

@@ -281,11 +281,12 @@ def test_accumulated_batches_make_the_step_of_one_large_batch(gpt2, tmp_path):
     assert not all(torch.allclose(large[name], half[name], atol=1e-5) for name in large)
 
 
-@pytest.mark.parametrize("family", ["backbones", "gpt2", "llama"])
+@pytest.mark.parametrize("family", ["backbones", "t5", "gpt2", "llama"])
 @pytest.mark.parametrize("rank", ["0", "2"])
 def test_gradient_checkpointing_keeps_less_and_learns_the_same(request, tmp_path, family, rank):
-    train = tiny.train if family == "backbones" else tiny.train_dcdial
-    flags = [*QUICK, "--lora-rank", rank] + ["--two-stage", "false"] * (family != "backbones")
+    kind = "conddl" if family in ("backbones", "t5") else "dcdial"
+    train = tiny.train if kind == "conddl" else tiny.train_dcdial
+    flags = [*QUICK, "--lora-rank", rank] + ["--two-stage", "false"] * (kind == "dcdial")
     kept = {}
     for name in ("true", "false"):
         sizes = []
@@ -300,6 +301,5 @@ def test_gradient_checkpointing_keeps_less_and_learns_the_same(request, tmp_path
                 name,
             )
         kept[name] = sum(sizes)
-    kind = "conddl" if family == "backbones" else "dcdial"
     torch.testing.assert_close(*(saved(tmp_path / name, kind)["weights"] for name in kept))
     assert kept["true"] < 0.9 * kept["false"]

@@ -1,5 +1,7 @@
 """Backbones with random weights, small enough to train in seconds, and ways to drive agents."""
 
+import re
+import string
 from pathlib import Path
 
 import kgdg_tasks
@@ -74,11 +76,51 @@ def save_bart(folder, seed=0):
     return str(folder)
 
 
+def save_t5(folder, **changes):
+    """As Flan-T5 is: gated, with two loud tables, spare rows, and characters that it lacks."""
+    tokenizer = Tokenizer(models.Unigram())
+    words = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        pre_tokenizers.Sequence(words),
+        decoders.Metaspace(),
+    )
+    trainer = trainers.UnigramTrainer(
+        vocab_size=500,
+        special_tokens=["<pad>", "</s>", "<unk>"],
+        unk_token="<unk>",
+        initial_alphabet=sorted(set(string.ascii_letters + string.digits + "-/.,:?!'")),
+        show_progress=False,
+    )
+    text = re.sub(r"[{}<~]", " ", (SAMPLE / "train.jsonl").read_text("utf-8"))
+    tokenizer.train_from_iterator([text], trainer)
+    tokenizer.add_special_tokens([f"<extra_id_{index}>" for index in reversed(range(100))])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    sizes = {"d_model": 32, "d_kv": 8, "num_heads": 3, "d_ff": 48, "num_layers": 2}
+    flan = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    config = transformers.T5Config(
+        vocab_size=tokenizer.get_vocab_size() + 4,
+        decoder_start_token_id=0,
+        relative_attention_num_buckets=8,
+        relative_attention_max_distance=12,
+        **sizes | flan | changes,
+    )
+    torch.manual_seed(0)
+    network = transformers.T5ForConditionalGeneration(config)
+    with torch.no_grad():
+        for name, weight in network.named_parameters():
+            is_loud = name.endswith(("o.weight", "shared.weight", "attention_bias.weight"))
+            weight *= 10 if is_loud else 1
+    if not (flan | changes)["tie_word_embeddings"]:
+        network.lm_head.weight = torch.nn.Parameter(0.3 * torch.randn_like(network.shared.weight))
+    network.save_pretrained(folder)
+    return str(folder)
+
+
 def save_causal(folder, family="gpt2", **changes):
     ends = {"bos_token_id": 2, "eos_token_id": 2, "initializer_range": 0.2}
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     if family != "gpt2":
-        sizes |= {"intermediate_size": 48, "num_key_value_heads": 2}
+        sizes |= {"hidden_size": 64, "intermediate_size": 48, "num_key_value_heads": 2}
     config = transformers.AutoConfig.for_model(
         family,
         vocab_size=_save_tokenizer(folder),

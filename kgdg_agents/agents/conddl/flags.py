@@ -12,7 +12,7 @@ from kgdg_agents.models.conddl.diffusion import MAX_LEVEL
 
 _HELP = {
     "ConDDL model": {
-        "backbone": "A BART, by hub name or folder.",
+        "backbone": "A BART or a T5, by hub name or folder.",
         "selector_backbone": "The selector's sentence encoder, by hub name or folder.",
         "train_selector_backbone": "Fine-tune the sentence encoder too. Best left to a GPU.",
         "selector_cues": "Let the selector weigh shared words and what was said already.",

@@ -8,9 +8,9 @@ from parlai.core.params import ParlaiParser
 from torch import nn
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.backbones.encoder_decoder import Stack
-from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import cast_linears, cpu_has_bf16
 
@@ -80,7 +80,7 @@ def replay_steps(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, Stack):
             module.replays = True
-        elif isinstance(module, Gpt2):
+        elif isinstance(module, BlockModel):
             module.blocks.replays = True
 
 

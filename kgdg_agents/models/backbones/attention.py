@@ -105,12 +105,25 @@ def causal_mask(count: int, earlier: int, device: torch.device) -> Tensor | None
     return torch.ones(count, earlier + count, dtype=torch.bool, device=device).tril(earlier)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
-    """Scaled dot-product attention over [B, heads, T, width]."""
+def attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    sight: Tensor | None,
+    scale: float | None = None,
+    is_causal: bool = False,
+) -> Tensor:
+    """Dot-product attention over [B, heads, T, width]. `sight` is a mask, or is added to scores.
+
+    `is_causal` says that it is the causal mask and no more, for which there is a faster kernel.
+    """
     if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
         # On a CPU, the fused kernel's backward pass in bf16 takes a fifth of a training step.
-        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-        if visible is not None:
-            scores = scores.where(visible, -torch.inf)
+        scores = (queries * (scale or queries.shape[-1] ** -0.5)) @ keys.mT
+        if sight is not None:
+            scores = (
+                scores + sight if sight.is_floating_point() else scores.where(sight, -torch.inf)
+            )
         return scores.softmax(-1) @ values
-    return F.scaled_dot_product_attention(queries, keys, values, visible)
+    sight = None if is_causal else sight
+    return F.scaled_dot_product_attention(queries, keys, values, sight, 0.0, is_causal, scale=scale)

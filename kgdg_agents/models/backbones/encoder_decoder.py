@@ -1,5 +1,6 @@
-"""What ConDDL asks of an encoder-decoder backbone. `bart.py` is an example."""
+"""What ConDDL asks of an encoder-decoder backbone. `bart.py` and `t5.py` are examples."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -25,33 +26,44 @@ class Memory:
 
 
 class Words(nn.Module):
-    """The frozen token table, which is both the input and the output layer."""
+    """The frozen token table, and the output layer, which may be the same table."""
 
     bos: int
     eos: int
     pad: int
     unknown: int
-    mask: int
-    # The tokens that a decoder reads before its first word.
+    # What stands for the first gap in a text, the second, and so on. The last serves for the rest.
+    gaps: tuple[int, ...]
+    # The tokens that an encoder and a decoder read before their first word.
+    opening: tuple[int, ...]
     start: tuple[int, ...]
+    # The tokens that no reply has.
+    unwritten: tuple[int, ...]
 
-    def __init__(self, table: Tensor, scale: float) -> None:
+    def __init__(self, table: Tensor, scale: float, outputs: Tensor | None = None) -> None:
         super().__init__()
         self.table, self.scale = table.requires_grad_(False), scale
-        # Under int8, this stands in for the table as the output layer.
+        self.outputs = self.table if outputs is None else outputs.requires_grad_(False)
+        # Under int8, this stands in for `outputs`.
         self.output: nn.Module | None = None
+
+    @property
+    def mask(self) -> int:
+        return self.gaps[0]
 
     def forward(self, ids: Tensor) -> Tensor:
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else F.linear(states, precast(self.table))
+        return self.output(states) if self.output else F.linear(states, precast(self.outputs))
 
 
 class Stack(nn.Module, ABC):
     """An encoder or a decoder, without the token embeddings."""
 
     depth: int
+    # False where it knows only how far apart two tokens are.
+    knows_positions = True
     # Whether single tokens go through a CUDA graph.
     replays = False
     recomputes = False
@@ -83,10 +95,14 @@ class Stack(nn.Module, ABC):
 
 
 class EncoderDecoder(ABC):
-    """Takes a pretrained network apart. Its constructor gets that network."""
+    """Takes a pretrained network apart. Its constructor gets that, and its tokens' ids."""
 
     words: Words
-    positions: int
+    positions: int | None
+    # Whether the network must be loaded with a head, since the token table is not its output layer.
+    needs_output_layer = False
+    # Whether it learned tasks from text, and so is told in words what each part of its input is.
+    reads_instructions = False
 
     @abstractmethod
     def encoder(self, dropout: float) -> Stack: ...
@@ -98,6 +114,10 @@ class EncoderDecoder(ABC):
     def decoder_copy(self, dropout: float, shares_weights: bool) -> Stack:
         """A second decoder. One that will only get adapters can share the first one's weights."""
 
+    def _copied_decoder(self, network: Any, shares_weights: bool) -> Any:
+        shared = network.parameters() if shares_weights else [self.words.table]
+        return copy.deepcopy(network.decoder, {id(weight): weight for weight in shared})
 
-def encoder_decoder(network: Any) -> EncoderDecoder:
-    return family_of(network.config)(network)
+
+def encoder_decoder(network: Any, vocabulary: dict[str, int]) -> EncoderDecoder:
+    return family_of(network.config)(network, vocabulary)

@@ -37,7 +37,7 @@ def weights_of(layer: Any) -> Weights:
 def joined_weights(*layers: Any) -> Weights:
     """One layer whose output is that of the given ones, side by side."""
     weights, biases = zip(*map(weights_of, layers), strict=True)
-    return torch.cat(weights), torch.cat(biases)
+    return torch.cat(weights), None if biases[0] is None else torch.cat(biases)
 
 
 def add_adapters(network: nn.Module, rank: int) -> None:

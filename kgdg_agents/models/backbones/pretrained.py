@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -71,7 +71,7 @@ def _load(name: str, flag: str, role: Role, **options: bool) -> Backbone:
         raise InputError(f"{flag} {name} {problem} instead.")
     with _explained(name, flag):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-        network = _auto_class(role).from_pretrained(name, **options)
+        network = _network(_auto_class(role, config), name, **options)
         serialized_tokenizer = tokenizer.backend_tokenizer.to_str()
     # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -99,7 +99,7 @@ def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
 def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbone:
     """A network of the right shape with random weights, for a model file to fill."""
     config = transformers.AutoConfig.for_model(**blueprint["config"])
-    network = _auto_class(role).from_config(config, trust_remote_code=False)
+    network = _auto_class(role, config).from_config(config, trust_remote_code=False)
     return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
 
 
@@ -128,6 +128,17 @@ def cache_rows(network: Any, cache: Any, index: Tensor) -> Any:
     return cache
 
 
+def rotary_kind(config: Any) -> str:
+    settings = getattr(config, "rope_parameters", None) or config.rope_scaling or {}
+    return settings.get("rope_type") or settings.get("type") or "default"
+
+
+def rotary_frequencies(body: Any) -> Tensor:
+    """transformers 4 keeps them in each layer."""
+    holder = body if hasattr(body, "rotary_emb") else body.layers[0].self_attn
+    return holder.rotary_emb.inv_freq
+
+
 def checkpoint_layers(network: Any) -> None:
     network.gradient_checkpointing_enable({"use_reentrant": False})
     # transformers 5 also makes embeddings ask for gradients, which only the other kind needs.
@@ -137,7 +148,7 @@ def checkpoint_layers(network: Any) -> None:
 
 def _unfit(config: Any, role: Role) -> str | None:
     if role is Role.ENCODER_DECODER and not (config.is_encoder_decoder and family_of(config)):
-        return f"is a {config.model_type} model. Name a bart model"
+        return f"is a {config.model_type} model. Name a bart or t5 model"
     if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
         return "has a decoder. Name a sentence encoder"
     if role in _HEADS and not any(n.endswith(_HEADS[role]) for n in config.architectures or ()):
@@ -151,7 +162,16 @@ def _unfit(config: Any, role: Role) -> str | None:
     return None
 
 
-def _auto_class(role: Role) -> Any:
+def _network(auto_class: Any, name: str, **options: bool) -> Any:
+    # transformers 5 warns of every Flan-T5 that its two tables differ, as they should.
+    is_t5 = auto_class is transformers.AutoModelForSeq2SeqLM
+    with without_load_report() if is_t5 else nullcontext():
+        return auto_class.from_pretrained(name, **options)
+
+
+def _auto_class(role: Role, config: Any) -> Any:
+    if role is Role.ENCODER_DECODER and family_of(config).needs_output_layer:
+        return transformers.AutoModelForSeq2SeqLM
     if role in _HEADS:
         return getattr(transformers, f"AutoModel{_HEADS[role]}")
     is_causal = role is Role.LANGUAGE_MODEL

@@ -1,7 +1,7 @@
-"""The diffusion decoder f_ε of Eq. 2 and 3: BART's decoder without its causal mask."""
+"""The diffusion decoder f_ε of Eq. 2 and 3: the backbone's decoder without its causal mask."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -13,7 +13,7 @@ from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
 from kgdg_agents.models.runtime.precision import in_float32
 
 _LEVEL_FEATURES = 8
-# Priors are by Zipf's law, as BART's ids are in order of frequency.
+# Priors are by Zipf's law, as a backbone's ids are in order of frequency.
 _ZIPF_OFFSET = 5
 _RANK_OF_SOURCE_WORDS = 50
 
@@ -25,12 +25,12 @@ class PlanVocabulary:
     ids: Tensor  # [V], ascending
     codes: Tensor  # [V, D]
     embeddings: Tensor  # [V, D]
+    outputs: Tensor  # [V, D], of the output layer
     allowed: Tensor  # [B, V]
     in_source: Tensor  # [B, V]
 
     def rows(self, index: Tensor) -> "PlanVocabulary":
-        allowed, in_source = self.allowed[index], self.in_source[index]
-        return PlanVocabulary(self.ids, self.codes, self.embeddings, allowed, in_source)
+        return replace(self, allowed=self.allowed[index], in_source=self.in_source[index])
 
     def index(self, tokens: Tensor, unknown: int) -> Tensor:
         """Places of tokens [B, P] in this vocabulary. Those outside a row's become `unknown`."""
@@ -63,7 +63,12 @@ class LengthHead(nn.Module):
 
 class Denoiser(nn.Module):
     def __init__(
-        self, stack: Stack, words: Words, frequent_words: int, length: LengthHead | None
+        self,
+        stack: Stack,
+        words: Words,
+        frequent_words: int,
+        positions: int,
+        length: LengthHead | None,
     ) -> None:
         super().__init__()
         self.stack, self.words, self.length = stack, words, length
@@ -72,6 +77,10 @@ class Denoiser(nn.Module):
         self.level_embedding = nn.Parameter(torch.zeros(_LEVEL_FEATURES, width))
         self.signal_gate = nn.Parameter(torch.ones(()))
         self.source_bonus = nn.Parameter(torch.zeros(()))
+        # At level 0 all inputs are alike, and distances alone would hardly tell them apart.
+        self.positions = (
+            None if stack.knows_positions else nn.Parameter(torch.zeros(positions, width))
+        )
 
     @cached_property
     def _codes(self) -> tuple[Codebook, Tensor]:
@@ -83,6 +92,8 @@ class Denoiser(nn.Module):
         rare = source_ids[source_mask & (source_ids >= self.frequent_words)].unique()
         ids = torch.cat([torch.arange(self.frequent_words, device=rare.device), rare])
         embeddings = self.words.table.index_select(0, ids)
+        is_tied = self.words.outputs is self.words.table
+        outputs = embeddings if is_tied else self.words.outputs.index_select(0, ids)
         with in_float32(ids.device):
             codebook, frequent_codes = self._codes
             codes = torch.cat([frequent_codes, codebook.codes(embeddings[self.frequent_words :])])
@@ -90,7 +101,7 @@ class Denoiser(nn.Module):
             [torch.isin(ids, row[mask]) for row, mask in zip(source_ids, source_mask, strict=True)]
         )
         allowed = in_source | (ids < self.frequent_words)
-        return PlanVocabulary(ids, codes, embeddings, allowed, in_source)
+        return PlanVocabulary(ids, codes, embeddings, outputs, allowed, in_source)
 
     def forward(
         self, z: Tensor, levels: Tensor, memory: Memory, vocabulary: PlanVocabulary, task: Tensor
@@ -102,17 +113,18 @@ class Denoiser(nn.Module):
             likelihood = z.new_zeros(len(z), 1, len(vocabulary.ids))
         belief = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
         doubt = 1 - belief.square().sum(-1, keepdim=True)
-        # BART was pretrained to fill in masks, so doubt is shown to it as one.
+        # The backbone was pretrained to fill in masks, so doubt is shown to it as one.
         seen = belief @ vocabulary.embeddings + doubt * self.words.table[self.words.mask]
         start = self.words(torch.tensor(self.words.start, device=z.device)).expand(len(z), -1, -1)
-        inputs = torch.cat([start, (seen * self.words.scale).expand_as(z)], dim=1)
+        seen = (seen * self.words.scale).expand_as(z)
+        inputs = torch.cat([start, seen if self.positions is None else seen + self.positions], 1)
         inputs = inputs + task + self._embed(levels)[:, None]
         states = self.stack(inputs, memory=memory)
-        states = states[:, 1:-1]  # As in BART, each position predicts the next.
+        states = states[:, -z.shape[1] - 1 : -1]  # As in pretraining, each predicts the next.
         bias = (self.source_bonus * vocabulary.in_source).masked_fill(
             ~vocabulary.allowed, -math.inf
         )
-        logits = states @ vocabulary.embeddings.T
+        logits = states @ vocabulary.outputs.T
         if self.length is None:
             logits = logits + self.signal_gate * likelihood + bias[:, None]
         else:

@@ -98,7 +98,8 @@ class Generator(nn.Module):
             # With no decoder after it, a plan must be able to spell every word.
             frequent = architecture.plan_vocabulary if rounds else len(self.words.table)
             length = LengthHead(self.plan_length, self.width) if architecture.length_head else None
-            self.denoiser = Denoiser(adapted(decoder), self.words, frequent, length)
+            sizes = frequent, self.plan_length
+            self.denoiser = Denoiser(adapted(decoder), self.words, *sizes, length)
         if rounds:
             heeds = architecture.diffusion and not self.reads_sketches, architecture.takes_keywords
             self.rounder = Rounder(adapted(backbone.decoder(settings.dropout)), self.words, *heeds)
@@ -231,7 +232,7 @@ class Generator(nn.Module):
         return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources)
 
     def _remember(self, encoded: Encoded, plan: Plan | None) -> Memory:
-        """Planned words pass through the encoder too, since BART copies from its states."""
+        """Planned words pass through the encoder too, since the decoder copies from its states."""
         assert self.rounder is not None
         parts = [(encoded.states, encoded.mask)]
         if not self.reads_sketches:
@@ -242,9 +243,9 @@ class Generator(nn.Module):
         return self.rounder.remember(states, mask, plan.embeddings if plan else None)
 
     def _encode_sketches(self, sketches: Sequence[Sketch]) -> tuple[Tensor, Tensor]:
-        """Apart from the source, as in BART's pretraining, so that the source is encoded once."""
+        """Apart from the source, as in pretraining, so that the source is encoded once."""
         words, device = self.words, self.words.table.device
-        rows = [[(words.bos, Mark.GAP), *sketch, (words.eos, Mark.GAP)] for sketch in sketches]
+        rows = list(map(self.sketcher.framed, sketches))
         ids, is_real = pad([[token for token, _ in row] for row in rows], words.pad, device)
         marks, _ = pad([[mark.value for _, mark in row] for row in rows], 0, device)
         before, after = (F.embedding(marks, table) for table in self.mark_embedding)
@@ -253,7 +254,7 @@ class Generator(nn.Module):
 
     def _encode_keywords(self, given: Sequence[Given]) -> tuple[Tensor, Tensor]:
         words = self.words
-        rows = [(*sum(each.runs, (words.bos,)), words.eos) for each in given]
+        rows = [(*sum(each.runs, words.opening), words.eos) for each in given]
         ids, is_real = pad(rows, words.pad, words.table.device)
         before, after = self.planted_embedding
         states = self.encoder(words(ids) + before, is_real) + after

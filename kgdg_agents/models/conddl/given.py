@@ -65,7 +65,8 @@ def from_sketch(sketch: str, tokenizer: Tokenizer) -> Given:
     parts = [part.rstrip() for part in _GAPS.split(" ".join(sketch.split()))]
     # "___Puffins" is a word after a gap, whereas "___," is a comma after one.
     parts[1:] = [" " * part[:1].isalnum() + part for part in parts[1:]]
-    runs = tuple(tokenizer.encode(part) for part in parts if part)
+    encoded = [tokenizer.encode(parts[0]), *map(tokenizer.encode_joined, parts[1:])]
+    runs = tuple(filter(None, encoded))
     return Given(runs, opens=bool(parts[0]), closes=bool(parts[-1]))
 
 

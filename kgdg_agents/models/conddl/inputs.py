@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.encoder_decoder import Words
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.given import Given, from_keywords, from_sketch
@@ -24,6 +25,14 @@ class Segment(IntEnum):
 
 
 _Span = tuple[Segment, Sequence[int]]
+# Flan-T5 met dialogues about a passage in much this form.
+_LABELS = {
+    Segment.KNOWLEDGE: "Context:",
+    Segment.TITLE: "Title:",
+    Segment.PARTNER: "Q:",
+    Segment.BOT: "A:",
+    Segment.REPLY: "Reply:",
+}
 
 
 @dataclass(frozen=True)
@@ -35,24 +44,30 @@ class Source:
     given: Given = field(default_factory=Given)
     # The tokens that the reply may open with. Empty: any.
     openers: tuple[int, ...] = ()
+    # What it was made from, for characters that the tokenizer cannot spell.
+    texts: tuple[str, ...] = ()
 
 
 class Layout:
     """`<s> sentence </s> title </s> topic </s> turn </s> turn </s>`, or the reply for the sentence.
 
-    Each span's closing `</s>` counts towards its budget.
+    Each span's closing `</s>` counts towards its budget. A `labelled` span has a few words
+    before it instead, and the input ends with the label of what is to be written.
     """
 
-    def __init__(self, tokenizer: Tokenizer, settings: Settings, bos: int, eos: int) -> None:
-        self.tokenizer, self._settings, self._bos, self._eos = tokenizer, settings, bos, eos
+    def __init__(
+        self, tokenizer: Tokenizer, settings: Settings, words: Words, labelled: bool
+    ) -> None:
+        self.tokenizer, self._settings, self._labelled = tokenizer, settings, labelled
+        self._opening, self._eos = words.opening, words.eos
 
-    def check_fits(self, positions: int, plan_length: int) -> None:
+    def check_fits(self, positions: int | None, plan_length: int) -> None:
         settings = self._settings
         longest_piece = settings.sentence_truncate + _TITLE_TOKENS + 2
         knowledge = min(settings.knowledge_truncate, settings.num_evidence * longest_piece)
         written = max(settings.label_truncate, settings.sentence_truncate, plan_length)
         needed = 2 + max(max(knowledge, settings.label_truncate) + settings.text_truncate, written)
-        if needed > positions:
+        if positions is not None and needed > positions:
             raise InputError(
                 f"The token budgets need {needed} positions, and the backbone has {positions}. "
                 "Lower --truncate, --knowledge-truncate, --sentence-truncate, --label-truncate "
@@ -73,10 +88,13 @@ class Layout:
             if kept and title and piece.title != context.topic and len(title) < room:
                 spans.append((Segment.TITLE, title))
                 room -= len(title) + 1
-        source = self._join([*spans, *self._history(context, self._settings.text_truncate)])
+        spans += self._history(context, self._settings.text_truncate)
+        source = self._join(spans, Segment.BOT)
         given = self.given(context)
         openers = self._openers(pieces) if context.needs_knowledge and not given else ()
-        return replace(source, knowledge_cut=cut, given=given, openers=openers)
+        known = (text for piece in pieces for text in (piece.text, piece.title))
+        texts = (context.sketch, *context.keywords, *known, *_texts(context))
+        return replace(source, knowledge_cut=cut, given=given, openers=openers, texts=texts)
 
     def given(self, context: Context) -> Given:
         if context.sketch:
@@ -86,14 +104,15 @@ class Layout:
     def backward(self, context: Context, reply: str) -> Source:
         kept = self.tokenizer.encode(reply)[: self._settings.label_truncate]
         budget = min(self._settings.text_truncate, _BACKWARD_HISTORY_TOKENS)
-        return self._join([(Segment.REPLY, kept), *self._history(context, budget)])
+        spans = [(Segment.REPLY, kept), *self._history(context, budget)]
+        return replace(self._join(spans, Segment.KNOWLEDGE), texts=(reply, *_texts(context)))
 
     def history_ids(self, context: Context) -> tuple[tuple[int, ...], int]:
         """The history that the forward model reads, and its length before any cut."""
         kept = self._history(context, self._settings.text_truncate)
         turns = sum(len(self.tokenizer.encode(turn.text)) + 1 for turn in context.turns)
         topic = sum(len(ids) + 1 for segment, ids in kept if segment == Segment.TITLE)
-        return self._join(kept).ids[1:], turns + topic
+        return tuple(token for _, ids in kept for token in (*ids, self._eos)), turns + topic
 
     def reply_target(self, reply: str) -> tuple[int, ...]:
         """A reply that is cut loses its end token too, so as not to teach stopping mid-sentence."""
@@ -122,9 +141,16 @@ class Layout:
             latest_first.append((Segment.TITLE, topic))
         return latest_first[::-1]
 
-    def _join(self, spans: list[_Span]) -> Source:
-        ids, segments = [self._bos], [Segment.KNOWLEDGE.value]
-        for segment, span in spans:
-            ids += [*span, self._eos]
-            segments += [segment.value] * (len(span) + 1)
-        return Source(tuple(ids), tuple(segments))
+    def _join(self, spans: list[_Span], written: Segment) -> Source:
+        framed: list[_Span] = [(Segment.KNOWLEDGE, self._opening)]
+        if self._labelled:
+            for segment, span in [*spans, (written, (self._eos,))]:
+                framed.append((segment, (*self.tokenizer.encode(_LABELS[segment]), *span)))
+        else:
+            framed += [(segment, (*span, self._eos)) for segment, span in spans]
+        ids = tuple(token for _, span in framed for token in span)
+        return Source(ids, tuple(segment.value for segment, span in framed for _ in span))
+
+
+def _texts(context: Context) -> tuple[str, ...]:
+    return (*(turn.text for turn in reversed(context.turns)), context.topic)

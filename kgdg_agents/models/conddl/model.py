@@ -41,11 +41,10 @@ class Conddl(nn.Module):
     ) -> None:
         super().__init__()
         self.architecture, self.settings = architecture, settings
-        parts = encoder_decoder(backbone.network)
         self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        parts = encoder_decoder(backbone.network, self.tokenizer.vocabulary())
         self.generator = Generator(parts, self.tokenizer, architecture, settings)
-        words = self.generator.words
-        self.layout = Layout(self.tokenizer, settings, words.bos, words.eos)
+        self.layout = Layout(self.tokenizer, settings, parts.words, parts.reads_instructions)
         self.layout.check_fits(parts.positions, architecture.plan_length)
         self.swap, rereads = Swap(), architecture.reselects_by_vector
         self.writer = Writer(self.generator, self.layout, settings, self.swap, rereads)

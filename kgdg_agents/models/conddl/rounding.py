@@ -25,7 +25,7 @@ class Rounder(nn.Module):
         self.stack, self.words = stack, words
         if embeds_plans:
             self.plan_norm = nn.LayerNorm(words.table.shape[1])
-            # Small at first, so that the plan does not drown the states that BART knows.
+            # Small at first, so that the plan does not drown the states that the decoder knows.
             nn.init.constant_(self.plan_norm.weight, 0.1)
         if waits:
             self.waiting_embedding = nn.Parameter(torch.zeros(words.table.shape[1]))
@@ -50,7 +50,8 @@ class Rounder(nn.Module):
         rows = [[*self.words.start, *target[:-1]] for target in targets]
         ids, mask = pad(rows, self.words.pad, task.device)
         states = self.stack(self.embed(ids, task, given), mask, memory, causal=True)
-        return states[:, 1:], mask[:, 1:]
+        first = len(self.words.start) - 1
+        return states[:, first:], mask[:, first:]
 
     def embed(self, ids: Tensor, task: Tensor, given: Sequence[Given]) -> Tensor:
         """Replies from their start. A token is marked while its reply lacks a given word."""
@@ -92,9 +93,10 @@ class RoundingInProgress:
         self._cache = KeyValueCache(rounder.stack.depth)
         self._source_of_row = torch.arange(len(sources), device=task.device)
         words = rounder.words
-        self._never = torch.tensor([words.bos, words.pad, words.unknown, words.mask]).to(
-            task.device
-        )
+        self._never = torch.tensor(words.unwritten, device=task.device)
+        # The unknown token can only be copied, since its characters come from the source.
+        lacks = [words.unknown not in sum(source.given.runs, source.ids) for source in sources]
+        self._lacks_unknown = torch.tensor(lacks, device=task.device)
         self._written = torch.tensor([words.start] * len(sources), device=task.device)
         self._feed(self._written)
 
@@ -106,6 +108,8 @@ class RoundingInProgress:
                 is_barred = torch.ones_like(logits[row], dtype=torch.bool)
                 is_barred[list(openers)] = False
                 logits[row].masked_fill_(is_barred, -torch.inf)
+        lacks_unknown = self._lacks_unknown[self._source_of_row]
+        logits[:, self._rounder.words.unknown].masked_fill_(lacks_unknown, -torch.inf)
         return logits.index_fill_(1, self._never, -torch.inf)
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import groupby
+from itertools import chain, groupby, repeat
 
 from torch import Tensor
 
@@ -82,11 +82,18 @@ class Sketcher:
         is_same = tokens[:, :, None] == tokens[:, None]
         return (is_same & (ranks[:, :, None] > ranks[:, None])).any(2)
 
-    def show(self, sketch: Sketch) -> str:
+    def framed(self, sketch: Sketch) -> Sketch:
+        """As the encoder reads it."""
+        words = self.words
+        gaps = chain(words.gaps, repeat(words.gaps[-1]))
+        inner = ((next(gaps) if mark is Mark.GAP else token, mark) for token, mark in sketch)
+        return (*((token, Mark.GAP) for token in words.opening), *inner, (words.eos, Mark.GAP))
+
+    def show(self, sketch: Sketch, sources: Sequence[str] = ()) -> str:
         """In the form that a person would type."""
         text = ""
         for is_gap, items in groupby(sketch, key=lambda item: item[1] is Mark.GAP):
             ids = [token for token, _ in items]
             is_spaced = is_gap or self.tokenizer.spell(ids[0])[:1].isspace()
-            text += " " * is_spaced + (GAP if is_gap else self.tokenizer.decode(ids))
+            text += " " * is_spaced + (GAP if is_gap else self.tokenizer.decode(ids, sources))
         return text.strip() or GAP

@@ -55,6 +55,7 @@ class Writer:
         if any(example.reference is not None for example in examples):
             loss = self._loss(encoded, first_plan, [e.reference or "" for e in examples])
         own = self._loss(encoded, first_plan, texts) if drafts else None
+        show = generator.sketcher.show
         return [
             Reply(
                 texts[picked[row]],
@@ -62,7 +63,7 @@ class Writer:
                 sources[row].knowledge_cut,
                 loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
                 plan=tracer.trace(picked[row], self.layout.tokenizer) if tracer else (),
-                sketch=generator.sketcher.show(sketches[picked[row]]) if sketches else None,
+                sketch=show(sketches[picked[row]], sources[row].texts) if sketches else None,
                 likelihood=-(own.total[row] / own.count[row]).item() if own else 0.0,
             )
             for row, example in enumerate(examples)
@@ -123,4 +124,5 @@ class Writer:
         self, encoded: Encoded, plan: Plan | None, search: Search, generators: list[torch.Generator]
     ) -> list[str]:
         written = self.generator.write(encoded, plan, search, generators)
-        return [self.layout.tokenizer.decode(ids) for ids in written]
+        pairs = zip(written, encoded.sources, strict=True)
+        return [self.layout.tokenizer.decode(ids, source.texts) for ids, source in pairs]

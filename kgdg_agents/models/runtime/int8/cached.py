@@ -1,6 +1,8 @@
 """Causal layers as graphs, over a `KeyValueCache` that stays outside them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +21,33 @@ Inputs = Mapping[str, np.ndarray]
 HEAD_WIDTH_UNIT = 8
 
 
-class CausalLayers:
-    """Two graphs: one for any tokens, and a leaner one for the next token of a single reply."""
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    heads: int
+    key_heads: int
+    head_width: int
 
-    def __init__(self, layers: Layers, heads: int, width: int) -> None:
-        self._heads, self._head_width = heads, width // heads
-        self._any, self._one = (self._compile(layers, Graph(one)) for one in (False, True))
+
+class CausalLayers:
+    """Two graphs: one for any tokens, and a leaner one for the next token of a single reply.
+
+    `distances` is T5's table of biases, and `angles` [positions, head width / 2] are Llama's.
+    """
+
+    def __init__(
+        self,
+        layers: Layers,
+        shape: Shape,
+        by_block: bool = False,
+        scale: float | None = None,
+        distances: Tensor | None = None,
+        angles: Tensor | None = None,
+    ) -> None:
+        self._shape, self._scale = shape, scale or shape.head_width**-0.5
+        self._any, self._one = (
+            self._compile(layers, Graph(one, by_block), distances, angles) for one in (False, True)
+        )
 
     def __call__(
         self,
@@ -39,11 +62,12 @@ class CausalLayers:
         `by_row` gives the layers' other inputs, which must not change while the cache lasts.
         """
         rows, count, width = embeddings.shape
-        store = cache.reserve((rows, self._heads, count, self._head_width), _allocate)
+        new = (rows, self._shape.key_heads, count, self._shape.head_width)
+        store = cache.reserve(new, _allocate)
         cache.length += count
         if rows == count == 1 and (mask is None or mask.all()):
             if cache.replay is None or cache.replay.store is not store:
-                cache.replay = _NextToken(self._one, store, by_row())
+                cache.replay = _NextToken(self._one, store, width, by_row())
             return cache.replay(embeddings, cache.length)
 
         seen = torch.ones(rows, cache.length, dtype=torch.bool) if mask is None else mask
@@ -61,28 +85,55 @@ class CausalLayers:
             _bind(self._any, states[part], store[:, part], inputs | shared)()
         return torch.from_numpy(states)
 
-    def _compile(self, layers: Layers, graph: Graph) -> Graph:
+    def _compile(
+        self, layers: Layers, graph: Graph, distances: Tensor | None, angles: Tensor | None
+    ) -> Graph:
         """Attention is one kernel, which writes the new keys and values into the store itself."""
         lengths = [graph.input(name, TensorProto.INT32) for name in ("last", "length")]
-        bias = [] if graph.one_token else ["", "", "", graph.input("bias")]
-        heads = {"num_heads": self._heads, "kv_num_heads": self._heads, "domain": CONTRIB}
+        bias, turns = "" if graph.one_token else graph.input("bias"), ["", "", ""]
+        if distances is not None:
+            by_distance = _by_distance(graph, distances, lengths[1])
+            bias = graph.op("Add", bias, by_distance) if bias else by_distance
+        if angles is not None:
+            # The kernel turns a token by its place in the cache. Only distances count, and padding
+            # on the left changes none.
+            turns = [graph.constant(angles.cos()), graph.constant(angles.sin()), ""]
+        settings: dict[str, Any] = {
+            "num_heads": self._shape.heads,
+            "kv_num_heads": self._shape.key_heads,
+            "scale": self._scale,
+            "do_rotary": int(angles is not None),
+            "domain": CONTRIB,
+        }
         written: list[str] = []
 
         def attend(projected: str) -> str:
             past = [graph.input(f"past{len(written) + part}") for part in range(2)]
-            given = (projected, "", "", *past, *lengths, *bias)
-            mixed, *present = graph.ops("GroupQueryAttention", 3, *given, **heads)
+            given = (projected, "", "", *past, *lengths, *turns, bias)
+            mixed, *present = graph.ops("GroupQueryAttention", 3, *given, **settings)
             written.extend(present)
             return mixed
 
         return graph.compile(layers(graph, attend), *written)
 
 
+def _by_distance(graph: Graph, table: Tensor, length: str) -> str:
+    """`t5.Distances`, for the new tokens among `length`: [1, heads, new, length]."""
+    zero, one, farthest = graph.constant(0), graph.constant(1), table.shape[-1] // 2
+    end = graph.op("Squeeze", graph.op("Cast", length, to=TensorProto.INT64))
+    count = graph.op("Gather", graph.op("Shape", graph.input("embeddings")), one)
+    queries = graph.op("Range", graph.op("Sub", end, count), end, one)
+    queries = graph.op("Unsqueeze", queries, graph.constant([1]))
+    back = graph.op("Sub", queries, graph.op("Range", zero, end, one))
+    back = graph.op("Clip", back, zero, graph.constant(farthest))
+    return graph.op("Gather", graph.constant(table[..., : farthest + 1].flip(-1)), back, axis=2)
+
+
 class _NextToken:
     """Binds some fifty arrays once for a reply, rather than for each of its tokens."""
 
-    def __init__(self, graph: Graph, store: Tensor, others: Inputs) -> None:
-        self.store, width = store, store.shape[2] * store.shape[4]
+    def __init__(self, graph: Graph, store: Tensor, width: int, others: Inputs) -> None:
+        self.store = store
         self._embeddings, self._states = np.empty((2, 1, 1, width), np.float32)
         self._last, self._length = np.empty((2, 1), np.int32)
         inputs = {"embeddings": self._embeddings, "last": self._last, "length": self._length}

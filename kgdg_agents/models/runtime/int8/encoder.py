@@ -31,7 +31,8 @@ class Int8Encoder(nn.Module):
             if first_only and layer is layers[-1]:
                 states = graph.op("Gather", states, graph.constant([0]), axis=1)
             (queries,) = graph.heads(graph.linear(states, weights_of(own.query)), heads, 1)
-            mixed = graph.attend(queries, keys, values, bias, own.query.out_features // heads)
+            scale = (own.query.out_features // heads) ** -0.5
+            mixed = graph.attend(queries, keys, values, bias, scale)
             states = _added(graph, states, mixed, layer.attention.output, by_token=False)
             inner = graph.linear(states, weights_of(layer.intermediate.dense), by_token=True)
             inner = graph.activation(inner, layer.intermediate.intermediate_act_fn)

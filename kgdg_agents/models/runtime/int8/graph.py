@@ -11,23 +11,30 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.lora import Weights
+from kgdg_agents.models.backbones.lora import Weights, joined_weights, weights_of
 
 # Without VNNI, an x86 CPU adds two products of 255 and a weight in 16 bits.
 _LARGEST_WEIGHT = 63
 _ROWS_AT_ONCE = 4096
-_TINY = 1e-12
+_BLOCK = 32
+_TINY, _HIDDEN = 1e-12, -1e9
 CONTRIB = "com.microsoft"
 _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
     ("Gelu", CONTRIB): F.gelu,
     ("FastGelu", CONTRIB): partial(F.gelu, approximate="tanh"),
     ("Relu", ""): F.relu,
+    ("QuickGelu", CONTRIB): F.silu,
 }
 
 
 class Graph:
-    def __init__(self, one_token: bool = False) -> None:
-        self.one_token = one_token
+    """`by_block` gives each few inputs and weights their own scale.
+
+    T5 and Llama need it: a few of their coordinates are thousands of times as large as the rest.
+    """
+
+    def __init__(self, one_token: bool = False, by_block: bool = False) -> None:
+        self.one_token, self._by_block = one_token, by_block
         self._nodes: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._constants: list[Any] = []
@@ -36,7 +43,7 @@ class Graph:
         self._inputs[name] = helper.make_tensor_value_info(name, kind, None)
         return name
 
-    def constant(self, value: Tensor | Sequence[float]) -> str:
+    def constant(self, value: Tensor | Sequence[float] | int) -> str:
         name = f"constant{len(self._constants)}"
         array = torch.as_tensor(value).detach().numpy()
         self._constants.append(numpy_helper.from_array(array, name))
@@ -58,6 +65,9 @@ class Graph:
         `input_scale` is what the caller has divided the inputs by.
         """
         weight, bias = weights
+        if self._by_block:
+            outputs = self._product_by_block(inputs, weight * input_scale)
+            return outputs if bias is None else self.op("Add", outputs, self.constant(bias))
         integers, scales = _quantized(weight, input_scale)
         product = (self.constant(integers), self.constant(scales))
         added = self.constant(torch.zeros(len(weight)) if bias is None else bias)
@@ -69,14 +79,32 @@ class Graph:
         outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=CONTRIB)
         return self.op("Add", self.op("Mul", outputs, loudness), added)
 
-    def norm(self, inputs: str, norm: nn.LayerNorm) -> str:
-        weights = (self.constant(norm.weight), self.constant(norm.bias))
-        return self.op("LayerNormalization", inputs, *weights, epsilon=norm.eps)
+    def feed_forward(
+        self, inputs: str, activation: Any, expand: Any, gated: Any, contract: Any
+    ) -> str:
+        """`gated` is the layer that multiplies the activation, or None."""
+        if gated is None:
+            inner = self.linear(inputs, weights_of(expand), by_token=True)
+            inner = self.activation(inner, activation)
+        else:
+            both = self.linear(inputs, joined_weights(expand, gated), by_token=True)
+            first, second = self.ops("Split", 2, both, axis=-1)
+            inner = self.op("Mul", self.activation(first, activation), second)
+        return self.linear(inner, weights_of(contract), by_token=True)
+
+    def norm(self, inputs: str, norm: Any) -> str:
+        weight = self.constant(norm.weight)
+        if isinstance(norm, nn.LayerNorm):
+            bias = self.constant(norm.bias)
+            return self.op("LayerNormalization", inputs, weight, bias, epsilon=norm.eps)
+        epsilon = norm.variance_epsilon
+        return self.op("SimplifiedLayerNormalization", inputs, weight, epsilon=epsilon)
 
     def activation(self, inputs: str, function: Callable[[Tensor], Tensor]) -> str:
         known = activation_op(function)
         assert known is not None
-        return self.op(known[0], inputs, domain=known[1])
+        settings = {"alpha": 1.0} if known[0] == "QuickGelu" else {}  # That makes it SiLU.
+        return self.op(known[0], inputs, domain=known[1], **settings)
 
     def heads(self, inputs: str, heads: int, parts: int) -> list[str]:
         """[B, T, parts * D] to that many of [B, heads, T, D / heads]."""
@@ -87,9 +115,9 @@ class Graph:
             turned = self.op("Transpose", split, perm=[0, 2, 1, 3])
         return self.ops("Split", parts, turned, axis=1) if parts > 1 else [turned]
 
-    def attend(self, queries: str, keys: str, values: str, bias: str, head_width: int) -> str:
+    def attend(self, queries: str, keys: str, values: str, bias: str, scale: float) -> str:
         """[B, T, D], from what `heads` gives."""
-        scaled = {"alpha": head_width**-0.5, "transB": 1, "domain": CONTRIB}
+        scaled = {"alpha": scale, "transB": 1, "domain": CONTRIB}
         scores = self.op("Add", self.op("FusedMatMul", queries, keys, **scaled), bias)
         mixed = self.op("MatMul", self.op("Softmax", scores, axis=-1), values)
         if self.one_token:
@@ -139,6 +167,16 @@ class Graph:
 
         return run
 
+    def _product_by_block(self, inputs: str, weight: Tensor) -> str:
+        rows, columns = weight.shape
+        blocks = F.pad(weight, (0, -columns % _BLOCK)).view(rows, -1, _BLOCK)
+        scales = blocks.abs().amax(-1, keepdim=True).clamp(min=_TINY) / 127
+        integers = (blocks / scales).round_().add_(128).to(torch.uint8)
+        given = (inputs, self.constant(integers), self.constant(scales.flatten()))
+        # Accuracy level 4 rounds the inputs to 8 bits too.
+        settings = {"bits": 8, "block_size": _BLOCK, "accuracy_level": 4, "domain": CONTRIB}
+        return self.op("MatMulNBits", *given, K=columns, N=rows, **settings)
+
 
 def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | None:
     """The operator and its domain, found by what the function does rather than by its class."""
@@ -149,11 +187,13 @@ def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | Non
     return None
 
 
-def attention_bias(visible: Tensor | None, rows: int = 1) -> np.ndarray:
+def attention_bias(sight: Tensor | None, rows: int = 1) -> np.ndarray:
     """What is added to the scores. It is finite, so that a row of padding gives no NaN."""
-    if visible is None:
+    if sight is None:
         return np.zeros((rows, 1, 1, 1), np.float32)
-    return np.where(visible.numpy(), np.float32(0), np.float32(-1e9))
+    if sight.is_floating_point():
+        return sight.clamp(min=_HIDDEN).numpy()
+    return np.where(sight.numpy(), np.float32(0), np.float32(_HIDDEN))
 
 
 def _quantized(weight: Tensor, input_scale: Tensor | float) -> tuple[Tensor, Tensor]:

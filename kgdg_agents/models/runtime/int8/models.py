@@ -5,36 +5,40 @@ import torch
 from kgdg_agents.dialogue import Context
 from kgdg_agents.models.backbones.bart import BartStack
 from kgdg_agents.models.backbones.gpt2 import Gpt2
+from kgdg_agents.models.backbones.llama import Llama
 from kgdg_agents.models.backbones.lora import weights_of
+from kgdg_agents.models.backbones.t5 import T5Stack
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.runtime.int8.bart import Int8Stack
+from kgdg_agents.models.runtime.int8.blocks import Int8Blocks, activation_of, shape_of
 from kgdg_agents.models.runtime.int8.cached import HEAD_WIDTH_UNIT
-from kgdg_agents.models.runtime.int8.gpt2 import Int8Blocks
 from kgdg_agents.models.runtime.int8.graph import activation_op
 from kgdg_agents.models.runtime.int8.output import TYPICAL_TEXT, Int8Output
 from kgdg_agents.models.runtime.int8.semantic import Int8Module
+from kgdg_agents.models.runtime.int8.stack import Int8Stack
 
 
 def obstacle(model: object) -> str | None:
     """What the model has that the graphs lack."""
     if not isinstance(model, Conddl | Dcdial):
         return "this kind of model"
+    unit = HEAD_WIDTH_UNIT
     if isinstance(model, Conddl):
         if model.generator.rounder is None:
             return "--rounding parallel"
-        if not isinstance(stack := model.generator.rounder.stack, BartStack):
-            return "an encoder-decoder other than BART"
+        if not isinstance(stack := model.generator.rounder.stack, BartStack | T5Stack):
+            return "an encoder-decoder other than BART and T5"
         layer = stack.layers[0]
-        head_width, activation = model.generator.width // layer.own.heads, layer.activation
+        head_width, activation = layer.own.head_width, layer.activation
     else:
         language = model.decoder.language
-        if not isinstance(language, Gpt2):
-            return "a language model other than GPT-2"
-        head_width, activation = language.body.h[0].attn.head_dim, language.body.h[0].mlp.act
-    if head_width % HEAD_WIDTH_UNIT:
+        if not isinstance(language, Gpt2 | Llama):
+            return "a language model other than GPT-2 and Llama"
+        head_width, activation = shape_of(language).head_width, activation_of(language)
+        unit *= 2 if isinstance(language, Llama) else 1  # Each half of a head is turned.
+    if head_width % unit:
         return f"attention heads of width {head_width}"
     return None if activation_op(activation) else f"the activation {activation}"
 
@@ -59,23 +63,22 @@ def _quantize_conddl(model: Conddl) -> None:
     if denoiser := generator.denoiser:
         denoiser.add_module("stack", _graph_of(denoiser.stack, causal=False))
     rounder.add_module("stack", _graph_of(rounder.stack, causal=True))
-    generator.words.output = Int8Output((generator.words.table, None), typical[0])
+    generator.words.output = Int8Output((generator.words.outputs, None), typical[0])
 
 
 def _graph_of(stack: object, causal: bool) -> Int8Stack:
-    assert isinstance(stack, BartStack)
+    assert isinstance(stack, BartStack | T5Stack)
     return Int8Stack(stack, causal)
 
 
 def _quantize_dcdial(model: Dcdial) -> None:
     language = model.decoder.language
-    assert isinstance(language, Gpt2)
+    assert isinstance(language, Gpt2 | Llama)
     text = [language.start, *model.tokenizer.encode(TYPICAL_TEXT)][: language.positions]
     typical = language([language.embed(torch.tensor(text))], [len(text) - 1])
     if encoder := model.encoder:
         for name in [n for n, child in encoder.named_children() if isinstance(child, Stack)]:
             encoder.add_module(name, Int8Module(getattr(encoder, name)))
-    language.blocks = Int8Blocks(language.body)
-    del language.body.h
+    language.blocks = Int8Blocks(language)
     output = weights_of(language.network.get_output_embeddings())
     language.network.set_output_embeddings(Int8Output(output, typical))

@@ -18,7 +18,7 @@ class Int8Module(nn.Module):
             (queries,) = graph.heads(graph.linear(asking, weights_of(attention.query)), heads, 1)
             projected = graph.linear(attended, joined_weights(attention.key, attention.value))
             keys, values = graph.heads(projected, heads, 2)
-            mixed = graph.attend(queries, keys, values, bias, width // heads)
+            mixed = graph.attend(queries, keys, values, bias, (width // heads) ** -0.5)
             return graph.linear(mixed, weights_of(attention.output))
 
         states = graph.input("own")

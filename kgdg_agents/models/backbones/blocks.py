@@ -1,0 +1,125 @@
+"""The forward pass that our causal families share, over their pretrained weights.
+
+Padding is left out, and the last layer runs only for the tokens whose states are read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kgdg_agents.models.backbones.attention import KeyValueCache, Packing, attend, causal_mask
+from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
+from kgdg_agents.models.runtime.checkpointing import run_layer
+from kgdg_agents.models.runtime.cuda_graphs import replay_step
+
+
+class Blocks(ABC):
+    """Holds no weights of its own: it looks them up in the body, where adapters may be added."""
+
+    replays = False
+    recomputes = False
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+    @abstractmethod
+    def project(
+        self, index: int, states: Tensor, packing: Packing, placing: Any
+    ) -> tuple[Tensor, ...]:
+        """That layer's queries, keys and values. Several queries' heads may share one key's."""
+
+    @abstractmethod
+    def update(self, index: int, states: Tensor, mixed: Tensor) -> Tensor:
+        """That layer's output, from its input and what its attention found."""
+
+    @abstractmethod
+    def finish(self, states: Tensor) -> Tensor: ...
+
+    def placing(self, positions: Tensor) -> Any:
+        """What `project` needs of the positions [B, T]."""
+        return None
+
+    def extend(
+        self, placed: Tensor, positions: Tensor, whole: Tensor, cache: KeyValueCache, tail: int
+    ) -> Tensor:
+        """States for the last `tail` of embeddings [B, T, D]. `whole` also masks the cache."""
+        (rows, count, width), device = placed.shape, placed.device
+        packing, visible = Packing(rows, count), causal_mask(count, cache.length, device)
+        if self.replays and rows == count == 1 and cache.length and whole.all():
+
+            def replayed(token: Tensor, step: Any, seen: Tensor) -> Tensor:
+                return self.run(token[0], seen.sum().view(1, 1) - 1, packing, seen, step)[None]
+
+            return replay_step(replayed, placed, cache)
+        if not whole.all():
+            packing = Packing.of(whole[:, -count:])
+            visible = whole[:, None, None, :] & (True if visible is None else visible)
+        wanted = None
+        if tail < count:
+            is_last = torch.arange(count, device=device) >= count - tail
+            wanted = packing.pack(is_last.expand(rows, -1))
+        states = self.run(packing.pack(placed), positions, packing, visible, cache, wanted)
+        cache.length += count
+        return packing.unpack(states) if wanted is None else states.view(rows, tail, width)
+
+    def run(
+        self,
+        states: Tensor,
+        positions: Tensor,
+        packing: Packing,
+        visible: Tensor | None,
+        cache: KeyValueCache | None = None,
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        last, placing = self.body.config.num_hidden_layers - 1, self.placing(positions)
+
+        def through(index: int, states: Tensor) -> Tensor:
+            queries, keys, values = self.project(index, states, packing, placing)
+            if cache is not None:
+                keys, values = cache.append(index, keys, values)
+            if (sharing := queries.shape[1] // keys.shape[1]) > 1:
+                keys, values = (part.repeat_interleave(sharing, 1) for part in (keys, values))
+            mixed = packing.merge_heads(attend(queries, keys, values, visible, None, not cache))
+            if index == last and wanted is not None:
+                states, mixed = states[wanted], mixed[wanted]
+            return self.update(index, states, mixed)
+
+        for index in range(last + 1):
+            states = run_layer(through, index, states, recomputes=self.recomputes and not cache)
+        return self.finish(states)
+
+
+class BlockModel(LanguageModel):
+    blocks: Any  # `Blocks`, or their int8 graph.
+
+    def place(self, embeddings: Tensor, positions: Tensor) -> Tensor:
+        """Embeddings as the first layer gets them."""
+        return embeddings
+
+    def recompute_layers(self) -> None:
+        self.blocks.recomputes = True
+
+    def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
+        mask, wanted = tail_mask(rows, tails)
+        packing, positions = Packing.of(mask), mask.cumsum(1) - 1
+        placed = self.place(torch.cat(list(rows)), packing.pack(positions))
+        # Padding is on the right, where no real token can see it.
+        visible = causal_mask(mask.shape[1], 0, mask.device)
+        return self.blocks.run(placed, positions, packing, visible, wanted=wanted[mask])
+
+    def extend(
+        self, embeddings: Tensor, mask: Tensor | None, past: Past | None, tail: int | None = None
+    ) -> tuple[Tensor, Past]:
+        cache = past.cache if past else KeyValueCache(self.body.config.num_hidden_layers)
+        whole, positions = self._place(embeddings, mask, past)
+        placed, tail = self.place(embeddings, positions), tail or embeddings.shape[1]
+        return self.blocks.extend(placed, positions, whole, cache, tail), Past(cache, whole)
+
+    def fork(self, past: Past) -> Past:
+        return Past(past.cache.fork(), past.mask)
+
+    def rows(self, past: Past, index: Tensor) -> Past:
+        return Past(past.cache.rows(index), past.mask[index])
