@@ -18,8 +18,17 @@ from tasks.corpora.lookalikes import Lookalikes
 
 Json = dict[str, Any]
 
-_RECAST = ("doc2dial", "coqa", "woi_fsb")
-_AS_PUBLISHED = ("boolq", "clapnq", "dstc11", "mtrag", "squad2", "topical_chat", "wow_pp")
+_RECAST = ("doc2dial", "coqa", "synthetic_persona_chat", "woi_fsb")
+_AS_PUBLISHED = (
+    "boolq",
+    "clapnq",
+    "dstc9",
+    "dstc11",
+    "mtrag",
+    "squad2",
+    "topical_chat",
+    "wow_pp",
+)
 _SENTENCES_OF_A_POOL = 30
 
 
@@ -33,6 +42,10 @@ def convert(source: Path, target: Path) -> None:
     _doc2dial(source / "doc2dial", target / "doc2dial")
     stories = [_story(story) for story in read_json(source / "coqa" / "train.json")]
     _write(target / "coqa" / "coqa-train-v1.0.json", [{"data": stories}])
+    # The copy has no training file, and its validation file has the personas that we score on.
+    chats = "synthetic_persona_chat/Synthetic-Persona-Chat_{}.csv"
+    (target / chats).parent.mkdir(exist_ok=True)
+    shutil.copyfile(source / chats.format("test"), target / chats.format("train"))
     for fold in ("valid", "test"):
         dialogues = read_json(source / "woi_fsb" / f"{fold}.json")
         _write(target / "wizard_of_internet" / f"{fold}.jsonl", _searches(dialogues))

@@ -8,6 +8,8 @@ from typing import Literal
 NO_KNOWLEDGE = "no_passages_used"
 # Joins nested headings into one title, the outermost first.
 SUBHEADING = " > "
+# What a chat says, and a model learns to say, where the knowledge has no answer.
+STOCK_FALLBACK = "I can't find that in what I have read."
 
 Kind = Literal["text", "item", "code", "row", "contents"]
 Gap = Literal["", " ", "\n", "\n\n"]

@@ -12,11 +12,13 @@ from .corpora import (
     cmu_dog,
     coqa,
     doc2dial,
+    dstc9,
     dstc11,
     faithdial,
     mtrag,
     personachat,
     squad2,
+    synthetic_persona_chat,
     topical_chat,
     wizard_of_internet,
     wow,
@@ -26,6 +28,7 @@ from .corpora.teacher import PublishedTeacher
 from .episodes import Episode
 from .own_data.folds import read_folds
 from .own_data.teacher import FileTeacher as FileTeacher
+from .persona_facts import dialogues as persona_facts
 from .teacher import Flags, GroundedTeacher
 
 _SAMPLE = Path(__file__).parent / "sample"
@@ -83,6 +86,11 @@ class PersonachatTeacher(GroundedTeacher):
             "default": "original",
             "help": "Revised personas say the same in other words.",
         },
+        "personachat_case": {
+            "choices": ["lower", "ordinary"],
+            "default": "lower",
+            "help": "ordinary: with capitals, and no space before punctuation.",
+        },
         "personachat_file": {
             "type": "nonestr",
             "default": None,
@@ -91,6 +99,11 @@ class PersonachatTeacher(GroundedTeacher):
     }
 
     def read(self, fold: str) -> list[Episode]:
+        episodes = self._as_published(fold)
+        is_ordinary = self.opt["personachat_case"] == "ordinary"
+        return list(map(personachat.in_ordinary_case, episodes)) if is_ordinary else episodes
+
+    def _as_published(self, fold: str) -> list[Episode]:
         edition, personas = self.opt["personachat_edition"], self.opt["personachat_personas"]
         if not (path := self.opt["personachat_file"]):
             return personachat.read(self.opt["datapath"], fold, edition, personas)
@@ -102,9 +115,37 @@ class PersonachatTeacher(GroundedTeacher):
         return personachat.read_json(Path(path).expanduser(), fold)
 
 
+class SyntheticPersonaChatTeacher(PublishedTeacher):
+    """Its training set leaves out the personas that PERSONA-CHAT is scored on."""
+
+    name = "kgdg:synthetic_persona_chat"
+    corpus = synthetic_persona_chat.CORPUS
+
+    def read(self, fold: str) -> list[Episode]:
+        episodes = super().read(fold)
+        for scored in ("valid", "test") if fold == "train" else ():
+            others = personachat.read(self.opt["datapath"], scored, "personachat", "original")
+            episodes = synthetic_persona_chat.without_personas_of(episodes, others)
+        return episodes
+
+
+class PersonaFactsTeacher(GroundedTeacher):
+    """Its splits are drawn from the same patterns, so its scores flatter a model."""
+
+    name = "kgdg:persona_facts"
+
+    def read(self, fold: str) -> list[Episode]:
+        return persona_facts.read(fold)
+
+
 class Doc2dialTeacher(PublishedTeacher):
     name = "kgdg:doc2dial"
     corpus = doc2dial.CORPUS
+
+
+class Dstc9Teacher(PublishedTeacher):
+    name = "kgdg:dstc9"
+    corpus = dstc9.CORPUS
 
 
 class Dstc11Teacher(PublishedTeacher):

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from argparse import ArgumentTypeError
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -32,6 +33,8 @@ from kgdg_agents.errors import InputError, as_command_error
 
 from .episodes import Episode, share_of, some_of
 from .messages import message_for
+from .one_passage.searching import searcher_for
+from .one_passage.turns import PassageTurn, passage_turns
 
 Flags = dict[str, dict[str, Any]]
 
@@ -58,6 +61,12 @@ _SHARED_FLAGS: Flags = {
         "type": int,
         "default": 0,
         "help": "Score on this many dialogues, the same ones at any batch size; 0 takes all.",
+    },
+    "one_passage": {
+        "type": "bool",
+        "default": False,
+        "help": "Give each reply one passage, as a chat's search finds it, and make the reply a "
+        "short sentence or a refusal.",
     },
     "knowledge_in_text": {
         "choices": ["none", "pool", "gold"],
@@ -150,13 +159,20 @@ class GroundedTeacher(FixedDialogTeacher):
             )
         elif self.opt["eval_dialogues"]:
             episodes = some_of(episodes, self.opt["eval_dialogues"])
+        drawn: Sequence[Any] = episodes
+        if self.opt["one_passage"] and not (drawn := passage_turns(episodes)):
+            raise InputError(
+                f"No {fold} reply of {self.name} answers its partner from one passage of the "
+                "knowledge. Leave out --one-passage."
+            )
         # Workers that draw at random need no shards. The others would all read the same turns.
-        shard = episodes[distributed.get_rank() :: distributed.num_workers()]
+        shard = drawn[distributed.get_rank() :: distributed.num_workers()]
         if self.opt.get("is_unsharded"):  # For DcDial's false replies.
-            shard = episodes
-        self._episodes = episodes if self.random or (self.training and not shard) else shard
+            shard = drawn
+        self._episodes = drawn if self.random or (self.training and not shard) else shard
         # ParlAI adds up the workers' epochs, so each must count against the whole.
-        self._size = sum(len(e.replies()) for e in (episodes if self.training else shard))
+        counted = drawn if self.training else shard
+        self._size = sum(len(e.replies()) if isinstance(e, Episode) else 1 for e in counted)
 
     def num_episodes(self) -> int:
         return len(self._episodes)
@@ -165,7 +181,11 @@ class GroundedTeacher(FixedDialogTeacher):
         return self._size
 
     def get(self, episode_idx: int, entry_idx: int = 0) -> Message:
-        return message_for(self._episodes[episode_idx], entry_idx, self.opt["knowledge_in_text"])
+        episode = self._episodes[episode_idx]
+        if isinstance(episode, PassageTurn):
+            with as_command_error():
+                episode = episode.episode(searcher_for(self.opt))
+        return message_for(episode, entry_idx, self.opt["knowledge_in_text"])
 
     def custom_evaluation(
         self, teacher_action: Message, labels: tuple[str, ...] | None, model_response: Message

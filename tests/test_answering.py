@@ -5,9 +5,9 @@ import pytest
 from kgdg_agents.answering import checking
 from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.judges import Judges
-from kgdg_agents.answering.options import STOCK_FALLBACK, Options
+from kgdg_agents.answering.options import Options
 from kgdg_agents.answering.path import answer
-from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
+from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Piece, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone

@@ -16,7 +16,7 @@ from parlai.utils.logging import logger
 from tiny import FACTS
 
 from kgdg_agents import InputError, Piece, load
-from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.dialogue import STOCK_FALLBACK
 
 # The tiny sentence encoder is a bag of words, for which any two texts are somewhat alike.
 PICKY = {"evidence_threshold": 0.9}

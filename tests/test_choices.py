@@ -9,7 +9,7 @@ from parlai.scripts.eval_model import EvalModel
 from sklearn.metrics import label_ranking_average_precision_score, precision_score, recall_score
 from test_scoring import QUOTE, SAMPLE, evaluate
 
-from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.dialogue import STOCK_FALLBACK
 from kgdg_agents.errors import InputError
 
 POOL = [f"Fact {n}." for n in range(12)]

@@ -21,7 +21,7 @@ from driving import messages, teacher, texts, write
 from kgdg_tasks.corpora import doc2dial
 from parlai.core import build_data
 
-from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.dialogue import STOCK_FALLBACK
 from kgdg_agents.errors import InputError
 
 

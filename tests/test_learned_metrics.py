@@ -9,9 +9,8 @@ from driving import write
 from logs import references, world_log
 from test_scoring import QUOTE, SAMPLE, evaluate
 
-from kgdg_agents.answering.options import STOCK_FALLBACK
 from kgdg_agents.cli import main
-from kgdg_agents.dialogue import Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.scorer import Answer, Scorer

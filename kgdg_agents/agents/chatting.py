@@ -12,8 +12,8 @@ from kgdg_agents.agents.messages import PERSONA, EvidenceField
 from kgdg_agents.answering import persona as personas
 from kgdg_agents.answering.brief import Brief
 from kgdg_agents.answering.judges import ROLES, Judges
-from kgdg_agents.answering.options import STOCK_FALLBACK, Options
-from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.answering.options import Options
+from kgdg_agents.dialogue import STOCK_FALLBACK, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from kgdg_agents.dialogue import STOCK_FALLBACK
 from kgdg_agents.errors import InputError
-
-STOCK_FALLBACK = "I can't find that in what I have read."
 
 
 @dataclass(frozen=True)

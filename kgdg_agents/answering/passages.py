@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import dropwhile, product
 
 from kgdg_agents.answering.query import Query
-from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.metrics.grounding import content_stems
 
@@ -104,6 +104,13 @@ def continued(
 
     passage = windows(pieces, place := min(range(len(pieces)), key=remoteness))[0]
     return place if place in passage else passage[0], passage
+
+
+def as_one(pieces: Sequence[Piece], places: Sequence[int]) -> Piece:
+    """A passage as a model reads it: on one line, under its nearest heading."""
+    first = pieces[places[0]]
+    text = " ".join(" ".join(pieces[place].answer for place in places).split())
+    return Piece(text, first.title.rpartition(SUBHEADING)[2], first.source)
 
 
 def length(pieces: Sequence[Piece], places: Iterable[int]) -> int:

@@ -2,7 +2,7 @@
 
 import re
 
-from kgdg_agents.answering.options import STOCK_FALLBACK
+from kgdg_agents.dialogue import STOCK_FALLBACK
 from kgdg_agents.metrics.words import straightened
 
 _FALLBACK = re.compile(

@@ -13,7 +13,7 @@ from kgdg_agents.research.steps import FOLDER, Step
 Job = list[Step]
 
 # How the names of our corpora's own flags start.
-TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_")
+TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_", "one_passage")
 # A saved model brings its own flags to an evaluation. These must be typed again.
 _FOR_EVERY_COMMAND = (
     *TEACHER_FLAGS,

@@ -1,6 +1,8 @@
 """PERSONA-CHAT (Zhang et al., 2018) and its ConvAI2 edition (Dinan et al., 2019)."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from . import download
 
 # What the partner said, the reply, and the candidates for it.
 _Exchange = tuple[str, str, Sequence[str]]
+_SPACE_BEFORE_A_MARK = re.compile(r" +(?=[,.!?;:])")
+_CAPITAL = re.compile(r"(?:^|(?<=[.!?] ))[a-z]|\bi\b")
 _LAYOUT = (
     "personachat_self_original.json has a list under `train` and under `valid`. Each dialogue has "
     "`personality`, and `utterances` with `history` and `candidates`. "
@@ -60,6 +64,21 @@ def read_json(path: Path, fold: str) -> list[Episode]:
             raise InputError(f"{path}, `{fold}` dialogue {number} is amiss. {_LAYOUT}") from error
         episodes.append(_episode(f"{fold}-{number}", persona, exchanges))
     return episodes
+
+
+def in_ordinary_case(episode: Episode) -> Episode:
+    """Sentences get their capitals and their marks close up. Names stay in lower case."""
+    pool = tuple(Piece(_ordinary(piece.text)) for turn in episode.turns[:1] for piece in turn.pool)
+    turns = [
+        replace(t, text=_ordinary(t.text), pool=pool, candidates=[*map(_ordinary, t.candidates)])
+        for t in episode.turns
+    ]
+    return replace(episode, turns=turns)
+
+
+def _ordinary(text: str) -> str:
+    closed = _CAPITAL.sub(lambda found: found[0].upper(), _SPACE_BEFORE_A_MARK.sub("", text))
+    return closed + "." * closed[-1:].isalnum()
 
 
 def _texts(value: Any) -> list[str]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from kgdg_agents.answering.options import STOCK_FALLBACK
-from kgdg_agents.dialogue import Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Piece
 from kgdg_agents.files.text import tidy
 
 from ..episodes import Utterance

@@ -43,8 +43,9 @@ _HELP = {
         "backward_factor": "What the likelihood of its sentence, given the draft, counts.",
     },
     "ConDDL training": {
-        "dropout": "Dropout in BART.",
+        "dropout": "Dropout in the backbone.",
         "noise_draws": "Noised copies of each target that share one pass of the encoder.",
+        "plan_share": "Share of the updates with plans and sketches, which hint at the reply.",
         "match_threshold": "Without gold, the least similarity of a reply to a sentence it used.",
         "contrastive": "Train with the contrastive loss of Eq. 7.",
         "contrastive_temperature": "The temperature of Eq. 7.",
@@ -134,7 +135,8 @@ def _check_ranges(opt: Opt) -> None:
         require(opt, name, lambda value: value > 0, "a number above 0")
     require(opt, "plan_level", lambda value: 0 < value <= MAX_LEVEL, f"above 0, up to {MAX_LEVEL}")
     require(opt, "plan_confidence", lambda value: 0 <= value <= 1, "0 to 1")
-    require(opt, "backward_share", lambda value: 0 < value <= 1, "above 0, up to 1")
+    for name in ("backward_share", "plan_share"):
+        require(opt, name, lambda value: 0 < value <= 1, "above 0, up to 1")
     require(opt, "pseudo_share", lambda value: 0 <= value <= 1, "0 to 1")
 
 
@@ -163,6 +165,11 @@ def _check_conflicts(
             architecture.diffusion and not plans and not architecture.reads_sketches,
             "--diffusion-steps 0 needs a model that learned to write without a plan, which is "
             "one with --plan-input sketch and --rounding autoregressive. Give at least 1.",
+        ),
+        (
+            settings.plan_share < 1 and architecture.diffusion and not architecture.reads_sketches,
+            "--plan-share needs a model that can write without a plan, which is one with "
+            "--plan-input sketch and --rounding autoregressive. Leave it out.",
         ),
         (
             architecture.selector_reranker and not architecture.selector_cues,

@@ -26,6 +26,8 @@ _HELP = {
     "DcDial replies": {
         "use_knowledge": "Let the gate set the tag, or set it yourself.",
         "gate_threshold": "The least probability at which the gate opens.",
+        "repeat_block_ngram": "Never say an earlier reply again, nor this many tokens of one "
+        "that are not in the document; 0 allows both.",
         "recall_truncate": "Token budget of the words that Y_T recalls from beyond the window.",
         "num_evidence": "Sentences listed as the evidence of a reply.",
         "knowledge_truncate": "Token budget of the document. --truncate is the history's.",
@@ -58,6 +60,7 @@ _LEAST = {
     "sentence_truncate": 1,
     "utterance_truncate": 2,
     "recall_truncate": 0,
+    "repeat_block_ngram": 0,
     "gate_weight": 0,
     "next_weight": 0,
 }

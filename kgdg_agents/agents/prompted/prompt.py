@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 
 from kgdg_agents.answering import tfidf
-from kgdg_agents.answering.options import STOCK_FALLBACK
-from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Piece
 
 Messages = list[dict[str, str]]
 

@@ -70,6 +70,7 @@ class Settings:
 
     dropout: float = 0.1
     noise_draws: int = 1
+    plan_share: float = 1.0
     match_threshold: float = 0.25
     contrastive: bool = True
     contrastive_temperature: float = 0.1

@@ -67,6 +67,12 @@ def draft_share(settings: Settings, updates: int) -> float:
     return settings.pseudo_share * (min(1.0, progress) if settings.teacher_forcing_updates else 1.0)
 
 
+def has_plans(settings: Settings, updates: int) -> bool:
+    """Evenly spaced, from the first update on, and the same for every worker."""
+    before, after = (math.ceil(count * settings.plan_share) for count in (updates, updates + 1))
+    return after > before
+
+
 def objective(losses: dict[str, Loss], settings: Settings) -> Tensor:
     weights = {
         "reply_loss": settings.reply_weight,
@@ -130,9 +136,10 @@ def training_step(
     pairs = [*enumerate(knowledge), *recovered.items()]
     sources = [model.layout.forward(examples[row].context, pieces) for row, pieces in pairs]
     targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
-    if model.architecture.takes_keywords:
+    plans = has_plans(model.settings, updates)
+    if model.architecture.takes_keywords and plans:
         sources = [_with_given(model, *pair, rng) for pair in zip(sources, targets, strict=True)]
-    trained = learn(model.generator, sources, targets, Direction.FORWARD, rng)
+    trained = learn(model.generator, sources, targets, Direction.FORWARD, rng, plans)
     taught = [_is_taught(examples[row], pieces, model.settings) for row, pieces in pairs]
     for name, loss in [("plan_loss", trained.plan_loss), ("reply_loss", trained.rounding_loss)]:
         if loss is not None:

@@ -26,6 +26,7 @@ class Settings:
 
     use_knowledge: str = "auto"
     gate_threshold: float = 0.5
+    repeat_block_ngram: int = 0
     num_evidence: int = 1
     knowledge_truncate: int = 256
     history_knowledge_truncate: int = 400

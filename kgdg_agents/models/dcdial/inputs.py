@@ -114,6 +114,9 @@ class Layout:
         """A reply that is cut loses its end token too, so as not to teach stopping mid-sentence."""
         return (*self._encode(reply), self._end)[: self._settings.label_truncate]
 
+    def own_replies(self, context: Context) -> list[tuple[int, ...]]:
+        return [self._encode(turn.text) for turn in context.turns if turn.by_bot]
+
     def candidate(self, reply: str) -> tuple[int, ...]:
         return self._encode(reply)[: self._settings.label_truncate]
 

@@ -20,8 +20,9 @@ from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.dcdial.pretrained_encoder import PretrainedEncoder
 from kgdg_agents.models.dcdial.summary import Summary
-from kgdg_agents.models.decoding import Search
+from kgdg_agents.models.decoding import Decoding, Search
 from kgdg_agents.models.losses import Loss, in_small_batches
+from kgdg_agents.models.repeats import Unrepeated
 from kgdg_agents.models.swapping import Swap
 from kgdg_agents.models.tensors import generator_for
 
@@ -114,7 +115,11 @@ class Dcdial(nn.Module):
         texts = [""] * len(prompts)
         if write:
             generators = [generator_for(self.settings.seed, prompt.ids) for prompt in prompts]
-            written = search(self.decoder.start(prompts, past, tags), generators)
+            decoding: Decoding = self.decoder.start(prompts, past, tags)
+            if size := self.settings.repeat_block_ngram:
+                earlier = [self.layout.own_replies(example.context) for example in examples]
+                decoding = Unrepeated(decoding, earlier, [p.document.ids for p in prompts], size)
+            written = search(decoding, generators)
             texts = [self.tokenizer.decode(ids) for ids in written]
         return [
             Reply(

@@ -1,0 +1,1 @@
+"""Recasts any corpus as what a chat about documents asks of its writer (`--one-passage`)."""
