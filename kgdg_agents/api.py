@@ -13,7 +13,8 @@ from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.answering.brief import Origin
-from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.answering.document import Document
+from kgdg_agents.dialogue import Evidence, Piece, Turn
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sources import read_given
@@ -72,8 +73,9 @@ class Chat:
         pieces = read_given(knowledge, notes)
         for note in notes:
             warn(note, stacklevel=2)
-        with self._lock:
-            self._agent.replace_knowledge(pieces)
+        if document := self._agent.new_document(pieces):
+            document.prepare()  # Before the lock, so that other chats go on meanwhile.
+        self._take(document)
 
     def reply(
         self,
@@ -116,6 +118,17 @@ class Chat:
         """Forget what was said. The knowledge stays."""
         with self._lock:
             self._agent.reset()
+
+    def _take(self, document: Document | None) -> None:
+        with self._lock:
+            self._agent.take_document(document)
+
+    def _resume(self, said: Sequence[tuple[str, bool]]) -> None:
+        """Each text comes with whether the bot said it."""
+        place = Place(Path("history"))
+        turns = [Turn(text, by_bot) for raw, by_bot in said if (text := as_text(clean(raw), place))]
+        with self._lock:
+            self._agent.resume(turns)
 
 
 class Bot:

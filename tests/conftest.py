@@ -25,6 +25,7 @@ from kgdg_agents.models.dcdial import storage as dcdial
 def _private_environment(tmp_path_factory):
     torch.set_num_threads(1)  # Tiny tensors are faster without threads.
     os.environ["PARLAI_DATAPATH"] = str(tmp_path_factory.mktemp("parlai-data"))
+    os.environ["KGDG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
     )

@@ -55,7 +55,7 @@ def test_a_phrase_becomes_its_sentence_and_a_near_miss_is_declined():
 def test_a_written_reply_is_never_taught_from_a_passage_that_lacks_it():
     reply = "The ferry carries ninety people. It was a gift from the queen. Anything else?"
     assert taught("How many fit?", [reply], POOL[1:2], "Dogs") == {
-        (POOL[1].text, "The ferry carries ninety people."),
+        (f"{POOL[0].text} {POOL[1].text}", "The ferry carries ninety people."),
         (POOL[2].text, STOCK_FALLBACK),
     }
     assert not taught("How many fit?", ["My aunt once sailed to Peru."], POOL[1:2], "Dogs")

@@ -4,10 +4,13 @@ import os
 import shutil
 
 import pytest
+import requests
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 from serving import serving
 from tiny import FACTS
 
+PHONE = {"viewport": {"width": 360, "height": 640}}
 MARKUP = '<img src=x onerror="document.title=1"><b>Bold</b> &amp; more.'
 
 
@@ -30,8 +33,8 @@ def address(trained_for_keywords, judges):
         yield address
 
 
-def visit(browser, address):
-    page = browser.new_page()
+def visit(browser, address, **screen):
+    page = browser.new_page(**screen)
     page.urls, page.errors = [], []
     page.on("request", lambda request: page.urls.append(request.url))
     page.on("pageerror", lambda error: page.errors.append(error))
@@ -43,28 +46,131 @@ def visit(browser, address):
 def paste(page, text):
     page.get_by_label("Text of your document").fill(text)
     page.get_by_role("button", name="Use this text").click()
+    expect(page.locator("#editor")).not_to_have_attribute("open", "")
 
 
 def say(page, text):
     before = page.locator(".bot").count()
-    page.get_by_label("Message").fill(text)
+    page.get_by_label("Message", exact=True).fill(text)
     page.get_by_role("button", name="Send").click()
     expect(page.locator(".bot")).to_have_count(before + 1)
     return page.locator(".bot").last
 
 
-def test_a_replys_sketch_can_be_edited_and_sent_again(browser, address):
+def test_editing_the_sketch_writes_the_last_reply_again(browser, address):
     page = visit(browser, address)
     paste(page, "\n".join(FACTS))
+    page.get_by_text("Steer the reply").click()
     page.get_by_label("Check replies").uncheck()
-    page.get_by_label("Sketch").fill("<b>Tea</b> ___")
-    shown = say(page, FACTS[1]).locator(".sketch")
-    expect(shown).to_contain_text("<b>Tea</b>")
-    expect(page.get_by_label("Sketch")).to_be_empty()
-    shown.click()
-    assert page.get_by_label("Sketch").input_value().startswith("<b>Tea</b>")
-    expect(page.get_by_label("Message")).to_have_value(FACTS[1])
+    say(page, FACTS[0])
+    before = say(page, FACTS[1]).locator(".text").text_content()
+    page.get_by_label("Edit the words").fill("<b>Tea</b> ___")
+    page.keyboard.press("Enter")
+    expect(page.locator(".read").last).to_contain_text("<b>Tea</b>")
+    assert page.locator(".before").text_content() == f"Before: {before}"
+    expect(page.locator(".user")).to_have_text(FACTS[:2])
+    expect(page.locator(".piece.evidence").first).to_have_text(FACTS[1])
+    expect(page.get_by_label("Edit the words")).to_be_focused()
     assert not page.errors
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_reload_going_back_and_a_closed_chat_lose_nothing(browser, address, as_file):
+    page, text = visit(browser, address), "\n".join([*FACTS, "Crème is £2."])
+    if as_file:
+        file = {"name": "a.txt", "mimeType": "text/plain", "buffer": text.encode()}
+        page.locator("#file").set_input_files(file)
+        expect(page.locator(".piece")).to_have_count(5)
+    else:
+        paste(page, text)
+    say(page, FACTS[1])
+
+    def go_away_and_back():
+        page.goto(f"{address}/health")
+        page.go_back()
+
+    def expire():
+        chat = next(url for url in reversed(page.urls) if url.endswith("/history"))
+        assert requests.delete(chat.removesuffix("/history")).ok
+
+    for count, disturb in enumerate([page.reload, go_away_and_back, expire], 1):
+        disturb()
+        expect(page.locator(".piece")).to_have_text(text.splitlines())
+        expect(page.locator(".bot")).to_have_count(count)
+        with page.expect_request("**/replies"):
+            expect(say(page, FACTS[2]).locator(".cited")).to_contain_text(
+                "line 3" if not as_file else ":3"
+            )
+    assert not page.errors
+
+
+def test_on_a_phone_the_reply_is_in_sight(browser, address):
+    page = visit(browser, address, **PHONE)
+    paste(page, "\n".join(FACTS * 9))
+    for fact in FACTS:
+        reply = say(page, fact)
+    expect(reply.locator(".text")).to_be_in_viewport()
+    expect(page.get_by_label("Message", exact=True)).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    reply.locator(".cited").click()
+    expect(page.locator(".piece.evidence").first).to_be_in_viewport()
+
+
+def test_the_keyboard_alone_is_enough(browser, address):
+    page = visit(browser, address)
+    page.keyboard.type(" ".join(FACTS))
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    message = page.get_by_label("Message", exact=True)
+    expect(message).to_be_focused()
+    for key in [*["Tab"] * 4, "End", "ArrowUp", "Enter", *["Shift+Tab"] * 4]:
+        page.keyboard.press(key)
+    expect(page.locator("#pinned")).to_contain_text(FACTS[2])
+    page.keyboard.type("Why?\n")
+    expect(page.locator(".piece.evidence")).to_have_text(FACTS[2])
+    page.locator("#explain").focus()
+    for key in ("Shift+Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(message).to_be_focused()
+
+
+@pytest.mark.parametrize("screen", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}])
+def test_axe_finds_no_fault(browser, address, screen):
+    page = visit(browser, address, bypass_csp=True, **screen)
+
+    def check():
+        tags = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]
+        found = Axe().run(page, options={"runOnly": tags})
+        assert not found.violations_count, found.generate_report()
+
+    check()
+    paste(page, "\n".join(FACTS))
+    say(page, "Who rules Peru?")
+    say(page, FACTS[0])
+    check()
+    page.get_by_text("Steer the reply").click()
+    page.get_by_label("Check replies").uncheck()
+    expect(say(page, FACTS[1]).locator(".step").first).to_be_visible()
+    check()
+    page.get_by_role("button", name="How it works").click()
+    check()
+
+
+def test_slips_get_a_plain_answer(browser, address):
+    page = visit(browser, address)
+    for button, answer in [("Use this text", "box is empty"), ("Send", "Type a message")]:
+        page.get_by_role("button", name=button).click()
+        expect(page.get_by_role("alert")).to_contain_text(answer)
+    paste(page, "One fact.")
+    expect(page.locator("#count")).to_contain_text("1 piece.")
+    for failing, answer in [
+        ("**/replies", "server is running"),
+        ("**/health", "cannot be reached"),
+    ]:
+        page.route(failing, lambda route: route.abort())
+        page.get_by_label("Message", exact=True).fill("Hi")
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("alert")).to_contain_text(answer)
 
 
 def test_paste_ask_pin_and_plant(browser, address):
@@ -75,6 +181,7 @@ def test_paste_ask_pin_and_plant(browser, address):
     expect(reply.locator(".cited")).to_contain_text("line 2")
 
     page.locator(".piece").nth(3).click()
+    page.get_by_text("Steer the reply").click()
     page.get_by_label("Keywords").fill("ferry, tea")
     reply = say(page, FACTS[1])
     expect(page.locator(".piece.evidence")).to_have_text(FACTS[3])
@@ -82,6 +189,7 @@ def test_paste_ask_pin_and_plant(browser, address):
     expect(reply.locator(".step").last).to_contain_text("ferry")
     expect(page.locator("#pinned")).to_be_hidden()
     expect(say(page, "Who rules Peru?").locator(".nearest")).to_have_count(3)
+    expect(page.locator(".origin").last).to_have_text("Not found in the document")
 
     page.get_by_role("button", name="New chat").click()
     expect(page.locator(".bot")).to_have_count(0)
@@ -102,7 +210,7 @@ def test_markup_appears_as_text(browser, address):
     expect(page.locator("#pinned")).to_contain_text(MARKUP)
     reply = say(page, MARKUP)
     expect(page.locator(".user")).to_have_text(MARKUP)
-    expect(reply.locator(".cited")).to_contain_text(MARKUP)
+    expect(reply).to_contain_text(MARKUP)
     expect(page.locator("h3")).to_have_text("<i>Title</i>")
     assert page.locator("img, i, .piece b, .user b").count() == 0 and page.title() == "kgdg-agents"
 
@@ -117,8 +225,15 @@ def test_a_refused_upload_is_explained_and_keeps_the_document(browser, address):
     expect(page.locator(".piece")).to_have_text("Fine.")
 
 
-def test_dcdial_shows_its_gate(browser, trained_dcdial, judges):
-    with serving(trained_dcdial, judges, "--persona", FACTS[0]) as address:
-        page = visit(browser, address)
+def test_dcdial_behind_a_key_asks_for_a_persona_and_shows_its_gate(browser, trained_dcdial, judges):
+    with serving(trained_dcdial, judges, "--persona", FACTS[0], "--api-key", "sesame") as address:
+        page = browser.new_page()
+        page.goto(address)
+        for key, shown in [("barley", "key is wrong"), ("sesame", "1 piece")]:
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Unlock").click()
+            expect(page.locator("body")).to_contain_text(shown)
+        expect(page.get_by_role("heading", name="Persona")).to_be_visible()
         expect(say(page, FACTS[0]).locator(".gate")).to_contain_text("% for knowledge")
+        page.get_by_text("Steer the reply").click()
         expect(page.get_by_label("Keywords")).to_be_hidden()

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -19,6 +20,7 @@ from kgdg_agents.web.limits import Limits, Queue
 @pytest.fixture(scope="module")
 def api(trained_for_keywords, judges):
     flags = ["--max-chats", "40", "--max-request-bytes", "5000", "--persona", "I surf."]
+    flags += ["--max-upload-seconds", "2"]
     with serving(trained_for_keywords, judges, "--evidence-threshold", "0.9", *flags) as address:
         yield f"{address}/api/v1"
 
@@ -84,7 +86,7 @@ def test_a_path_in_a_request_is_only_text(api, tmp_path):
         ({"json": {"text": "\ud83d"}}, 400, "half a character"),
         ({"json": {"text": "Hi", "keywords": ["\ud83d"]}}, 400, "half a character"),
         ({"json": {"text": "long " * 1001}}, 413, "--max-request-bytes"),
-        ({"data": iter([b"{}"])}, 411, "Content-Length"),
+        ({"data": iter([b" " * 3000] * 2)}, 413, "--max-request-bytes"),
         ({"json": {"text": "Hi"}, "headers": {"Origin": "http://site.invalid"}}, 403, "another"),
         ({"json": {"text": "Hi"}, "headers": {"Host": "site.invalid"}}, 403, "localhost"),
     ],
@@ -97,17 +99,45 @@ def test_a_bad_request_is_refused_with_its_cause(api, options, status, cause):
     assert requests.post(f"{chat}/replies", json={"text": "Hi"}).status_code == 404
 
 
+def test_a_stalled_upload_holds_no_place_and_times_out(api):
+    chat, root = urlsplit(open_chat(api)), api.removesuffix("/api/v1")
+    with socket.create_connection((chat.hostname, chat.port), timeout=60) as stalled:
+        head = f"PUT {chat.path}/file?name=a.txt HTTP/1.1\r\nHost: {chat.netloc}\r\n"
+        stalled.sendall(f"{head}Content-Length: 99\r\n\r\nThe start".encode())
+        assert requests.get(f"{root}/health").json() == {"status": "ok", "queued": 0}
+        assert stalled.recv(99).startswith(b"HTTP/1.1 408")
+
+
+def test_a_history_can_be_given(api):
+    def goes_on(*turns):
+        chat = open_chat(api, knowledge=FACTS)
+        assert requests.put(f"{chat}/history", json={"turns": turns}).status_code == 204
+        reply = requests.post(f"{chat}/replies", json={"text": "Tell me more."})
+        return reply.json()["evidence"][0]["index"]
+
+    assert goes_on() == 0
+    assert goes_on({"text": "Eggs?"}, {"text": "It has six speckled eggs.", "by_bot": True}) == 3
+
+
+def test_every_route_is_described(api):
+    paths = requests.get(api.replace("api/v1", "openapi.json")).json()["paths"]
+    assert {"/health", "/v1/chat/completions", "/api/v1/chats/{key}/replies"} <= set(paths)
+    assert all(each["description"] for path in paths.values() for each in path.values())
+
+
 def test_chats_are_bounded_and_idle_ones_make_room(monkeypatch):
     now = 0
     monkeypatch.setattr(sessions, "monotonic", lambda: now)
-    chats = sessions.Sessions(Limits(2, 1, 1, 1))
-    idle, used = chats.add("idle"), chats.add("used")
+    closed = []
+    chats = sessions.Sessions(Limits(2, 1, 1, 1, 1, 1), closed.append)
+    first, second, third = map(sessions.Session, ("idle", "used", "third"))
+    idle, used = chats.add(first), chats.add(second)
     now = 50
     chats.get(used)
     with pytest.raises(HTTPException, match="--max-chats"):
-        chats.add("third")
+        chats.add(third)
     now = 70
-    assert (chats.get(chats.add("third")), chats.get(used)) == ("third", "used")
+    assert (chats.get(chats.add(third)), chats.get(used), closed) == (third, second, [first])
     with pytest.raises(HTTPException, match="no such chat"):
         chats.get(idle)
 

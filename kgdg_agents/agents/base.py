@@ -50,7 +50,8 @@ from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.options import Options
 from kgdg_agents.answering.pins import find_pinned
-from kgdg_agents.dialogue import Context, Example, Piece
+from kgdg_agents.answering.recalling import with_evidence
+from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
@@ -201,17 +202,30 @@ class GroundedAgent(TrainableAgent):
         document = self._document.pieces if self._document else ()
         return Conversation(document, self.histsz, is_told_to_flatten(self.opt))
 
-    def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
-        """For this agent alone, and not its clones."""
-        document = Document(pieces, self.sentence_encoder()) if pieces else None
+    def new_document(self, pieces: tuple[Piece, ...]) -> Document | None:
+        """One that is not indexed yet. Any clone of this agent can take it."""
+        store = chatting.store_of(self.opt)
+        document = Document(pieces, self.sentence_encoder(), store) if pieces else None
         if document:
             document.check_encoder()
+        return document
+
+    def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
+        """For this agent alone, and not its clones."""
+        self.take_document(self.new_document(pieces))
+
+    def take_document(self, document: Document | None) -> None:
         if document and self.opt.get("interactive_mode"):
             document.prepare()
-            if self.searches_documents and len(document.persona) < len(pieces):
+            if self.searches_documents and len(document.persona) < len(document.pieces):
                 self.judges.prepare()
         self._document = document
-        self.history.replace_document(pieces)
+        self.history.replace_document(document.pieces if document else ())
+
+    def resume(self, said: Sequence[Turn]) -> None:
+        """Carry on from turns that were said elsewhere."""
+        self.reset()
+        self.history.resume(with_evidence(said, self._document) if self._document else said)
 
     @property
     def searches_documents(self) -> bool:

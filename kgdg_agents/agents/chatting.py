@@ -13,6 +13,7 @@ from kgdg_agents.answering import persona as personas
 from kgdg_agents.answering.brief import Brief
 from kgdg_agents.answering.judges import ROLES, Judges
 from kgdg_agents.answering.options import Options
+from kgdg_agents.answering.vector_store import VectorStore, cache_folder
 from kgdg_agents.dialogue import STOCK_FALLBACK, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
@@ -20,6 +21,7 @@ from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes, Place
 
+_CACHE_MEGABYTES = 1000
 _JUDGE_JOBS = {
     "reranker": "ranks passages for a message",
     "reader": "marks the answer in a passage",
@@ -62,6 +64,13 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         help="Quote the evidence where it does not support the reply. By default a chat checks "
         "answers, true checks talk in a persona as closely, and false checks nothing.",
     )
+    group.add_argument(
+        "--cache-megabytes",
+        type=int,
+        default=_CACHE_MEGABYTES,
+        help="The most disk space for saved indexes of documents, in the folder that KGDG_CACHE "
+        "names or else the user's cache. 0 saves none.",
+    )
     add_judge_flags(group)
 
 
@@ -82,6 +91,13 @@ def options_of(opt: Opt) -> Options:
 def judges_of(opt: Opt, device: str) -> Judges:
     names = {name: opt[name] for name in ROLES if name in opt}
     return Judges(**names, device=device, in_int8=opt["precision"] == "int8")
+
+
+def store_of(opt: Opt) -> VectorStore | None:
+    megabytes = opt.get("cache_megabytes", _CACHE_MEGABYTES)
+    if megabytes < 0:
+        raise InputError(f"--cache-megabytes {megabytes} is below 0. Give a size, or 0 for none.")
+    return VectorStore(cache_folder(), megabytes * 10**6) if megabytes else None
 
 
 def read_knowledge(opt: Opt) -> tuple[Piece, ...]:

@@ -1,6 +1,6 @@
 """A person's document, indexed for search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,20 +9,30 @@ import torch
 from kgdg_agents.answering import passages
 from kgdg_agents.answering.persona import persona_places
 from kgdg_agents.answering.sections import Sections
+from kgdg_agents.answering.vector_store import VectorStore
 from kgdg_agents.answering.words import WordIndex
 from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 _MOST_WORDS_OF_A_TITLE = 16
+# A smaller document is a persona or a corpus's pool, whose vectors the model asks for again.
+_FEWEST_PIECES_TO_STORE = 100
+_BATCH_SIZE, _SAVED_AT_ONCE = 32, 512
 
 
 class Document:
     """Each index is built when it is first needed. Arrays have one row for each piece."""
 
-    def __init__(self, pieces: tuple[Piece, ...], encoder: SentenceEncoder | None) -> None:
+    def __init__(
+        self,
+        pieces: tuple[Piece, ...],
+        encoder: SentenceEncoder | None,
+        store: VectorStore | None = None,
+    ) -> None:
         """A model that reads no knowledge has no encoder."""
-        self.pieces, self.encoder = pieces, encoder
+        self.pieces, self.encoder, self._store = pieces, encoder, store
+        self._vectors: np.ndarray | None = None
 
     def check_encoder(self) -> SentenceEncoder:
         if self.encoder is None:
@@ -31,15 +41,24 @@ class Document:
 
     def prepare(self) -> None:
         """Do now what the first message would have to wait for."""
-        _ = self.vectors, self.sections, self.paragraphs, self.places, self.lengths
+        for _ in self.preparation():
+            pass
+
+    def preparation(self) -> Iterator[float]:
+        """`prepare` in short steps, of which each gives the share that is done."""
+        yield from self._vectorize()
+        _ = self.sections, self.paragraphs, self.places, self.lengths
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         return self.check_encoder()(texts).cpu().numpy()
 
-    @cached_property
+    @property
     def vectors(self) -> np.ndarray:
-        return self.encode([titled(piece.title, piece.text) for piece in self.pieces])
+        for _ in self._vectorize():
+            pass
+        assert self._vectors is not None
+        return self._vectors
 
     @cached_property
     def words(self) -> WordIndex:
@@ -100,6 +119,30 @@ class Document:
         # A long title waters a short sentence down, so the sentence alone counts too.
         query, alone = self.encode([message, self.pieces[place].text])
         return float(np.clip(max(self.vectors[place] @ query, alone @ query), -1, 1))
+
+    def _vectorize(self) -> Iterator[float]:
+        if self._vectors is not None:
+            return
+        encoder, store = self.check_encoder(), self._store
+        texts = [titled(piece.title, piece.text) for piece in self.pieces]
+        if len(texts) < _FEWEST_PIECES_TO_STORE:
+            self._vectors = self.encode(texts)
+            return
+        name = encoder.fingerprint() if store else ""
+        found = store.read(name, texts) if store else {}
+        # Longest first: each batch then fits in the memory that the last one freed.
+        missing = sorted(set(texts) - found.keys(), key=lambda text: (-len(text), text))
+        size, done, unsaved = sum(map(len, missing)), 0, dict[str, np.ndarray]()
+        for start in range(0, len(missing), _BATCH_SIZE):
+            batch = missing[start : start + _BATCH_SIZE]
+            unsaved |= zip(batch, encoder.unremembered(batch).cpu().numpy(), strict=True)
+            done += sum(map(len, batch))
+            if len(unsaved) >= _SAVED_AT_ONCE or start + _BATCH_SIZE >= len(missing):
+                if store:
+                    store.write(name, unsaved)
+                found, unsaved = found | unsaved, {}
+            yield done / size
+        self._vectors = np.stack([found[text] for text in texts])
 
 
 def titled(title: str, text: str) -> str:

@@ -1,8 +1,11 @@
-"""Chat with a model on a local web page, or through its JSON API."""
+"""Chat with a model on a local web page, through its JSON API, or by OpenAI's protocol."""
 
 import argparse
+import os
 import socket
+import sys
 from ipaddress import ip_address
+from pathlib import PurePath
 
 from kgdg_agents.errors import InputError
 
@@ -11,7 +14,11 @@ _LIMITS = {
     "max_idle_minutes": (30, "close a chat that is idle for this long"),
     "max_queue": (32, "requests that may be at the model or waiting for it"),
     "max_request_bytes": (1_000_000, "the largest request or upload"),
+    "max_upload_seconds": (60, "the longest that a request may take to arrive"),
+    "max_index_megabytes": (500, "memory for the indexes of all chats' documents together"),
 }
+# Reading a file is plain Python, and a reply would wait this long for it at each of its many steps.
+_SECONDS_BETWEEN_THREADS = 1e-4
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +27,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-mf", "--model-file", required=True, help="a model, or a zoo: path")
     parser.add_argument("--host", default="127.0.0.1", help="default: this machine alone")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    parser.add_argument(
+        "--api-key",
+        default=os.environ.get("KGDG_API_KEY"),
+        help="require `Authorization: Bearer KEY`; default: the variable KGDG_API_KEY, if set",
+    )
     for name, (default, text) in _LIMITS.items():
         flag = "--" + name.replace("_", "-")
         parser.add_argument(
@@ -29,12 +41,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
+    key = flags.api_key
+    if key is not None and not (key.isascii() and key.isprintable() and key.split() == [key]):
+        raise InputError("The API key is empty, or has a space or an accent. Give another.")
     listener = _listen(flags.host, flags.port)  # First, as a model takes seconds to load.
     import uvicorn
 
     from kgdg_agents.agents.host.loading import load_agent
     from kgdg_agents.api import Bot
     from kgdg_agents.web.app import create_app
+    from kgdg_agents.web.guard import Access
     from kgdg_agents.web.limits import Limits
 
     agent = load_agent(flags.model_file, flags.others, loglevel="report")
@@ -43,13 +59,26 @@ def run(flags: argparse.Namespace) -> None:
     bot = Bot(agent)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback
-    hosts = frozenset(["localhost", "127.0.0.1", "::1", address, flags.host]) if is_local else None
-    app = create_app(bot, Limits(**{name: getattr(flags, name) for name in _LIMITS}), hosts)
-    if not is_local:
-        print("There is no login: whoever can reach this address can chat and read the knowledge.")
+    # With a key, a proxy may pass on requests under any name.
+    names = ["localhost", "127.0.0.1", "::1", address, flags.host]
+    access = Access(frozenset(names) if is_local and not key else None, key)
+    limits = Limits(**{name: getattr(flags, name) for name in _LIMITS})
+    app = create_app(bot, _name_of(flags.model_file), limits, access)
+    if not (is_local or key):
+        print(
+            "Warning: whoever can reach this address can chat and read the knowledge. "
+            "Set --api-key."
+        )
+    sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
     shown = f"[{address}]" if ":" in address else address
     print(f"Open http://{shown}:{port}/ in a browser. Ctrl+C stops the server.", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _name_of(model_file: str) -> str:
+    """What clients list the model as. It gives no path of this machine away."""
+    path = PurePath(model_file)
+    return path.parent.name if path.name == "model" and path.parent.name else path.name
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,52 +1,72 @@
 """The open chats. Each is known by an id that cannot be guessed."""
 
+import asyncio
 import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import monotonic
 
 from fastapi import HTTPException
 
 from kgdg_agents.api import Chat
+from kgdg_agents.web.library import Entry
 from kgdg_agents.web.limits import Limits
+
+
+@dataclass
+class Session:
+    chat: Chat
+    # Its own document, and the one that it is waiting for. None: the server's, and none.
+    held: Entry | None = None
+    coming: Entry | None = None
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+    # Held while its document is being replaced.
+    changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    last_used: float = 0.0
 
 
 class Sessions:
     """Used from the event loop alone, so it needs no lock."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._chats: dict[str, tuple[Chat, float]] = {}
+    def __init__(self, limits: Limits, on_close: Callable[[Session], None]) -> None:
+        self._limits, self._on_close = limits, on_close
+        self._open: dict[str, Session] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
 
     def check_room(self) -> None:
-        self._close_idle()
-        if len(self._chats) >= self._limits.max_chats:
+        self.close_idle()
+        if len(self._open) >= self._limits.max_chats:
             raise HTTPException(
                 503,
                 f"{self._limits.max_chats} chats are open, which is the most. "
                 "Close one, or raise --max-chats.",
             )
 
-    def add(self, chat: Chat) -> str:
+    def add(self, session: Session) -> str:
         self.check_room()
-        key = secrets.token_urlsafe()
-        self._chats[key] = chat, monotonic()
+        key, session.last_used = secrets.token_urlsafe(), monotonic()
+        self._open[key] = session
         return key
 
-    def get(self, key: str) -> Chat:
-        self._close_idle()
-        if key not in self._chats:
+    def get(self, key: str) -> Session:
+        self.close_idle()
+        if key not in self._open:
             raise HTTPException(
                 404,
                 f"There is no such chat. One closes after {self._limits.max_idle_minutes} idle "
                 "minutes. Start a new one.",
             )
-        chat, _ = self._chats[key]
-        self._chats[key] = chat, monotonic()
-        return chat
+        self._open[key].last_used = monotonic()
+        return self._open[key]
 
     def close(self, key: str) -> None:
         self.get(key)
-        del self._chats[key]
+        self._on_close(self._open.pop(key))
 
-    def _close_idle(self) -> None:
+    def close_idle(self) -> None:
         oldest = monotonic() - 60 * self._limits.max_idle_minutes
-        self._chats = {key: entry for key, entry in self._chats.items() if entry[1] > oldest}
+        for key, session in list(self._open.items()):
+            if session.last_used <= oldest and not session.changing.locked():
+                self._on_close(self._open.pop(key))

@@ -1,7 +1,7 @@
 """A conversation's state, in the role of ParlAI's `History`."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,9 @@ class Conversation:
         for said in reading.said:
             pool = self.pool if said.pool is None else said.pool + self.document
             self._turns.append(Turn(said.text, said.by_bot, pool))
+
+    def resume(self, said: Sequence[Turn]) -> None:
+        self._turns.extend(replace(turn, pool=self.pool) for turn in said)
 
     def add_reply(self, text: str) -> None:
         if text := clean(text):

@@ -1,8 +1,10 @@
 """Unit vectors for sentences, from a pretrained encoder with mean pooling."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from threading import Lock
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +20,8 @@ _MAX_TOKENS = 96
 _BATCH_SIZE = 32
 _FEW = 4
 _CACHED_SENTENCES = 200_000
+# A server indexes in one thread while it replies in another.
+_CACHE_LOCK = Lock()
 
 
 def cosines(vectors: Tensor, others: Tensor) -> Tensor:
@@ -35,6 +39,7 @@ class SentenceEncoder(nn.Module):
         self.trainable = trainable
         self._max_tokens = min(_MAX_TOKENS, self.network.config.max_position_embeddings - 4)
         self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        self._vocabulary_hash = hashlib.sha256(backbone.serialized_tokenizer.encode()).hexdigest()
         self._cache: OrderedDict[str, Tensor] = OrderedDict()
 
     def train(self, mode: bool = True) -> "SentenceEncoder":
@@ -44,6 +49,10 @@ class SentenceEncoder(nn.Module):
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Vectors [len(texts), D]. An empty text gets zeros."""
+        with _CACHE_LOCK:
+            return self._remembered(texts)
+
+    def _remembered(self, texts: Sequence[str]) -> Tensor:
         device = next(self.network.parameters()).device
         vectors = {"": torch.zeros(self.width, device=device)}
         for text in texts:
@@ -63,6 +72,19 @@ class SentenceEncoder(nn.Module):
         while len(self._cache) > _CACHED_SENTENCES:
             self._cache.popitem(last=False)
         return torch.stack([vectors[text] for text in texts])
+
+    @torch.no_grad()
+    def unremembered(self, texts: list[str]) -> Tensor:
+        """For one batch of a large document. It changes nothing, so any thread may call it."""
+        return self._encode(texts, next(self.network.parameters()).device)
+
+    def fingerprint(self) -> str:
+        """Tells this encoder from one that gives other vectors."""
+        digest = hashlib.sha256(f"{self._vocabulary_hash} {self._max_tokens}".encode())
+        for weight in self.network.parameters():
+            sample = weight.detach().flatten()[:: max(1, weight.numel() // 1024)]
+            digest.update(sample.cpu().numpy().tobytes())
+        return digest.hexdigest()
 
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]

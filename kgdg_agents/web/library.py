@@ -1,0 +1,92 @@
+"""The documents of all chats. Each is indexed once, in the background, within a cap on memory."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from fastapi import HTTPException
+
+from kgdg_agents.answering.document import Document
+from kgdg_agents.dialogue import Piece
+
+# Beside its vector: a piece's own objects and its rows in the other indexes, and each character.
+_BYTES_OF_A_PIECE, _BYTES_OF_A_CHARACTER = 700, 6
+
+
+@dataclass(eq=False)
+class Entry:
+    key: str
+    document: Document
+    size: int
+    holders: int = 0
+    progress: float = 0.0
+    indexing: "asyncio.Task[None]" = field(init=False)
+
+    async def indexed(self) -> Document:
+        """One holder's leaving must not stop it for the others."""
+        await asyncio.shield(self.indexing)
+        return self.document
+
+
+def key_of(pieces: tuple[Piece, ...]) -> str:
+    return hashlib.sha256(repr([(piece, piece.layout) for piece in pieces]).encode()).hexdigest()
+
+
+class Library:
+    """Used from the event loop alone. A document that nobody holds stays until room is needed."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._megabytes = megabytes
+        self._entries: dict[str, Entry] = {}
+        # Documents take turns at it, a step each, so a small one never waits for a large one.
+        self._indexer = ThreadPoolExecutor(1)
+
+    def hold(self, key: str, make: Callable[[], Document]) -> Entry:
+        entry = self._entries.pop(key, None) or self._add(key, make())
+        self._entries[key] = entry
+        entry.holders += 1
+        return entry
+
+    def release(self, entry: Entry) -> None:
+        entry.holders -= 1
+        task = entry.indexing
+        if not entry.holders and (not task.done() or task.cancelled() or task.exception()):
+            task.cancel()
+            del self._entries[entry.key]
+
+    def _add(self, key: str, document: Document) -> Entry:
+        width = document.check_encoder().width
+        size = sum(
+            4 * width + _BYTES_OF_A_PIECE + _BYTES_OF_A_CHARACTER * len(piece.text + piece.title)
+            for piece in document.pieces
+        )
+        self._make_room(size)
+        entry = Entry(key, document, size)
+        entry.indexing = asyncio.ensure_future(self._index(entry))
+        return entry
+
+    def _make_room(self, size: int) -> None:
+        room, entries = self._megabytes * 10**6 - size, self._entries
+        if room < 0:
+            raise HTTPException(
+                413,
+                f"The index of this document would take over {self._megabytes} MB. "
+                "Send less, or raise --max-index-megabytes.",
+            )
+        if sum(entry.size for entry in entries.values() if entry.holders) > room:
+            raise HTTPException(
+                503,
+                f"The documents of open chats fill the {self._megabytes} MB for indexes. "
+                "Close a chat, or raise --max-index-megabytes.",
+            )
+        for entry in [entry for entry in entries.values() if not entry.holders]:
+            if sum(each.size for each in entries.values()) > room:
+                del entries[entry.key]
+
+    async def _index(self, entry: Entry) -> None:
+        steps, loop = entry.document.preparation(), asyncio.get_running_loop()
+        while (done := await loop.run_in_executor(self._indexer, next, steps, None)) is not None:
+            entry.progress = done
+        entry.progress = 1.0

@@ -1,0 +1,130 @@
+"""What both interfaces do: open a chat, give it a document, and have it reply."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import HTTPException
+
+from kgdg_agents.answering.document import Document
+from kgdg_agents.api import Bot
+from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.files.sources import read_given
+from kgdg_agents.files.text import Notes
+from kgdg_agents.web.library import Entry, Library, key_of
+from kgdg_agents.web.limits import Limits, Queue
+from kgdg_agents.web.sessions import Session, Sessions
+
+Json = dict[str, Any]
+# Gives a document's pieces, and the reader's notes.
+Reader = Callable[[], tuple[tuple[Piece, ...], list[str]]]
+
+# More than one, so that a long PDF does not hold up a pasted paragraph.
+_READERS = 4
+
+
+class Service:
+    def __init__(self, bot: Bot, limits: Limits) -> None:
+        self.bot, self.limits = bot, limits
+        self.strict = bot._agent.options.strict
+        self.sessions = Sessions(limits, self._close)
+        # One job at a time is at the model, as a reply uses every core.
+        self.queue, self._reading = Queue(limits.max_queue), Queue(limits.max_queue, _READERS)
+        self._library = Library(limits.max_index_megabytes)
+
+    @asynccontextmanager
+    async def opening(
+        self, knowledge: Any, history: Sequence[tuple[str, bool]], is_kept: bool
+    ) -> AsyncIterator[tuple[Session, list[str]]]:
+        """A new chat and the notes on its knowledge. One that is not kept closes afterwards."""
+        session, stays = Session(await self.queue.run(self.bot.chat)), False
+        try:
+            notes = [] if knowledge is None else await self.give(session, reader_of(knowledge))
+            if history:
+                await self.queue.run(lambda: session.chat._resume(history))
+            yield session, notes
+            stays = is_kept
+        finally:
+            if not stays:
+                self._close(session)
+
+    async def give(self, session: Session, read: Reader) -> list[str]:
+        """The reader's notes, once the document is indexed. Until then the old one serves."""
+        async with session.changing:
+            pieces, notes, key = await self._reading.run(lambda: _keyed(*read()))
+            self.sessions.close_idle()
+            entry = self._library.hold(key, lambda: self._document(pieces)) if pieces else None
+            session.coming = entry
+            try:
+                document = await _unless_closed(session, entry) if entry else None
+                # It takes no time, and must not be dropped half done.
+                await asyncio.shield(self._hand_over(session, document, entry))
+            finally:
+                session.coming = None
+                self._release(entry)
+            return notes
+
+    def checks(self, asked: bool | None) -> bool | None:
+        """A visitor may not turn off checks that the server was told to make."""
+        return self.strict or asked
+
+    async def _hand_over(
+        self, session: Session, document: Document | None, entry: Entry | None
+    ) -> None:
+        if entry:
+            entry.holders += 1
+        try:
+            await self.queue.run(lambda: session.chat._take(document))
+            if not session.closed.is_set():
+                session.held, entry = entry, session.held
+        finally:
+            self._release(entry)
+
+    def _document(self, pieces: tuple[Piece, ...]) -> Document:
+        document = self.bot._agent.new_document(pieces)
+        assert document is not None
+        return document
+
+    def _close(self, session: Session) -> None:
+        session.closed.set()
+        self._release(session.held)
+        session.held = None
+
+    def _release(self, entry: Entry | None) -> None:
+        if entry:
+            self._library.release(entry)
+
+
+def reader_of(knowledge: Any) -> Reader:
+    def read() -> tuple[tuple[Piece, ...], list[str]]:
+        notes = Notes()
+        return read_given(knowledge, notes), list(notes)
+
+    return read
+
+
+def described(piece: Piece) -> Json:
+    return {"text": piece.text, "title": piece.title, "source": piece.source}
+
+
+def cited(item: Evidence) -> Json:
+    scores = {"score": item.score, "confidence": item.confidence}
+    return described(item.piece) | {"text": item.text} | scores
+
+
+def _keyed(pieces: tuple[Piece, ...], notes: list[str]) -> tuple[tuple[Piece, ...], list[str], str]:
+    return pieces, notes, key_of(pieces)
+
+
+async def _unless_closed(session: Session, entry: Entry) -> Document:
+    indexed, closed = map(asyncio.ensure_future, (entry.indexed(), session.closed.wait()))
+    try:
+        await asyncio.wait([indexed, closed], return_when=asyncio.FIRST_COMPLETED)
+        if session.closed.is_set():
+            raise HTTPException(404, "The chat was closed while it read the document.")
+        await indexed
+        return entry.document
+    finally:
+        indexed.cancel()
+        closed.cancel()
