@@ -10,7 +10,10 @@ from kgdg_agents.models.storage.model_file import read_model_file, write_model_f
 from .shipped import CHECKSUMS, checksum
 
 # What ParlAI notes of the machine and the moment.
-_LOCAL_FLAGS = ("datapath", "download_path", "model_file", "override", "parlai_home", "starttime")
+_LOCAL_FLAGS = (
+    *("datapath", "download_path", "model_file", "override", "parlai_home", "starttime"),
+    *("corpus_path", "init_model"),
+)
 
 
 def pack(model_file: Path, folder: Path) -> None:

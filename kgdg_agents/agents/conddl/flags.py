@@ -1,6 +1,6 @@
 """ConDDL's flags, and the checked configuration that they make."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
@@ -120,6 +120,8 @@ def configure(
         values |= {"selects_knowledge": selects, "dual_learning": selects and opt["dual_learning"]}
         architecture = Architecture(**values)
     else:
+        if saved.reads_sketches and typed.get("learn_keywords"):  # It has learned them anyway.
+            saved = replace(saved, learn_keywords=True)
         architecture = config_flags.reconcile(saved, opt, _HINTS)
     values = config_flags.settings_values(opt, Settings)
     if not architecture.selects_knowledge and "knowledge_mode" not in typed:
