@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from parlai.utils import logging
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
@@ -20,6 +21,7 @@ def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2, monkeypatch,
     # A fork has all its imports. It spoils only the figures for memory.
     fork = multiprocessing.get_context("fork")
     monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: fork)
+    monkeypatch.setattr(logging.logger.streamHandler, "level", 0)  # They mute it for good.
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
     monkeypatch.setattr(sys, "argv", ["benchmarks", *flags])
     runpy.run_module("benchmarks", run_name="__main__")
