@@ -93,7 +93,7 @@ class ConddlAgent(GroundedAgent):
         if not self.model.architecture.reads_sketches:
             raise InputError(
                 "This model did not learn to read a sketch. Train one with the default "
-                "--diffusion, --rounding and --plan-input."
+                "--diffusion, --rounding and --plan-input, or use zoo:kgdg/conddl_wow/model."
             )
         length, most = len(from_sketch(sketch, self.model.tokenizer)), self.label_truncate - 1
         if length > most:
