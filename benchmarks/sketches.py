@@ -81,7 +81,7 @@ def _report(name: str, turns: Sequence[Turn], scores: Sequence[float]) -> None:
     counts = np.zeros((turns[-1].dialogue + 1, 2))
     np.add.at(counts, [turn.dialogue for turn in turns], [(score, 1) for score in scores])
     tally = Tally(counts, ratio)
-    low, high = interval(tally)
+    low, high = interval(tally) or (np.nan, np.nan)
     print(f"{name}: {tally.value():.2f} [{low:.2f}, {high:.2f}], on {len(turns)} turns", flush=True)
 
 
