@@ -140,7 +140,8 @@ class Document:
             if len(unsaved) >= _SAVED_AT_ONCE or start + _BATCH_SIZE >= len(missing):
                 if store:
                     store.write(name, unsaved)
-                found, unsaved = found | unsaved, {}
+                found |= unsaved
+                unsaved = {}
             yield done / size
         self._vectors = np.stack([found[text] for text in texts])
 

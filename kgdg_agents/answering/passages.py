@@ -106,11 +106,11 @@ def continued(
     return place if place in passage else passage[0], passage
 
 
-def as_one(pieces: Sequence[Piece], places: Sequence[int]) -> Piece:
-    """A passage as a model reads it: on one line, under its nearest heading."""
-    first = pieces[places[0]]
+def as_one(pieces: Sequence[Piece], places: Sequence[int], main: Piece | None = None) -> Piece:
+    """A passage as a model reads it: on one line, under its main or first piece's heading."""
+    main = main or pieces[places[0]]
     text = " ".join(" ".join(pieces[place].answer for place in places).split())
-    return Piece(text, first.title.rpartition(SUBHEADING)[2], first.source)
+    return Piece(text, main.title.rpartition(SUBHEADING)[2], main.source)
 
 
 def length(pieces: Sequence[Piece], places: Iterable[int]) -> int:

@@ -22,7 +22,7 @@ from kgdg_agents.answering.options import Options
 from kgdg_agents.answering.query import Query
 from kgdg_agents.answering.search import Findings, search
 from kgdg_agents.answering.weights import shipped
-from kgdg_agents.dialogue import SUBHEADING, Context, Evidence, Piece
+from kgdg_agents.dialogue import Context, Evidence, Piece
 from kgdg_agents.files.sentences import has_stop
 
 # Gives the text of a reply, and the pieces of the context's pool that it was written from.
@@ -158,8 +158,7 @@ class _Turn:
         is_prose &= piece.layout.kind not in ("code", "row") and has_stop(piece.answer)
         # A lead-in or a heading has nothing to say without what it leads in to.
         whole = passages.completed(self.document.pieces, self.document.places[piece])
-        text = " ".join(" ".join(self.document.pieces[p].answer for p in whole).split())
-        read = Piece(text, piece.title.rpartition(SUBHEADING)[2], piece.source)
+        read = passages.as_one(self.document.pieces, whole, piece)
         context = replace(self._reading((read,)), needs_knowledge=True)
         if self.intent.name == QUESTION:
             # The search has used the history. A model that reads it too mixes in earlier facts.

@@ -24,10 +24,9 @@ class Entry:
     progress: float = 0.0
     indexing: "asyncio.Task[None]" = field(init=False)
 
-    async def indexed(self) -> Document:
+    async def indexed(self) -> None:
         """One holder's leaving must not stop it for the others."""
         await asyncio.shield(self.indexing)
-        return self.document
 
 
 def key_of(pieces: tuple[Piece, ...]) -> str:

@@ -57,9 +57,10 @@ class Service:
             entry = self._library.hold(key, lambda: self._document(pieces)) if pieces else None
             session.coming = entry
             try:
-                document = await _unless_closed(session, entry) if entry else None
+                if entry:
+                    await _wait_for_index(session, entry)
                 # It takes no time, and must not be dropped half done.
-                await asyncio.shield(self._hand_over(session, document, entry))
+                await asyncio.shield(self._hand_over(session, entry))
             finally:
                 session.coming = None
                 self._release(entry)
@@ -69,9 +70,8 @@ class Service:
         """A visitor may not turn off checks that the server was told to make."""
         return self.strict or asked
 
-    async def _hand_over(
-        self, session: Session, document: Document | None, entry: Entry | None
-    ) -> None:
+    async def _hand_over(self, session: Session, entry: Entry | None) -> None:
+        document = entry.document if entry else None
         if entry:
             entry.holders += 1
         try:
@@ -117,14 +117,13 @@ def _keyed(pieces: tuple[Piece, ...], notes: list[str]) -> tuple[tuple[Piece, ..
     return pieces, notes, key_of(pieces)
 
 
-async def _unless_closed(session: Session, entry: Entry) -> Document:
+async def _wait_for_index(session: Session, entry: Entry) -> None:
     indexed, closed = map(asyncio.ensure_future, (entry.indexed(), session.closed.wait()))
     try:
         await asyncio.wait([indexed, closed], return_when=asyncio.FIRST_COMPLETED)
         if session.closed.is_set():
             raise HTTPException(404, "The chat was closed while it read the document.")
         await indexed
-        return entry.document
     finally:
         indexed.cancel()
         closed.cancel()

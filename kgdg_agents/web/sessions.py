@@ -32,9 +32,6 @@ class Sessions:
         self._limits, self._on_close = limits, on_close
         self._open: dict[str, Session] = {}
 
-    def __len__(self) -> int:
-        return len(self._open)
-
     def check_room(self) -> None:
         self.close_idle()
         if len(self._open) >= self._limits.max_chats:

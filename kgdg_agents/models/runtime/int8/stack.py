@@ -23,7 +23,7 @@ class Int8Stack(nn.Module):
     def __init__(self, stack: LayerStack, causal: bool) -> None:
         super().__init__()
         self._stack, self.depth, first = stack, stack.depth, stack.layers[0].own
-        self._heads, self._head_width = first.heads, first.head_width
+        self._heads = first.heads
         self._scale = stack.scale or first.head_width**-0.5
         is_t5 = isinstance(stack, T5Stack)
         new_graph = partial(Graph, by_block=is_t5)
