@@ -12,28 +12,51 @@ import tiny
 from driving import write
 
 from kgdg_agents.agents.host import fetching
+from kgdg_agents.agents.prompted.flags import DEFAULT_MODEL
+from kgdg_agents.answering.judges import ROLES, Judges
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
+from kgdg_agents.metrics.learned import Learned
+from kgdg_agents.models.backbones.revisions import revision_for
+from kgdg_agents.models.conddl.config import Architecture
+from kgdg_agents.models.dcdial import config as dcdial
+from kgdg_agents.models.storage.model_file import read_model_file
 
 KGDG = str(Path(sys.executable).with_name("kgdg"))
-# Trains, evaluates and chats, and notes every try to reach another machine.
+# Trains, evaluates, chats, serves and scores, and notes every try to reach another machine.
 WITHOUT_A_NETWORK = """
 import sys
 tries = []
-sys.addaudithook(lambda event, details: event in ("socket.connect", "socket.getaddrinfo") and tries.append(details))
+def block(event, details):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        tries.append(details)
+        raise OSError("no network")
+sys.addaudithook(block)
 from parlai.scripts.train_model import TrainModel
 import kgdg_agents
 TrainModel.main("-o", sys.argv[1], "-mf", "model")
 judges = {name: f"tiny/{name}" for name in ("reranker", "reader", "checker")}
 kgdg_agents.load("model", **judges).chat(["Tea is hot."]).reply("Tea?")
+import uvicorn
+from fastapi.testclient import TestClient
+from kgdg_agents.cli import main
+def visit(server, *_, **__):
+    with TestClient(server.config.app, base_url="http://127.0.0.1") as client:
+        asked = {"messages": [{"role": "user", "content": "Tea?"}], "knowledge": ["Tea is hot."]}
+        client.post("/v1/chat/completions", json=asked).raise_for_status()
+    print("served")
+uvicorn.Server.run = visit
+main(["serve", "-mf", "model", "--port", "0", *(f"--{k}={v}" for k, v in judges.items())])
+open("said.txt", "w").write("Tea is hot.")
+main(["score", "said.txt", "said.txt", "--evidence", "said.txt", "--no-meteor", "--metrics", "supported", "--supported-model", "tiny/checker"])
 assert not tries, tries
 """  # noqa: E501
 
 
 @pytest.fixture
 def hub(backbones, judges):
-    """Serves the tiny models as the Hugging Face hub would."""
-    folders = backbones | judges
+    """Serves the tiny models as the Hugging Face hub would. Its first large download breaks off."""
+    folders, broken = backbones | judges, []
 
     class Files(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -48,7 +71,11 @@ def hub(backbones, judges):
             return content
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            content = self.do_HEAD()
+            if self.path.endswith(".safetensors") and not broken:
+                broken.append(self.path)
+                content = content[: len(content) // 2]
+            self.wfile.write(content)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         Thread(target=server.serve_forever, daemon=True).start()
@@ -65,11 +92,29 @@ def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
     environment |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1"}
     fetch = [KGDG, "fetch", *tiny.as_flags({name: f"tiny/{name}" for name in judges}), "-o"]
-    for command in (fetch, [sys.executable, "-c", WITHOUT_A_NETWORK]):
-        result = subprocess.run(
+
+    def run(*command):
+        return subprocess.run(
             [*command, preset], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
-        assert result.returncode == 0, result.stderr[-2000:]
+
+    if (first := run(*fetch)).returncode:  # Newer clients try again by themselves.
+        assert "Cannot load --backbone" in first.stderr and "Traceback" not in first.stderr
+        assert run(*fetch).returncode == 0
+    # The branch moves on, as another program's download would show it.
+    moved = "open('hf/hub/models--tiny--backbone/refs/main', 'w').write('2' * 40)\njudges ="
+    result = run(sys.executable, "-c", WITHOUT_A_NETWORK.replace("judges =", moved))
+    assert result.returncode == 0 and "served" in result.stdout, result.stderr[-2000:]
+    recorded = read_model_file(tmp_path / "model", "conddl", "revisions")["revisions"]
+    assert recorded == dict.fromkeys(["tiny/backbone", "tiny/selector_backbone"], "1" * 40)
+
+
+def test_every_default_model_is_pinned():
+    defaults = [*vars(Architecture()).values(), *vars(dcdial.Architecture()).values()]
+    defaults += [getattr(Judges, name) for name in ROLES]
+    defaults += [Learned.supported_model, Learned.bertscore_model, DEFAULT_MODEL]
+    names = {value for value in defaults if "/" in str(value)}
+    assert len(names) == 8 and all(len(revision_for(name)) == 40 for name in names)
 
 
 def test_a_model_file_says_which_backbones_it_needs(

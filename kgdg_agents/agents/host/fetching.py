@@ -20,7 +20,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
 from kgdg_agents.models.backbones.pretrained import load_backbone, load_chat_model
-from kgdg_agents.models.storage.model_file import read_architecture
+from kgdg_agents.models.storage.model_file import read_architecture, read_model_file
 
 
 def fetch(arguments: Sequence[str]) -> Iterator[str]:
@@ -62,6 +62,7 @@ def _backbones(opt: Opt) -> Iterator[str]:
     if not (agent := our_agent(model)):
         return
     names, roles = dict(opt), {**agent.backbone_roles, **JUDGE_ROLES}
+    revisions = read_model_file(path, agent.kind, "revisions")["revisions"] if path else {}
     if path:
         saved = read_architecture(path, agent.kind, agent.architecture_class)
         names |= vars(saved) | typed
@@ -70,7 +71,7 @@ def _backbones(opt: Opt) -> Iterator[str]:
             yield f"{path} holds its own backbones"
     for field, role in roles.items():
         if names[field]:
-            load_backbone(names[field], flag(field), role)
+            load_backbone(names[field], flag(field), role, revisions.get(names[field]))
             yield f"{names[field]} is ready"
 
 

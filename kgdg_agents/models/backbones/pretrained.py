@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -17,10 +18,13 @@ from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.families import family_of
+from kgdg_agents.models.backbones.revisions import commit_of, revision_for
 
 _Loaded = TypeVar("_Loaded")
 # transformers 5 passes over `encode(text, add_prefix_space=True)`.
 ENCODE_ADDS_PREFIX_SPACE = transformers.__version__.startswith("4.")
+# It would otherwise ask the hub, from a thread, to convert any model that has no safetensors.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 
 class Role(Enum):
@@ -42,6 +46,8 @@ class Backbone:
     name: str
     network: Any
     serialized_tokenizer: str
+    # The hub's commit.
+    revision: str | None = None
 
     def blueprint(self) -> dict[str, Any]:
         """What `rebuild_backbone` needs to make this network again, without its weights."""
@@ -49,12 +55,12 @@ class Backbone:
         return {"config": config, "tokenizer": self.serialized_tokenizer}
 
 
-def load_backbone(name: str, flag: str, role: Role) -> Backbone:
+def load_backbone(name: str, flag: str, role: Role, revision: str | None = None) -> Backbone:
     """Load by hub name or folder. `flag` is the one that the user would have to change."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
-    return _cached_first(partial(_load, name, flag, role))
+    return _cached_first(partial(_load, name, flag, role, revision=revision_for(name, revision)))
 
 
 def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
@@ -64,7 +70,7 @@ def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
     return load(trust_remote_code=False, local_files_only=False)
 
 
-def _load(name: str, flag: str, role: Role, **options: bool) -> Backbone:
+def _load(name: str, flag: str, role: Role, **options: Any) -> Backbone:
     with _explained(name, flag):
         config = transformers.AutoConfig.from_pretrained(name, **options)
     if problem := _unfit(config, role):
@@ -76,21 +82,22 @@ def _load(name: str, flag: str, role: Role, **options: bool) -> Backbone:
     # transformers 5 answers a folder without tokenizer files with an empty tokenizer.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{flag} {name} has no tokenizer. Save its tokenizer into that folder.")
-    return Backbone(name, _prepared(network), serialized_tokenizer)
+    commit = commit_of(name, options["revision"])
+    return Backbone(name, _prepared(network), serialized_tokenizer, commit)
 
 
 def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
     """A network and its tokenizer as transformers has them, for its own `generate`."""
     source = str(folder) if (folder := Path(name).expanduser()).is_dir() else name
 
-    def load(**options: bool) -> tuple[Any, Any]:
+    def load(**options: Any) -> tuple[Any, Any]:
         with _explained(name, flag):
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
             if not tokenizer.chat_template:
                 return None, tokenizer
             return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
 
-    network, tokenizer = _cached_first(load)
+    network, tokenizer = _cached_first(partial(load, revision=revision_for(name)))
     if network is None:
         raise InputError(f"{flag} {name} has no chat template. Name an instruction-tuned model.")
     return network, tokenizer
@@ -162,7 +169,7 @@ def _unfit(config: Any, role: Role) -> str | None:
     return None
 
 
-def _network(auto_class: Any, name: str, **options: bool) -> Any:
+def _network(auto_class: Any, name: str, **options: Any) -> Any:
     # transformers 5 warns of every Flan-T5 that its two tables differ, as they should.
     is_t5 = auto_class is transformers.AutoModelForSeq2SeqLM
     with without_load_report() if is_t5 else nullcontext():

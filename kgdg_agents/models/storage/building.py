@@ -25,6 +25,7 @@ class Built(Generic[Model]):
     stored: frozenset[str]
     blueprints: dict[str, Any]
     fingerprint: str
+    revisions: dict[str, str]
 
     def contents(self) -> dict[str, Any]:
         return {
@@ -32,6 +33,7 @@ class Built(Generic[Model]):
             "weights": {n: p for n, p in self.model.named_parameters() if n in self.stored},
             "blueprints": self.blueprints,
             "fingerprint": self.fingerprint,
+            "revisions": self.revisions,
         }
 
 
@@ -44,12 +46,12 @@ def build_model(
     path: Path | None,
 ) -> Built[Model]:
     """`roles` names the fields of `architecture` that are backbones. `make` gets them in order."""
-    saved = read_model_file(path, kind, "blueprints", "fingerprint") if path else {}
+    saved = read_model_file(path, kind, "blueprints", "fingerprint", "revisions") if path else {}
     # ParlAI applies --seed only after the model is built.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         backbones = {
-            field: _backbone(getattr(architecture, field), field, role, saved.get("blueprints", {}))
+            field: _backbone(getattr(architecture, field), field, role, saved)
             for field, role in roles.items()
         }
         model = make(*backbones.values())
@@ -60,6 +62,7 @@ def build_model(
         frozenset(n for n, p in model.named_parameters() if whole or p.requires_grad),
         {field: backbone.blueprint() for field, backbone in backbones.items() if whole},
         frozen_fingerprint(model),
+        {backbone.name: backbone.revision for backbone in backbones.values() if backbone.revision},
     )
     if saved and not whole and built.fingerprint != saved["fingerprint"]:
         raise InputError(
@@ -72,10 +75,10 @@ def build_model(
     return built
 
 
-def _backbone(name: str, field: str, role: Role, blueprints: Mapping[str, Any]) -> Backbone:
-    if field in blueprints:
-        return rebuild_backbone(name, blueprints[field], role)
-    return load_backbone(name, _flag(field), role)
+def _backbone(name: str, field: str, role: Role, saved: Mapping[str, Any]) -> Backbone:
+    if field in saved.get("blueprints", ()):
+        return rebuild_backbone(name, saved["blueprints"][field], role)
+    return load_backbone(name, _flag(field), role, saved.get("revisions", {}).get(name))
 
 
 def _flag(field: str) -> str:

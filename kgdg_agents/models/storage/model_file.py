@@ -62,6 +62,8 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
         contents = header["contents"]
         if header["format"] == 1 and "architecture" in contents:
             contents["architecture"] = _FORMAT_1.get(kind, {}) | contents["architecture"]
+        if "architecture" in contents:
+            contents.setdefault("revisions", {})
         return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
 
 
