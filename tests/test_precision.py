@@ -9,7 +9,12 @@ import tiny
 import torch
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
-from kgdg_agents.agents.flags.speed import choose_precision, fit_precision, reduce_weights
+from kgdg_agents.agents.flags.speed import (
+    choose_precision,
+    fit_precision,
+    reduce_encoders,
+    reduce_weights,
+)
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
@@ -141,6 +146,29 @@ def test_an_int8_chat_gets_the_same_from_a_kept_document(build_dcdial):
     for other in MIXED[1:]:
         assert not torch.equal(forced_scores(model, [other])[0], first)
     assert torch.equal(forced_scores(model, MIXED[:1])[0], first)
+
+
+@needs_int8
+@pytest.mark.parametrize("trains", [False, True])
+def test_int8_encoders_stay_close_and_do_not_depend_on_the_batch(build, judges, trains):
+    model = build(selector_reranker=judges["reranker"])
+    encoder, reranker = model.selector.encoder, model.selector.cues.reranker
+    exact, fits, name = encoder(FACTS), reranker(QUESTIONS[0], FACTS), encoder.fingerprint()
+    weights = set(model.state_dict())
+    reduce_encoders(model, "bf16", trains)
+    with autocast(True, CPU):
+        found, found_fits = encoder(FACTS), reranker(QUESTIONS[0], FACTS)
+    assert 0 < (found - exact).norm(dim=1).max() < 0.1 * torch.pdist(exact).min()
+    assert 0 < (found_fits - fits).std() < 0.2 * fits.std()
+    assert torch.equal(encoder.unremembered(FACTS[1:2]), found[1:2])
+    assert encoder.fingerprint() != name and (set(model.state_dict()) == weights) == trains
+
+
+@needs_int8
+def test_an_encoder_that_is_being_trained_stays_exact(build):
+    model = build(train_selector_backbone=True).train()
+    reduce_encoders(model, "bf16", trains=True)
+    assert model.selector.encoder(FACTS).requires_grad
 
 
 @needs_int8

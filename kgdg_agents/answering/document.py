@@ -55,7 +55,8 @@ class Document:
 
     @property
     def vectors(self) -> np.ndarray:
-        for _ in self._vectorize():
+        # With no store, this is a corpus's pool, and the next turn's will be much the same.
+        for _ in self._vectorize(remembers=self._store is None):
             pass
         assert self._vectors is not None
         return self._vectors
@@ -120,12 +121,12 @@ class Document:
         query, alone = self.encode([message, self.pieces[place].text])
         return float(np.clip(max(self.vectors[place] @ query, alone @ query), -1, 1))
 
-    def _vectorize(self) -> Iterator[float]:
+    def _vectorize(self, remembers: bool = False) -> Iterator[float]:
         if self._vectors is not None:
             return
         encoder, store = self.check_encoder(), self._store
         texts = [titled(piece.title, piece.text) for piece in self.pieces]
-        if len(texts) < _FEWEST_PIECES_TO_STORE:
+        if remembers or len(texts) < _FEWEST_PIECES_TO_STORE:
             self._vectors = self.encode(texts)
             return
         name = encoder.fingerprint() if store else ""

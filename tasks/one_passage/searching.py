@@ -42,4 +42,7 @@ def searcher_for(opt: Mapping[str, Any]) -> Searcher:
 @cache
 def _encoder(name: str) -> SentenceEncoder:
     backbone = load_backbone(name, "--selector-backbone", Role.SENTENCE_ENCODER)
-    return SentenceEncoder(backbone, trainable=False).eval()
+    encoder = SentenceEncoder(backbone, trainable=False).eval()
+    if int8.is_available():
+        encoder.quantize(keep=False)
+    return encoder

@@ -11,6 +11,8 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.backbones.encoder_decoder import Stack
+from kgdg_agents.models.backbones.reranker import Reranker
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import cast_linears, cpu_has_bf16
 
@@ -74,6 +76,16 @@ def reduce_weights(model: Any, precision: str) -> None:
     else:
         for network in model.large_layers():
             cast_linears(network)
+
+
+def reduce_encoders(model: nn.Module, precision: str, trains: bool) -> None:
+    """On a CPU, they would take half of the time of a corpus's turn, whose pool is new."""
+    if precision == "fp32" or next(model.parameters()).is_cuda or not int8.is_available():
+        return
+    for module in list(model.modules()):
+        learns = trains and getattr(module, "trainable", False)
+        if isinstance(module, SentenceEncoder | Reranker) and not learns:
+            module.quantize(keep=trains)
 
 
 def replay_steps(model: nn.Module) -> None:

@@ -25,17 +25,15 @@ class Span(NamedTuple):
 class CrossEncoder:
     """Each pair is read alone. That wastes nothing on padding, and no score depends on another."""
 
-    def __init__(self, backbone: Backbone, device: torch.device, in_int8: bool) -> None:
+    def __init__(
+        self, backbone: Backbone, device: torch.device, in_int8: bool, keep: bool = False
+    ) -> None:
+        """In int8 the network loses its layers, unless told to `keep` them."""
         self._network = backbone.network.requires_grad_(False).eval().to(device)
         self._tokenizer, self._device = Tokenizer(backbone.serialized_tokenizer), device
-        self._layers = None
-        config, body = self._network.config, self._network.base_model
+        config = self._network.config
         self.labels = [str(config.id2label[index]).lower() for index in range(config.num_labels)]
-        if in_int8 and (graphs := int8.load("encoder")).is_supported(config, body):
-            classifies = hasattr(self._network, "classifier")
-            layers = list(body.encoder.layer)
-            self._layers = graphs.Int8Encoder(layers, config.num_attention_heads, classifies)
-            del body.encoder
+        self._layers = int8.load("encoder").layers_of(self._network, keep) if in_int8 else None
 
     def classify(self, first: str, second: str, limits: tuple[int, int]) -> Tensor:
         """Logits [labels]. `limits` are the most tokens of each text."""

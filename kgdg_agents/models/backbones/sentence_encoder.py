@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from threading import Lock
 
@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.pretrained import Backbone
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.runtime.threads import all_cores
 from kgdg_agents.models.tensors import pad
@@ -41,6 +42,16 @@ class SentenceEncoder(nn.Module):
         self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
         self._vocabulary_hash = hashlib.sha256(backbone.serialized_tokenizer.encode()).hexdigest()
         self._cache: OrderedDict[str, Tensor] = OrderedDict()
+        self._int8_layers: Callable[[Tensor], Tensor] | None = None
+        self._int8_fingerprint = ""
+
+    def quantize(self, keep: bool) -> None:
+        """The network loses its layers, unless told to `keep` them for saving."""
+        fingerprint = self.fingerprint()
+        # With one scale for a whole layer, three times as many selections would change.
+        if layers := int8.load("encoder").layers_of(self.network, keep, by_block=True):
+            self._int8_layers, self._int8_fingerprint = layers.forward, f"{fingerprint} int8"
+            self._cache.clear()
 
     def train(self, mode: bool = True) -> "SentenceEncoder":
         if self.trainable and mode:
@@ -64,7 +75,8 @@ class SentenceEncoder(nn.Module):
         # Longest first: each batch then fits in the memory that the last one freed.
         for start in reversed(range(0, len(missing), _BATCH_SIZE)):
             batch = missing[start : start + _BATCH_SIZE]
-            with all_cores() if len(batch) > _FEW else nullcontext():
+            needs_cores = len(batch) > _FEW and not self._int8_layers
+            with all_cores() if needs_cores else nullcontext():
                 encoded = dict(zip(batch, self._encode(batch, device), strict=True))
             vectors.update(encoded)
             if not self.training:
@@ -80,6 +92,8 @@ class SentenceEncoder(nn.Module):
 
     def fingerprint(self) -> str:
         """Tells this encoder from one that gives other vectors."""
+        if self._int8_layers:
+            return self._int8_fingerprint
         digest = hashlib.sha256(f"{self._vocabulary_hash} {self._max_tokens}".encode())
         for weight in self.network.parameters():
             sample = weight.detach().flatten()[:: max(1, weight.numel() // 1024)]
@@ -88,6 +102,11 @@ class SentenceEncoder(nn.Module):
 
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
+        if layers := self._int8_layers:
+            # Each is read alone, which wastes nothing on padding.
+            with torch.no_grad(), in_float32(device):
+                embedded = (self.network.embeddings(torch.tensor([row])) for row in rows)
+                return F.normalize(torch.cat([layers(each).sum(1) for each in embedded]), dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
         with in_float32(device):
             states = self.network(input_ids=ids, attention_mask=mask.long())[0]

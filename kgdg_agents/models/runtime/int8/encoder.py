@@ -9,20 +9,28 @@ from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.runtime.int8.graph import Graph, activation_op, attention_bias
 
 
-def is_supported(config: Any, body: Any) -> bool:
-    return (
+def layers_of(network: Any, keep: bool, by_block: bool = False) -> "Int8Encoder | None":
+    """None for another architecture. Unless told to `keep` them, the network loses its own."""
+    config, body = network.config, network.base_model
+    if not (
         config.model_type in ("bert", "roberta", "xlm-roberta")
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
         and activation_op(body.encoder.layer[0].intermediate.intermediate_act_fn) is not None
-    )
+    ):
+        return None
+    heads, classifies = config.num_attention_heads, hasattr(network, "classifier")
+    layers = Int8Encoder(list(body.encoder.layer), heads, classifies, by_block)
+    if not keep:
+        del body.encoder
+    return layers
 
 
 class Int8Encoder(nn.Module):
     """With `first_only`, the last layer computes just the token that a classifier reads."""
 
-    def __init__(self, layers: Sequence[Any], heads: int, first_only: bool) -> None:
+    def __init__(self, layers: Sequence[Any], heads: int, first_only: bool, by_block: bool) -> None:
         super().__init__()
-        graph = Graph()
+        graph = Graph(by_block=by_block)
         states, bias = graph.input("states"), graph.input("bias")
         for layer in layers:
             own = layer.attention.self
