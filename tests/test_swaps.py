@@ -197,3 +197,13 @@ def test_the_experiment_runs_on_any_checkpoint(request, tmp_path, capsys, paper,
     main(["report", out, "--out", str(tmp_path / "report")])
     table = (tmp_path / "report" / "tables.md").read_text()
     assert "Change when swapped" in table and table.strip() in printed
+
+
+def test_only_the_modules_that_are_asked_for_are_swapped(trained, tmp_path):
+    flags = ["-mf", str(trained), "-t", "kgdg:sample", "-dt", "train:evalmode"]
+    flags += ["--eval-dialogues", "6", "--output", str(tmp_path / "swaps.json"), "--modules"]
+    swaps.main([*flags, "selector"])
+    results = json.loads((tmp_path / "swaps.json").read_text())["results"]
+    assert {result["module"] for result in results} == {"selector"}
+    with pytest.raises(InputError, match="does not use gate"):
+        swaps.main([*flags, "gate"])

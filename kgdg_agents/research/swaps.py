@@ -66,8 +66,10 @@ def in_batches(turns: Sequence[Turn], size: int) -> list[Sequence[Turn]]:
     return [turns[start::count] for start in range(count)]
 
 
-def swap_each(agent: Any, turns: Sequence[Turn], size: int) -> Iterator[dict[str, Any]]:
-    """One result for each module and measure."""
+def swap_each(
+    agent: Any, turns: Sequence[Turn], size: int, modules: Sequence[str] | None = None
+) -> Iterator[dict[str, Any]]:
+    """One result for each module and measure. By default, every module that is in use."""
     batches = in_batches(turns, size)
     ordered = [turn for batch in batches for turn in batch]
     agent.stop_training()
@@ -83,7 +85,7 @@ def swap_each(agent: Any, turns: Sequence[Turn], size: int) -> Iterator[dict[str
         return written
 
     own = replies(None)
-    for module in agent.model.swappable:
+    for module in modules or agent.model.swappable:
         measures = [measure for measure in MEASURES[module] if writes or measure != "f1"]
         swapped = replies(module) if measures else []
         for measure in measures:
@@ -149,19 +151,25 @@ def auc(histograms: Array) -> Array:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = ParlaiParser(True, True, "Score a model with each module's output swapped.")
     parser.add_argument("--output", required=True, help="A JSON file, which `kgdg report` reads.")
+    parser.add_argument("--modules", nargs="+", choices=list(MEASURES), help="Only these.")
     parser.set_params(datatype="valid", batchsize=16)
     with as_command_error():
         opt = parse_safely(parser, sys.argv[1:] if arguments is None else arguments)
         agent = create_agent(opt, requireModelExists=True)
         if not getattr(getattr(agent, "model", None), "swappable", None):
             raise InputError("This model has no module to swap. Give -mf a ConDDL or a DcDial.")
+        if unused := set(opt["modules"] or ()) - set(agent.model.swappable):
+            raise InputError(
+                f"With these flags, the model does not use {min(unused)}. "
+                f"Give --modules some of: {', '.join(agent.model.swappable)}."
+            )
         turns = read_turns(agent, Opt(opt, batchsize=1))
         record = {
             "format": FORMAT,
             "task": opt["task"],
             "datatype": opt["datatype"],
             "turns": len(turns),
-            "results": list(swap_each(agent, turns, opt["batchsize"])),
+            "results": list(swap_each(agent, turns, opt["batchsize"], opt["modules"])),
         }
         with replacing(Path(opt["output"])) as partial:
             partial.write_text(json.dumps(record, indent=1) + "\n")

@@ -58,7 +58,7 @@ class Settings:
     label_truncate: int = 64
 
     diffusion_steps: int = 4
-    plan_level: float = 2.5
+    plan_level: float = 2.0
     plan_temperature: float = 0.5
     plan_confidence: float = 0.8
     num_samples: int = 1
