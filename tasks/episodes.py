@@ -61,6 +61,25 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def fingerprint(episodes: Iterable[Episode]) -> str:
+    """Of all that a model reads or is scored on."""
+    whole, pools = hashlib.sha256(), dict[int, str]()
+
+    def of_pool(pool: tuple[Piece, ...] | None) -> str:
+        if id(pool) not in pools:  # Many turns share one.
+            pools[id(pool)] = digest(repr(pool and [(p.title, p.text) for p in pool]))
+        return pools[id(pool)]
+
+    for episode in episodes:
+        turns = [
+            (t.text, t.by_bot, of_pool(t.pool), of_pool(t.gold), t.other_references)
+            for t in episode.turns
+        ]
+        parts = (episode.topic, episode.replies(), of_pool(episode.common_pool), turns)
+        whole.update(repr(parts).encode())
+    return whole.hexdigest()
+
+
 def fold_of_each(digests: Iterable[str], folds: Sequence[str] = FOLDS) -> dict[str, str]:
     """A tenth each for valid and test. The first of `folds` takes the share of those left out."""
     members: dict[str, list[str]] = {fold: [] for fold in folds}

@@ -31,7 +31,7 @@ from kgdg_agents.agents.host.scoring import (
 from kgdg_agents.agents.messages import read_message
 from kgdg_agents.errors import InputError, as_command_error
 
-from .episodes import Episode, share_of, some_of
+from .episodes import Episode, fingerprint, share_of, some_of
 from .messages import message_for
 from .one_passage.searching import searcher_for
 from .one_passage.turns import PassageTurn, passage_turns
@@ -108,7 +108,7 @@ class GroundedTeacher(FixedDialogTeacher):
         )
         super().__init__(opt, shared)
         if shared:
-            self._scorer, self._episodes, self._size = shared["corpus"]
+            self._scorer, self._unsharded, self._episodes, self._size = shared["corpus"]
         else:
             with as_command_error():
                 self._parse_flags(inline)
@@ -118,7 +118,11 @@ class GroundedTeacher(FixedDialogTeacher):
         self.reset()
 
     def share(self) -> dict[str, Any]:
-        return super().share() | {"corpus": (self._scorer, self._episodes, self._size)}
+        corpus = (self._scorer, self._unsharded, self._episodes, self._size)
+        return super().share() | {"corpus": corpus}
+
+    def fingerprint(self) -> str:
+        return fingerprint(self._unsharded)
 
     def _parse_flags(self, inline: list[str]) -> None:
         """The parser never sees flags that are written inside `-t`."""
@@ -159,6 +163,7 @@ class GroundedTeacher(FixedDialogTeacher):
             )
         elif self.opt["eval_dialogues"]:
             episodes = some_of(episodes, self.opt["eval_dialogues"])
+        self._unsharded = episodes
         drawn: Sequence[Any] = episodes
         if self.opt["one_passage"] and not (drawn := passage_turns(episodes)):
             raise InputError(

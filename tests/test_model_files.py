@@ -176,6 +176,16 @@ def test_flags_for_one_run_do_not_follow_the_model(backbones, tmp_path):
     assert "f1" in report and "reselected" in report
 
 
+def test_the_device_does_not_follow_the_model(backbones, tmp_path):
+    model, devices = tmp_path / "model", {"gpu": 3, "no_cuda": True}
+    train(backbones, model, "--no-cuda", "--skip-generation", "true")
+    flags = json.loads(Path(f"{model}.opt").read_text())
+    assert (flags["gpu"], flags["no_cuda"]) == (-1, False)
+    write(Path(f"{model}.opt"), json.dumps(flags | devices))  # As format 1 kept them.
+    assert [load(model).opt[name] for name in devices] == [-1, False]
+    assert load(model, "--no-cuda").opt["no_cuda"]
+
+
 def test_a_file_of_format_1_still_behaves_as_when_it_was_written():
     agent = load(
         Path(__file__).parent / "fixtures" / "format-1" / "model", "--diffusion-steps", "1"

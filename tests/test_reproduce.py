@@ -189,6 +189,15 @@ def test_an_interrupted_command_goes_on_without_redoing_work(gpt2, tmp_path, cap
         main(flags)
 
 
+def test_runs_need_nothing_that_windows_lacks(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "wait4")
+    monkeypatch.delattr(signal, "SIGHUP")
+    only = ["--only", "floors", "--out", str(tmp_path), "-t", "kgdg:sample"]
+    main(["reproduce", "conddl", *only, "--jobs", "3"])
+    record = read_step(tmp_path / "floor-echo" / "test.step.json")
+    assert record.is_done() and record.seconds > 0 and record.peak_gb is None
+
+
 def test_a_failed_run_shows_its_cause_and_stops_no_other(tmp_path, capsys):
     flags = [
         "reproduce",

@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -233,6 +234,83 @@ def test_one_loss_that_is_no_number_is_skipped(backbones, tmp_path, on_update):
     on_update(lambda agent, batch, loss: loss * next(factors))
     valid, _ = tiny.train(backbones, tmp_path / "model", *QUICK, "-tstep", "5")
     assert updates(tmp_path / "model") == 3 and valid["ppl"].value() < 1e5
+
+
+@pytest.mark.parametrize("kind", ["conddl", "dcdial"])
+def test_one_batch_whose_states_are_no_numbers_is_skipped(
+    backbones, gpt2, tmp_path, monkeypatch, kind
+):
+    agent_class = {"conddl": ConddlAgent, "dcdial": DcdialAgent}[kind]
+    compute_loss, batches = agent_class.compute_loss, iter(range(9))
+
+    def spoiled(agent, batch):
+        layers = agent.model.large_layers()[-1].modules() if next(batches) == 2 else ()
+        norms = [layer for layer in layers if isinstance(layer, torch.nn.LayerNorm)]
+        with ExitStack() as hooks:
+            for norm in norms:
+                hooks.enter_context(norm.register_forward_hook(lambda *io: io[2] * float("nan")))
+            return compute_loss(agent, batch)
+
+    monkeypatch.setattr(agent_class, "compute_loss", spoiled)
+    train, parts = (tiny.train, backbones) if kind == "conddl" else (tiny.train_dcdial, gpt2)
+    valid, _ = train(parts, tmp_path / "model", *QUICK, "-tstep", "5", "-bs", "8")
+    assert updates(tmp_path / "model", kind) == 4 and valid["ppl"].value() < 1e5
+
+
+def test_a_second_trainer_is_refused_until_the_first_is_killed(backbones, tmp_path, on_update):
+    model, started, parent = tmp_path / "model", tmp_path / "started", os.getpid()
+    on_update(lambda *_: None if os.getpid() == parent else started.touch() or time.sleep(600))
+    first = start([*tiny.training_flags(backbones, model), *QUICK])
+    try:
+        while first.is_alive() and not started.exists():
+            time.sleep(0.05)
+        with pytest.raises(InputError, match="Another command is training"):
+            tiny.train(backbones, model, *QUICK)
+    finally:
+        first.kill()
+        first.join()
+    tiny.train(backbones, model, *QUICK)
+    assert updates(model) == 3
+
+
+@pytest.mark.parametrize("task", ["ours", "stock"])
+@pytest.mark.parametrize("checkpoints", ["", "-stim -1 -sval false"])
+def test_changed_data_is_noticed_and_the_best_model_scored_on_it(
+    backbones, tmp_path, on_update, task, checkpoints
+):
+    def data(ending):
+        pairs = [(f"{q} {n}", f"{a}{ending}") for n in range(5) for q, a in PAIRS]
+        if task == "stock":
+            path = write(tmp_path / "d.txt", "".join(f"text:{q}\tlabels:{a}\n" for q, a in pairs))
+            return ["-t", "fromfile", "--fromfile-datapath", str(path)]
+        roles = [
+            [{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in pairs
+        ]
+        path = write(tmp_path / "d.jsonl", [{"messages": turns} for turns in roles])
+        return ["-t", "kgdg:file", "--kgdg-data", str(path)]
+
+    model = tmp_path / "model"
+    flags = [*QUICK, *checkpoints.split(), "-vstep", "2", "--lr-scheduler", "none", "-lr", "1e-2"]
+    tiny.train(backbones, model, *flags, *data(""), "-tstep", "5")
+    best = saved(model)
+    flags += data(" Quartz vexes jumpy wolves.")
+    with pytest.raises(InputError, match=r"data has changed .* budget is spent"):
+        tiny.train(backbones, model, *flags, "-tstep", "5")
+
+    first_weights = []
+    on_update(lambda agent, *_: first_weights.append(agent.model.generator.mark_embedding.clone()))
+    latest = saved(model if checkpoints else f"{model}.checkpoint")["weights"]
+    # One more update, and so no validation that could find a new best.
+    budget = ["-vstep", "9", "-tstep", "5" if checkpoints else "6"]
+    if checkpoints:
+        Path(f"{model}.trainstats").unlink()
+    valid, _ = tiny.train(backbones, model, *flags, *budget)
+    assert torch.equal(first_weights[0], latest["generator.mark_embedding"])
+    assert tiny.same_weights(saved(model)["weights"], best["weights"])
+    score = saved(model)["validation"]["value"]
+    assert score == pytest.approx(valid["ppl"].value()) and score != best["validation"]["value"]
+    tiny.train(backbones, model, *flags, *budget)
+    assert len(first_weights) == 1
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_files(backbones, tmp_path, on_update):

@@ -31,6 +31,7 @@ from kgdg_agents.agents.flags.speed import (
     choose_precision,
     fit_precision,
     recompute_layers,
+    reduce_encoders,
     reduce_weights,
     replay_steps,
 )
@@ -39,7 +40,7 @@ from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.flattening import is_told_to_flatten
 from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.saving import RunFiles, starting_file
+from kgdg_agents.agents.host.saving import RunFiles, forget_saved_device, starting_file
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
 from kgdg_agents.agents.host.search import for_self_chat, tree_search
 from kgdg_agents.agents.host.trainable import TrainableAgent
@@ -124,18 +125,20 @@ class GroundedAgent(TrainableAgent):
         trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains, self.ranks_candidates)
+            forget_saved_device(self.opt)
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.options = chatting.options_of(self.opt)
             self._document = None
             knowledge = chatting.read_knowledge(self.opt)
-            self._run_files = RunFiles(self.opt, self.kind, trains)
+            self.run_files = RunFiles(self.opt, self.kind, trains)
             self.prepare(starting_file(self.opt), trains)
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)
         self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
         if self._is_reduced:
             reduce_weights(self.model, self.opt["precision"])
+        reduce_encoders(self.model, self.opt["precision"], trains=hasattr(self, "optimizer"))
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
         self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))

@@ -18,7 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         scratch.mkdir(parents=True, exist_ok=True)
         yield scratch / path.name
-        with (scratch / path.name).open("rb") as file:
+        with (scratch / path.name).open("r+b") as file:  # Windows syncs only what may be written.
             os.fsync(file.fileno())
         os.replace(scratch / path.name, path)
     except OSError as error:

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from kgdg_agents.agents.flags import config as config_flags
 from kgdg_agents.agents.flags.shared import flag, require, typed_flags
-from kgdg_agents.agents.host.saving import refuse_other_flags
+from kgdg_agents.agents.host.saving import lock_file, refuse_other_flags
 from kgdg_agents.agents.host.train_loop import SafeLoop
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.writing import replacing
@@ -125,6 +125,7 @@ def _mark_as_finished(model_file: str) -> None:
     os.replace(unfinished, finished)  # From here on, a resumed run goes straight to stage 2.
     for stem, suffix in product(("", ".checkpoint"), ("", ".dict", ".opt", ".trainstats")):
         Path(unfinished + stem + suffix).unlink(missing_ok=True)
+    lock_file(Path(unfinished)).unlink(missing_ok=True)
 
 
 def _stage_1_opt(opt: Opt) -> Opt:

@@ -2,17 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from parlai.core.metrics import Metric
 from parlai.core.opt import Opt
 from parlai.utils import logging
+from parlai.utils.distributed import is_primary_worker
 
 from kgdg_agents.agents.flags.shared import minimises_metric, spelled, typed_flags
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.locks import try_lock
 from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
@@ -20,8 +23,10 @@ CHECKPOINT = ".checkpoint"
 _NEGLIGIBLE_SHARE = 0.05
 # Scores must compare with the best so far, and ParlAI restarts the schedule of a new optimiser.
 _FIXED_FOR_A_RUN = ("task", "evaltask", "validation_metric", "optimizer")
+_ANY_DEVICE = {"gpu": -1, "no_cuda": False}
 # Saved flags come back in every later command, where these would come as a surprise.
 _FOR_ONE_RUN = {
+    **_ANY_DEVICE,
     "beam_block_list_filename": None,
     "cuda_graphs": False,
     "dict_file": None,
@@ -53,6 +58,14 @@ def starting_file(opt: Opt) -> Path | None:
     return Path(init_model) if init_model else None
 
 
+def forget_saved_device(opt: Opt) -> None:
+    """The files of format 1 name the device that they were trained on."""
+    saved = flags_beside(opt["model_file"]) if opt.get("model_file") else {}
+    for name, usual in _ANY_DEVICE.items():
+        if name not in typed_flags(opt) and saved.get(name, usual) != usual:
+            opt[name] = usual
+
+
 def is_resumed(opt: Opt, start: Path | None) -> bool:
     return start in {Path(f"{opt['model_file']}{suffix}") for suffix in ("", CHECKPOINT)}
 
@@ -74,6 +87,26 @@ def refuse_other_flags(opt: Opt, start: Path, fixed: Iterable[str]) -> None:
             )
 
 
+def lock_file(model_file: Path) -> Path:
+    return model_file.with_name(f".{model_file.name}.lock")
+
+
+@contextmanager
+def sole_trainer(model_file: Path) -> Iterator[None]:
+    """Keeps other commands from training into this file. One worker holds it for all."""
+    if not is_primary_worker():
+        yield
+        return
+    if not (lock := try_lock(lock_file(model_file))):
+        raise InputError(
+            f"Another command is training {model_file}. Wait for it, stop it, or give another -mf."
+        )
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class RunFiles:
     """Writes a run's files. Only a checkpoint holds the optimiser, which is large."""
 
@@ -88,7 +121,8 @@ class RunFiles:
                     "Give it as --init-model, with an -mf of your own."
                 )
             _make_room(model_file)
-            _drop_torn_statistics(model_file)
+            with sole_trainer(model_file):  # The loop would refuse too, once all had loaded.
+                _drop_torn_statistics(model_file)
             logging.report(f"Model file: {model_file.resolve()}")
 
     def training_state(self, path: Path) -> dict[str, Any]:
@@ -110,6 +144,18 @@ class RunFiles:
                 "as it was. Try a lower -lr, with another -mf."
             )
         self._validation = {"metric": name, "value": value, "updates": updates}
+
+    def note_new_score(self, value: float, progress: dict[str, Any]) -> None:
+        """Of the best model, on other validation data. Later models must beat this one."""
+        path = Path(self._opt["model_file"])
+        saved = read_model_file(path, self._kind)
+        saved["validation"]["value"] = value
+        saved["training"]["progress"] = (saved["training"]["progress"] or {}) | progress
+        write_model_file(path, self._kind, saved)
+
+    def has_best_model(self) -> bool:
+        path = Path(self._opt["model_file"])
+        return path.exists() and bool(read_model_file(path, self._kind, "validation")["validation"])
 
     def warn_of_dropped_updates(self, updates: int) -> None:
         dropped = updates - self._validation["updates"] if self._validation else 0

@@ -8,21 +8,23 @@ import random
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
 from typing import Any, NoReturn
 
 import torch
 from parlai.core.exceptions import StopTrainException
+from parlai.core.metrics import Metric
 from parlai.core.worlds import World
-from parlai.scripts.train_model import TrainLoop, set_seed
+from parlai.scripts.train_model import TrainLoop, load_eval_worlds, set_seed
 from parlai.utils import logging
 from parlai.utils.distributed import get_rank, is_distributed, is_primary_worker, num_workers
 
-from kgdg_agents.agents.host.saving import CHECKPOINT
+from kgdg_agents.agents.host.run_data import data_fingerprint
+from kgdg_agents.agents.host.saving import CHECKPOINT, sole_trainer
 from kgdg_agents.agents.host.trainable import TrainableAgent
-from kgdg_agents.errors import as_command_error
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.tensors import generator_for
 
@@ -44,13 +46,17 @@ def _train_steps(loop: Any) -> Iterator[Any]:
 
 class SafeLoop(TrainLoop):
     _preempted_epochs: float
+    valid_worlds: list[World]
     _is_validating = False
     _has_saved_for_sigterm = False
 
     def train_steps(self) -> Iterator[Any]:
         self._restore(self.agent.progress)
         self.agent.before_batch = self._heed_sigterm_in_validation
-        with _noting_sigterm():
+        with _noting_sigterm(), ExitStack() as held:
+            with as_command_error():
+                held.enter_context(sole_trainer(Path(self.opt["model_file"])))
+                self._check_data((self.agent.progress or {}).get("data"))
             if self._train_steps and self._owes_validation():
                 self.validate()
             if self._is_finished():
@@ -80,8 +86,40 @@ class SafeLoop(TrainLoop):
         for reports in (self.train_reports, self.valid_reports):
             reports[:] = [r for r in reports if r["train_steps"] <= self._train_steps]
 
+    def _check_data(self, before: str | None) -> None:
+        state = random.getstate()  # Teachers may draw from it as they load.
+        self.valid_worlds = load_eval_worlds(self.agent, self.opt, "valid")
+        random.setstate(state)
+        self._data = data_fingerprint([self.world, *self.valid_worlds], self.agent.history.document)
+        if before in (None, self._data):
+            return
+        model_file = self.opt["model_file"]
+        news = f"The training or validation data has changed since {model_file} was saved"
+        if self._is_spent():
+            raise InputError(
+                f"{news}, and that run's budget is spent. To train on, raise its -eps, -tstep or "
+                "-ttim. To start anew, give another -mf."
+            )
+        logging.warning(f"{news}. Training goes on with the new data.")
+        self.best_valid, self.impatience = None, 0
+        if self.agent.run_files.has_best_model():
+            self._score_best_model_again()
+
+    def _score_best_model_again(self) -> None:
+        opt, validated_at = self.opt, (self._last_valid_steps, self.last_valid_epoch)
+        with self.agent.as_best_model():
+            report = self._run_eval(self.valid_worlds, opt, "valid", opt["validation_max_exs"])
+        self._last_valid_steps, self.last_valid_epoch = validated_at
+        name = opt["validation_metric"]
+        self.best_valid = report[name].value() if isinstance(report[name], Metric) else report[name]
+        logging.report(f"On the new data, the best model's {name} is {self.best_valid:.4g}.")
+        if is_primary_worker():
+            progress = {"data": self._data, "best": self.best_valid, "impatience": 0}
+            self.agent.run_files.note_new_score(self.best_valid, progress)
+
     def _progress(self) -> dict[str, Any]:
         return {
+            "data": self._data,
             "steps": self._train_steps,
             "epochs": self._total_epochs,
             "seconds": self.train_time.time(),
@@ -90,12 +128,17 @@ class SafeLoop(TrainLoop):
             "validated_at": (self._last_valid_steps, self.last_valid_epoch),
         }
 
-    def _is_finished(self) -> bool:
-        best, cutoff = self.best_valid, self.opt["validation_cutoff"]
-        return self._train_steps > 0 and (
+    def _is_spent(self) -> bool:
+        return (
             self._train_steps >= self.max_train_steps
             or self._total_epochs >= self.max_num_epochs
             or self.train_time.total > self.max_train_time
+        )
+
+    def _is_finished(self) -> bool:
+        best, cutoff = self.best_valid, self.opt["validation_cutoff"]
+        return self._train_steps > 0 and (
+            self._is_spent()
             or 0 < self.opt["validation_patience"] <= self.impatience
             or (best is not None and self.valid_optim * best >= self.valid_optim * cutoff)
         )

@@ -1,8 +1,8 @@
 """How our agents take a training step, in one process or several, and save what they learn."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kgdg_agents.agents.host.saving import RunFiles
 from kgdg_agents.errors import CommandError, InputError, as_command_error
+from kgdg_agents.models.storage.model_file import load_weights
 
 _MOST_SKIPS_IN_A_ROW = 10
 
@@ -42,7 +43,7 @@ class _FirstLabel:
 
 
 class TrainableAgent(TorchGeneratorAgent):
-    _run_files: RunFiles
+    run_files: RunFiles
     _number_grad_accum: int
     # In int8 or bf16, with no exact weights left.
     _is_reduced = False
@@ -160,16 +161,28 @@ class TrainableAgent(TorchGeneratorAgent):
     def receive_metrics(self, metrics_dict: dict[str, Any]) -> None:
         super().receive_metrics(metrics_dict)
         with as_command_error():
-            self._run_files.note_validation(metrics_dict, self.updates)
+            self.run_files.note_validation(metrics_dict, self.updates)
 
     def shutdown(self) -> None:
-        if hasattr(self, "_run_files"):  # Clones have none.
-            self._run_files.warn_of_dropped_updates(self.updates)
+        if hasattr(self, "run_files"):  # Clones have none.
+            self.run_files.warn_of_dropped_updates(self.updates)
+
+    @contextmanager
+    def as_best_model(self) -> Iterator[None]:
+        weights = self.model_contents()["weights"]
+        latest = {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
+        load_weights(Path(self.opt["model_file"]), weights)
+        try:
+            yield
+        finally:
+            for name, weight in weights.items():
+                weight.data.copy_(latest[name])
+            self.model.train()  # That drops whatever was cached for the other weights.
 
     def load(self, path: str) -> dict[str, Any]:
         """The training state. The weights have been read already."""
         with as_command_error():
-            return self._run_files.training_state(Path(path))
+            return self.run_files.training_state(Path(path))
 
     def save(self, path: str | None = None) -> None:
         path = path or self.opt.get("model_file")
@@ -181,4 +194,4 @@ class TrainableAgent(TorchGeneratorAgent):
         if path:
             training = {key: value for key, value in self.state_dict().items() if key != "model"}
             training["progress"] = self.progress
-            self._run_files.save(Path(path), self.model_contents(), training)
+            self.run_files.save(Path(path), self.model_contents(), training)

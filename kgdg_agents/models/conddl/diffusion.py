@@ -79,4 +79,6 @@ def sample(
 def draw(logits: Tensor, uniform: Tensor) -> Tensor:
     """Sample by the inverse distribution function, which words of zero probability do not shift."""
     cumulative = logits.softmax(-1).cumsum(-1)
-    return torch.searchsorted(cumulative, (1 - uniform[..., None]) * cumulative[..., -1:])[..., 0]
+    drawn = torch.searchsorted(cumulative, (1 - uniform[..., None]) * cumulative[..., -1:])[..., 0]
+    # Logits that are no numbers sort past the end. The loss will show them.
+    return drawn.clamp(max=logits.shape[-1] - 1)

@@ -1,0 +1,45 @@
+"""Tells whether a run's data is still what it was."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from parlai.core.worlds import MultiWorld
+
+from kgdg_agents.dialogue import Piece
+
+# How the flags end in which ParlAI's own teachers keep the file that they read.
+_FILE_FLAGS = ("datafile", "_datapath")
+_CHUNK = 2**20
+
+
+def data_fingerprint(worlds: Iterable[Any], document: Iterable[Piece]) -> str:
+    digest = hashlib.sha256(repr([(piece.title, piece.text) for piece in document]).encode())
+    for world in worlds:
+        for teacher in _teachers(world):
+            for part in _parts(teacher):
+                digest.update(part)
+    return digest.hexdigest()
+
+
+def _teachers(world: Any) -> Iterator[Any]:
+    if isinstance(world, MultiWorld):
+        for each in world.worlds:
+            yield from _teachers(each)
+    elif hasattr(world, "world"):  # One that batches, or reads in the background.
+        yield from _teachers(world.world)
+    else:
+        teacher = world.get_task_agent()
+        yield from getattr(teacher, "tasks", [teacher])
+
+
+def _parts(teacher: Any) -> Iterator[bytes]:
+    if hasattr(teacher, "fingerprint"):
+        yield teacher.fingerprint().encode()
+        return
+    names = (value for flag, value in sorted(teacher.opt.items()) if flag.endswith(_FILE_FLAGS))
+    for name in dict.fromkeys(name for name in names if isinstance(name, str)):
+        if Path(name).is_file():
+            with open(name, "rb") as file:
+                yield from iter(lambda: file.read(_CHUNK), b"")
