@@ -20,6 +20,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.runtime.int8.store import GraphStore, keeping_graphs
 from kgdg_agents.models.runtime.precision import autocast
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")
@@ -169,6 +170,43 @@ def test_an_encoder_that_is_being_trained_stays_exact(build):
     model = build(train_selector_backbone=True).train()
     reduce_encoders(model, "bf16", trains=True)
     assert model.selector.encoder(FACTS).requires_grad
+
+
+@needs_int8
+def test_saved_graphs_give_the_same_scores_without_reading_the_weights(make, tmp_path, monkeypatch):
+    weights, store = int8.load("weights"), GraphStore(tmp_path, 10**8)
+    read, joined_weights = [], weights.joined_weights
+    monkeypatch.setattr(weights, "joined_weights", lambda *a: read.append(a) or joined_weights(*a))
+
+    def scores(change=0.0):
+        model = make(lora_rank=2)
+        adapters = [module for module in model.modules() if isinstance(module, LowRankLinear)]
+        adapters[0].up.data[1, 1] += change
+        read.clear()
+        with keeping_graphs(store):
+            reduce_weights(model, "int8")
+        return forced_scores(model, MIXED[:1])[0]
+
+    first, all_read = scores(), len(read)
+    assert all_read and torch.equal(scores(), first) and not read
+    for path in (tmp_path / "graphs-1").iterdir():
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+    assert torch.equal(scores(), first) and len(read) == all_read
+    assert not torch.equal(scores(change=5.0), first)
+
+
+def test_the_graph_store_keeps_to_its_size_and_needs_no_disk(tmp_path):
+    store = GraphStore(tmp_path, 350)
+    for age, key in enumerate("abc"):
+        store.get(key, lambda: bytes(100))
+        os.utime(tmp_path / "graphs-1" / key, (age, age))
+    assert store.get("a", pytest.fail) == bytes(100)
+    store.get("d", lambda: bytes(100))
+    assert sorted(path.name for path in (tmp_path / "graphs-1").iterdir()) == ["a", "c", "d"]
+    with pytest.warns(match="KGDG_CACHE"):
+        assert GraphStore(tmp_path / "graphs-1" / "a", 350).get("e", lambda: b"new") == b"new"
 
 
 @needs_int8

@@ -60,6 +60,7 @@ from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.runtime.int8.store import keeping_graphs
 from kgdg_agents.models.runtime.precision import autocast
 from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.storage.building import Built
@@ -136,9 +137,10 @@ class GroundedAgent(TrainableAgent):
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)
         self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
-        if self._is_reduced:
-            reduce_weights(self.model, self.opt["precision"])
-        reduce_encoders(self.model, self.opt["precision"], trains=hasattr(self, "optimizer"))
+        with as_command_error(), keeping_graphs(chatting.graph_store_of(self.opt)):
+            if self._is_reduced:
+                reduce_weights(self.model, self.opt["precision"])
+            reduce_encoders(self.model, self.opt["precision"], trains=hasattr(self, "optimizer"))
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
         self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))

@@ -20,8 +20,10 @@ from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.models.runtime.int8.store import GraphStore
 
-_CACHE_MEGABYTES = 1000
+_CACHE_MEGABYTES = 3000
+_SHARE_FOR_INDEXES = 1 / 3
 _JUDGE_JOBS = {
     "reranker": "ranks passages for a message",
     "reader": "marks the answer in a passage",
@@ -68,8 +70,8 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         "--cache-megabytes",
         type=int,
         default=_CACHE_MEGABYTES,
-        help="The most disk space for saved indexes of documents, in the folder that KGDG_CACHE "
-        "names or else the user's cache. 0 saves none.",
+        help="The most disk space for saved indexes of documents and int8 graphs, in the folder "
+        "that KGDG_CACHE names or else the user's cache. 0 saves none.",
     )
     add_judge_flags(group)
 
@@ -90,14 +92,26 @@ def options_of(opt: Opt) -> Options:
 
 def judges_of(opt: Opt, device: str) -> Judges:
     names = {name: opt[name] for name in ROLES if name in opt}
-    return Judges(**names, device=device, in_int8=opt["precision"] == "int8")
+    in_int8 = opt["precision"] == "int8"
+    return Judges(**names, device=device, in_int8=in_int8, graphs=graph_store_of(opt))
 
 
 def store_of(opt: Opt) -> VectorStore | None:
-    megabytes = opt.get("cache_megabytes", _CACHE_MEGABYTES)
+    size = round(_cache_bytes(opt) * _SHARE_FOR_INDEXES)
+    return VectorStore(cache_folder(), size) if size else None
+
+
+def graph_store_of(opt: Opt) -> GraphStore | None:
+    size = round(_cache_bytes(opt) * (1 - _SHARE_FOR_INDEXES))
+    return GraphStore(cache_folder(), size) if size else None
+
+
+def _cache_bytes(opt: Opt) -> int:
+    """Training has no such flag, and saves nothing."""
+    megabytes = opt.get("cache_megabytes", 0)
     if megabytes < 0:
         raise InputError(f"--cache-megabytes {megabytes} is below 0. Give a size, or 0 for none.")
-    return VectorStore(cache_folder(), megabytes * 10**6) if megabytes else None
+    return megabytes * 10**6
 
 
 def read_knowledge(opt: Opt) -> tuple[Piece, ...]:

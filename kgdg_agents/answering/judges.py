@@ -9,6 +9,7 @@ import torch
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.cross_encoder import CrossEncoder, Span
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
+from kgdg_agents.models.runtime.int8.store import GraphStore, keeping_graphs
 
 ROLES = {
     "reranker": Role.PAIR_CLASSIFIER,
@@ -28,6 +29,7 @@ class Judges:
     checker: str = "cross-encoder/nli-MiniLM2-L6-H768"
     device: str = "cpu"
     in_int8: bool = True
+    graphs: GraphStore | None = None
 
     def prepare(self) -> None:
         """Do now what the first message would have to wait for."""
@@ -47,15 +49,15 @@ class Judges:
 
     @cached_property
     def _reranker(self) -> CrossEncoder:
-        return _load("reranker", self.reranker, self.device, self.in_int8)
+        return _load("reranker", self.reranker, self.device, self.in_int8, self.graphs)
 
     @cached_property
     def _reader(self) -> CrossEncoder:
-        return _load("reader", self.reader, self.device, self.in_int8)
+        return _load("reader", self.reader, self.device, self.in_int8, self.graphs)
 
     @cached_property
     def _checker(self) -> CrossEncoder:
-        checker = _load("checker", self.checker, self.device, self.in_int8)
+        checker = _load("checker", self.checker, self.device, self.in_int8, self.graphs)
         if not {"entailment", "contradiction"} <= set(checker.labels):
             raise InputError(
                 f"--checker {self.checker} has the labels {', '.join(checker.labels)}. "
@@ -65,6 +67,9 @@ class Judges:
 
 
 @lru_cache(maxsize=2 * len(ROLES))  # Bots in one process share them.
-def _load(field: str, name: str, device: str, in_int8: bool) -> CrossEncoder:
+def _load(
+    field: str, name: str, device: str, in_int8: bool, graphs: GraphStore | None
+) -> CrossEncoder:
     backbone = load_backbone(name, f"--{field}", ROLES[field])
-    return CrossEncoder(backbone, torch.device(device), in_int8)
+    with keeping_graphs(graphs):
+        return CrossEncoder(backbone, torch.device(device), in_int8)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+_SAMPLED_ROWS = 4
 _bf16_copies = WeakTensorKeyDictionary()
 
 
@@ -36,6 +37,14 @@ def generator_for(*keys: object) -> torch.Generator:
     """A CPU generator that depends on the keys alone, in any process and on any machine."""
     digest = hashlib.blake2b(repr(keys).encode(), digest_size=7).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest, "big"))
+
+
+def sample_of(weight: Tensor) -> Tensor:
+    """A few rows, which tell it from a weight that was trained otherwise.
+
+    The rest of a mapped file then need not be read.
+    """
+    return weight.detach()[:: -(-len(weight) // _SAMPLED_ROWS)] if weight.dim() > 1 else weight
 
 
 def precast(frozen: Tensor) -> Tensor:

@@ -65,9 +65,21 @@ def load_backbone(name: str, flag: str, role: Role, revision: str | None = None)
 
 def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
     """transformers would ask the hub for news of every file, and wait where there is no network."""
-    with suppress(InputError):
+    with suppress(InputError), _without_progress_bars():
         return load(trust_remote_code=False, local_files_only=True)
     return load(trust_remote_code=False, local_files_only=False)
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Only a download takes long enough for one."""
+    were_shown = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_shown:
+            transformers.logging.enable_progress_bar()
 
 
 def _load(name: str, flag: str, role: Role, **options: Any) -> Backbone:

@@ -15,7 +15,7 @@ from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.runtime.threads import all_cores
-from kgdg_agents.models.tensors import pad
+from kgdg_agents.models.tensors import pad, sample_of
 
 _MAX_TOKENS = 96
 _BATCH_SIZE = 32
@@ -96,8 +96,7 @@ class SentenceEncoder(nn.Module):
             return self._int8_fingerprint
         digest = hashlib.sha256(f"{self._vocabulary_hash} {self._max_tokens}".encode())
         for weight in self.network.parameters():
-            sample = weight.detach().flatten()[:: max(1, weight.numel() // 1024)]
-            digest.update(sample.cpu().numpy().tobytes())
+            digest.update(sample_of(weight).detach().cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:

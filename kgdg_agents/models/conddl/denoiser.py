@@ -62,6 +62,9 @@ class LengthHead(nn.Module):
 
 
 class Denoiser(nn.Module):
+    # The codebook's, where it has been worked out before.
+    whitening: Tensor | None = None
+
     def __init__(
         self,
         stack: Stack,
@@ -85,7 +88,7 @@ class Denoiser(nn.Module):
     @cached_property
     def _codes(self) -> tuple[Codebook, Tensor]:
         """With the frequent words' codes. Made at first use, when the table has been loaded."""
-        codebook = Codebook(self.words.table)
+        codebook = Codebook(self.words.table, self.whitening)
         return codebook, codebook.codes(self.words.table[: self.frequent_words])
 
     def vocabulary(self, source_ids: Tensor, source_mask: Tensor) -> PlanVocabulary:

@@ -27,17 +27,23 @@ class Estimate:
 Denoiser = Callable[[Tensor, Tensor], Estimate]
 
 
+def whitening_of(table: Tensor) -> Tensor:
+    """[1 + D, D]: the embeddings' mean, and the matrix that whitens them."""
+    mean = table.mean(0)
+    centred = (part - mean for part in table.split(_ROWS_AT_ONCE))
+    scatter = torch.stack([part.T @ part for part in centred]).double().sum(0)
+    variances, axes = torch.linalg.eigh(scatter)
+    # Rotating back makes the result independent of the signs that a machine gives the axes.
+    whitening = axes * variances.clamp(min=variances[-1].item() * 1e-8).rsqrt() @ axes.T
+    return torch.cat([mean[None], whitening.float()])
+
+
 class Codebook:
     """g_φ: embeddings centred, whitened and scaled to length 1, to tell them apart evenly."""
 
-    def __init__(self, table: Tensor) -> None:
-        self._mean = table.mean(0)
-        centred = (part - self._mean for part in table.split(_ROWS_AT_ONCE))
-        scatter = torch.stack([part.T @ part for part in centred]).double().sum(0)
-        variances, axes = torch.linalg.eigh(scatter)
-        # Rotating back makes the result independent of the signs that a machine gives the axes.
-        whitening = axes * variances.clamp(min=variances[-1].item() * 1e-8).rsqrt() @ axes.T
-        self._whitening = whitening.float()
+    def __init__(self, table: Tensor, whitening: Tensor | None = None) -> None:
+        known = whitening_of(table) if whitening is None else whitening
+        self._mean, self._whitening = known[0], known[1:]
 
     def codes(self, embeddings: Tensor) -> Tensor:
         return F.normalize((embeddings - self._mean) @ self._whitening, dim=-1)

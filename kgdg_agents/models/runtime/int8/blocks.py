@@ -11,7 +11,6 @@ from torch import Tensor
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.gpt2 import Gpt2
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.backbones.pretrained import rotary_frequencies
 from kgdg_agents.models.runtime.int8.cached import CausalLayers, Shape
 from kgdg_agents.models.runtime.int8.graph import Graph
@@ -54,10 +53,10 @@ def _gpt2(body: Any, graph: Graph, attend: Callable[[str], str]) -> str:
     for block in body.h:
         attention, mlp = block.attn, block.mlp
         normal = graph.norm(states, block.ln_1)
-        mixed = attend(graph.linear(normal, weights_of(attention.c_attn), by_token=True))
+        mixed = attend(graph.linear(normal, attention.c_attn, by_token=True))
         if block is body.h[-1]:
             states, mixed = _tail(graph, states), _tail(graph, mixed)
-        states = graph.op("Add", states, graph.linear(mixed, weights_of(attention.c_proj)))
+        states = graph.op("Add", states, graph.linear(mixed, attention.c_proj))
         normal = graph.norm(states, block.ln_2)
         update = graph.feed_forward(normal, mlp.act, mlp.c_fc, None, mlp.c_proj)
         states = graph.op("Add", states, update)
@@ -68,11 +67,11 @@ def _llama(body: Any, graph: Graph, attend: Callable[[str], str]) -> str:
     states = graph.input("embeddings")
     for layer in body.layers:
         attention, mlp = layer.self_attn, layer.mlp
-        projections = joined_weights(attention.q_proj, attention.k_proj, attention.v_proj)
-        mixed = attend(graph.linear(graph.norm(states, layer.input_layernorm), projections))
+        projections = (attention.q_proj, attention.k_proj, attention.v_proj)
+        mixed = attend(graph.linear(graph.norm(states, layer.input_layernorm), *projections))
         if layer is body.layers[-1]:
             states, mixed = _tail(graph, states), _tail(graph, mixed)
-        states = graph.op("Add", states, graph.linear(mixed, weights_of(attention.o_proj)))
+        states = graph.op("Add", states, graph.linear(mixed, attention.o_proj))
         normal = graph.norm(states, layer.post_attention_layernorm)
         update = graph.feed_forward(normal, mlp.act_fn, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
         states = graph.op("Add", states, update)

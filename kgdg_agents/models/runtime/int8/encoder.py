@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.runtime.int8.graph import Graph, activation_op, attention_bias
 
 
@@ -34,15 +33,15 @@ class Int8Encoder(nn.Module):
         states, bias = graph.input("states"), graph.input("bias")
         for layer in layers:
             own = layer.attention.self
-            projected = graph.linear(states, joined_weights(own.key, own.value))
+            projected = graph.linear(states, own.key, own.value)
             keys, values = graph.heads(projected, heads, 2)
             if first_only and layer is layers[-1]:
                 states = graph.op("Gather", states, graph.constant([0]), axis=1)
-            (queries,) = graph.heads(graph.linear(states, weights_of(own.query)), heads, 1)
+            (queries,) = graph.heads(graph.linear(states, own.query), heads, 1)
             scale = (own.query.out_features // heads) ** -0.5
             mixed = graph.attend(queries, keys, values, bias, scale)
             states = _added(graph, states, mixed, layer.attention.output, by_token=False)
-            inner = graph.linear(states, weights_of(layer.intermediate.dense), by_token=True)
+            inner = graph.linear(states, layer.intermediate.dense, by_token=True)
             inner = graph.activation(inner, layer.intermediate.intermediate_act_fn)
             states = _added(graph, states, inner, layer.output, by_token=True)
         self._graph = graph.compile(states)
@@ -52,5 +51,5 @@ class Int8Encoder(nn.Module):
 
 
 def _added(graph: Graph, states: str, inputs: str, output: Any, by_token: bool) -> str:
-    update = graph.linear(inputs, weights_of(output.dense), by_token)
+    update = graph.linear(inputs, output.dense, by_token=by_token)
     return graph.norm(graph.op("Add", states, update), output.LayerNorm)

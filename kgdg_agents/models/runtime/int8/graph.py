@@ -1,5 +1,6 @@
 """Builds and runs a graph of transformer parts. Values are named by strings."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,13 +12,11 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.lora import Weights, joined_weights, weights_of
+from kgdg_agents.models.runtime.int8 import weights
+from kgdg_agents.models.runtime.int8.store import kept
+from kgdg_agents.models.runtime.int8.weights import Linear
 
-# Without VNNI, an x86 CPU adds two products of 255 and a weight in 16 bits.
-_LARGEST_WEIGHT = 63
-_ROWS_AT_ONCE = 4096
-_BLOCK = 32
-_TINY, _HIDDEN = 1e-12, -1e9
+_HIDDEN = -1e9
 CONTRIB = "com.microsoft"
 _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
     ("Gelu", CONTRIB): F.gelu,
@@ -38,6 +37,9 @@ class Graph:
         self._nodes: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._constants: list[Any] = []
+        # Each gives some constants that are costly to work out, and `_marks` stands for them all.
+        self._later: list[Callable[[], dict[str, Tensor]]] = []
+        self._marks = hashlib.sha256()
 
     def input(self, name: str, kind: int = TensorProto.FLOAT) -> str:
         self._inputs[name] = helper.make_tensor_value_info(name, kind, None)
@@ -58,23 +60,25 @@ class Graph:
         return outputs
 
     def linear(
-        self, inputs: str, weights: Weights, by_token: bool = False, input_scale: Tensor | float = 1
+        self, inputs: str, *layers: Any, by_token: bool = False, input_scale: Tensor | float = 1
     ) -> str:
-        """Inputs share one scale, or each token has its own where some are far the loudest.
+        """The outputs of torch's layers side by side, or of one `Linear`.
 
+        Inputs share one scale, or each token has its own where some are far the loudest.
         `input_scale` is what the caller has divided the inputs by.
         """
-        weight, bias = weights
+        layer = layers[0] if isinstance(layers[0], Linear) else Linear.of(*layers)
+        *product, added = self._quantized(layer, input_scale)
         if self._by_block:
-            outputs = self._product_by_block(inputs, weight * input_scale)
-            return outputs if bias is None else self.op("Add", outputs, self.constant(bias))
-        integers, scales = _quantized(weight, input_scale)
-        product = (self.constant(integers), self.constant(scales))
-        added = self.constant(torch.zeros(len(weight)) if bias is None else bias)
+            # Accuracy level 4 rounds the inputs to 8 bits too.
+            settings = {"bits": 8, "block_size": weights.BLOCK, "accuracy_level": 4}
+            settings |= {"K": layer.inputs, "N": layer.outputs}
+            outputs = self.op("MatMulNBits", inputs, *product, domain=CONTRIB, **settings)
+            return self.op("Add", outputs, added) if layer.has_bias else outputs
         if self.one_token or not by_token:
             return self.op("DynamicQuantizeMatMul", inputs, *product, "", added, domain=CONTRIB)
         loudest = self.op("ReduceMax", self.op("Abs", inputs), axes=[-1])
-        loudness = self.op("Add", loudest, self.constant([_TINY]))
+        loudness = self.op("Add", loudest, self.constant([weights.TINY]))
         even = self.op("Div", inputs, loudness)
         outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=CONTRIB)
         return self.op("Add", self.op("Mul", outputs, loudness), added)
@@ -84,13 +88,13 @@ class Graph:
     ) -> str:
         """`gated` is the layer that multiplies the activation, or None."""
         if gated is None:
-            inner = self.linear(inputs, weights_of(expand), by_token=True)
+            inner = self.linear(inputs, expand, by_token=True)
             inner = self.activation(inner, activation)
         else:
-            both = self.linear(inputs, joined_weights(expand, gated), by_token=True)
+            both = self.linear(inputs, expand, gated, by_token=True)
             first, second = self.ops("Split", 2, both, axis=-1)
             inner = self.op("Mul", self.activation(first, activation), second)
-        return self.linear(inner, weights_of(contract), by_token=True)
+        return self.linear(inner, contract, by_token=True)
 
     def norm(self, inputs: str, norm: Any) -> str:
         weight = self.constant(norm.weight)
@@ -128,15 +132,15 @@ class Graph:
     def compile(self, *outputs: str) -> "Graph":
         """After this, the graph can run, and no longer grow."""
         results = [helper.make_tensor_value_info(o, TensorProto.FLOAT, None) for o in outputs]
+        inputs = list(self._inputs.values())
         model = helper.make_model(
-            helper.make_graph(self._nodes, "kgdg", list(self._inputs.values()), results),
+            helper.make_graph(self._nodes, "kgdg", inputs, results, self._constants),
             opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(CONTRIB, 1)],
             ir_version=8,
         )
-        while self._constants:  # One at a time, or memory would hold the weights once more.
-            model.graph.initializer.append(self._constants.pop())
-        serialized = model.SerializeToString()
-        del model
+        self._marks.update(model.SerializeToString())
+        serialized = kept(self._marks.hexdigest(), partial(self._with_weights, model))
+        del model, self._nodes, self._constants, self._later
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 3
@@ -167,15 +171,29 @@ class Graph:
 
         return run
 
-    def _product_by_block(self, inputs: str, weight: Tensor) -> str:
-        rows, columns = weight.shape
-        blocks = F.pad(weight, (0, -columns % _BLOCK)).view(rows, -1, _BLOCK)
-        scales = blocks.abs().amax(-1, keepdim=True).clamp(min=_TINY) / 127
-        integers = (blocks / scales).round_().add_(128).to(torch.uint8)
-        given = (inputs, self.constant(integers), self.constant(scales.flatten()))
-        # Accuracy level 4 rounds the inputs to 8 bits too.
-        settings = {"bits": 8, "block_size": _BLOCK, "accuracy_level": 4, "domain": CONTRIB}
-        return self.op("MatMulNBits", *given, K=columns, N=rows, **settings)
+    def _quantized(self, layer: Linear, input_scale: Tensor | float) -> list[str]:
+        """The names of its integers, their scales, and its bias."""
+        names = [f"layer{len(self._later)}.{part}" for part in ("integers", "scales", "bias")]
+        for mark in (*layer.marks, torch.as_tensor(input_scale)):
+            self._marks.update(mark.detach().numpy().tobytes())
+        quantize = weights.by_block if self._by_block else weights.by_output
+
+        def work_out() -> dict[str, Tensor]:
+            weight, bias = layer.read()
+            bias = torch.zeros(len(weight)) if bias is None else bias
+            return dict(zip(names, (*quantize(weight, input_scale), bias), strict=True))
+
+        self._later.append(work_out)
+        return names
+
+    @torch.no_grad()
+    def _with_weights(self, model: Any) -> bytes:
+        for work_out in self._later:
+            for name, value in work_out().items():
+                model.graph.initializer.append(
+                    numpy_helper.from_array(value.detach().numpy(), name)
+                )
+        return model.SerializeToString()
 
 
 def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | None:
@@ -194,13 +212,3 @@ def attention_bias(sight: Tensor | None, rows: int = 1) -> np.ndarray:
     if sight.is_floating_point():
         return sight.clamp(min=_HIDDEN).numpy()
     return np.where(sight.numpy(), np.float32(0), np.float32(_HIDDEN))
-
-
-def _quantized(weight: Tensor, input_scale: Tensor | float) -> tuple[Tensor, Tensor]:
-    """Integers [inputs, outputs], and each output's scale."""
-    integers, scales = [], []
-    for part in weight.split(_ROWS_AT_ONCE):
-        rows = part * input_scale
-        scales.append(rows.abs().amax(1).clamp(min=_TINY) / _LARGEST_WEIGHT)
-        integers.append(rows.div_(scales[-1][:, None]).round_().to(torch.int8))
-    return torch.cat(integers).T.contiguous(), torch.cat(scales)

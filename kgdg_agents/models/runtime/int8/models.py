@@ -1,6 +1,9 @@
 """Puts graphs in the place of a model's large layers. It can then only reply."""
 
+import hashlib
+
 import torch
+from torch import Tensor
 
 from kgdg_agents.dialogue import Context
 from kgdg_agents.models.backbones.bart import BartStack
@@ -8,6 +11,7 @@ from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.backbones.llama import Llama
 from kgdg_agents.models.backbones.lora import weights_of
 from kgdg_agents.models.backbones.t5 import T5Stack
+from kgdg_agents.models.conddl.diffusion import whitening_of
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.dcdial.layers import Stack
@@ -18,6 +22,8 @@ from kgdg_agents.models.runtime.int8.graph import activation_op
 from kgdg_agents.models.runtime.int8.output import TYPICAL_TEXT, Int8Output
 from kgdg_agents.models.runtime.int8.semantic import Int8Module
 from kgdg_agents.models.runtime.int8.stack import Int8Stack
+from kgdg_agents.models.runtime.int8.store import kept
+from kgdg_agents.models.tensors import sample_of
 
 
 def obstacle(model: object) -> str | None:
@@ -55,15 +61,23 @@ def quantize(model: Conddl | Dcdial) -> None:
 def _quantize_conddl(model: Conddl) -> None:
     generator, rounder = model.generator, model.generator.rounder
     assert rounder is not None
+    generator.add_module("encoder", _graph_of(generator.encoder, causal=False))
+    if denoiser := generator.denoiser:
+        denoiser.add_module("stack", _graph_of(denoiser.stack, causal=False))
+        denoiser.whitening = _kept_whitening(generator.words.table)
+    rounder.add_module("stack", _graph_of(rounder.stack, causal=True))
     source = model.layout.backward(Context(), TYPICAL_TEXT)
     encoded = generator.encode([source], Direction.FORWARD)
     memory = rounder.remember(encoded.states, encoded.mask, None)
     typical, _ = rounder.read(memory, [source.ids[1:]], encoded.task)
-    generator.add_module("encoder", _graph_of(generator.encoder, causal=False))
-    if denoiser := generator.denoiser:
-        denoiser.add_module("stack", _graph_of(denoiser.stack, causal=False))
-    rounder.add_module("stack", _graph_of(rounder.stack, causal=True))
     generator.words.output = Int8Output((generator.words.outputs, None), typical[0])
+
+
+def _kept_whitening(table: Tensor) -> Tensor:
+    """Working it out takes seconds, and is all that needs the whole table in memory."""
+    key = hashlib.sha256(b"whitening" + sample_of(table).numpy().tobytes()).hexdigest()
+    content = kept(key, lambda: whitening_of(table).numpy().tobytes())
+    return torch.frombuffer(bytearray(content), dtype=torch.float32).view(-1, table.shape[1])
 
 
 def _graph_of(stack: object, causal: bool) -> Int8Stack:

@@ -5,6 +5,8 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.lora import Weights
 from kgdg_agents.models.runtime.int8.graph import Graph
+from kgdg_agents.models.runtime.int8.weights import Linear
+from kgdg_agents.models.tensors import sample_of
 
 # Model-written. Reading it shows what a decoder's last states look like.
 TYPICAL_TEXT = (
@@ -28,7 +30,10 @@ class Int8Output(nn.Module):
         graph = Graph()
         centred = graph.op("Sub", graph.input("states"), graph.constant(centre))
         even = graph.op("Div", centred, graph.constant(scale))
-        recentred = (weights[0], F.linear(centre, *weights))
+        table, bias = weights
+        marks = [sample_of(table), *([] if bias is None else [bias])]
+        rows, columns = table.shape
+        recentred = Linear(rows, columns, True, marks, lambda: (table, F.linear(centre, *weights)))
         logits = graph.linear(even, recentred, by_token=True, input_scale=scale)
         self._graph = graph.compile(logits)
 

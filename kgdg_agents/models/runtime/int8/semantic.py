@@ -3,7 +3,6 @@
 from torch import nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.dcdial.layers import Attention, Stack, Tokens
 from kgdg_agents.models.runtime.int8.graph import Graph, attention_bias
 
@@ -15,11 +14,11 @@ class Int8Module(nn.Module):
 
         def attend(attention: Attention, asking: str, attended: str, bias: str) -> str:
             heads, width = attention.heads, attention.query.in_features
-            (queries,) = graph.heads(graph.linear(asking, weights_of(attention.query)), heads, 1)
-            projected = graph.linear(attended, joined_weights(attention.key, attention.value))
+            (queries,) = graph.heads(graph.linear(asking, attention.query), heads, 1)
+            projected = graph.linear(attended, attention.key, attention.value)
             keys, values = graph.heads(projected, heads, 2)
             mixed = graph.attend(queries, keys, values, bias, (width // heads) ** -0.5)
-            return graph.linear(mixed, weights_of(attention.output))
+            return graph.linear(mixed, attention.output)
 
         states = graph.input("own")
         for layer in stack.layers:
@@ -30,8 +29,8 @@ class Int8Module(nn.Module):
                 normal = graph.norm(states, layer.cross_norm)
                 update = attend(cross, normal, graph.input("other"), graph.input("other_bias"))
                 states = graph.op("Add", states, update)
-            inner = graph.linear(graph.norm(states, layer.ffn_norm), weights_of(layer.expand))
-            update = graph.linear(graph.activation(inner, F.relu), weights_of(layer.contract))
+            inner = graph.linear(graph.norm(states, layer.ffn_norm), layer.expand)
+            update = graph.linear(graph.activation(inner, F.relu), layer.contract)
             states = graph.op("Add", states, update)
         self._graph = graph.compile(graph.norm(states, stack.norm))
 

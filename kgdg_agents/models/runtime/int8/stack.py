@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from kgdg_agents.models.backbones.attention import KeyValueCache, Packing
 from kgdg_agents.models.backbones.encoder_decoder import Memory
 from kgdg_agents.models.backbones.layers import LayerStack
-from kgdg_agents.models.backbones.lora import joined_weights, weights_of
 from kgdg_agents.models.backbones.t5 import T5Stack
 from kgdg_agents.models.runtime.int8.cached import CausalLayers, Shape
 from kgdg_agents.models.runtime.int8.graph import Graph, attention_bias
@@ -41,9 +40,9 @@ class Int8Stack(nn.Module):
             self._graph = graph.compile(self._layers(graph, attend))
         if hasattr(stack.layers[0], "cross"):
             crosses = [layer.cross for layer in stack.layers]
-            weights = joined_weights(*chain.from_iterable((c.key, c.value) for c in crosses))
+            projections = chain.from_iterable((c.key, c.value) for c in crosses)
             graph = new_graph()
-            projected = graph.linear(graph.input("states"), weights)
+            projected = graph.linear(graph.input("states"), *projections)
             self._remember = graph.compile(*graph.heads(projected, self._heads, 2 * self.depth))
         del stack.layers
 
@@ -83,15 +82,15 @@ class Int8Stack(nn.Module):
             return total if norm_first else graph.norm(total, part.norm)
 
         def attend_to_itself(own: Any, states: str) -> str:
-            projections = joined_weights(own.query, own.key, own.value)
-            mixed = attend(graph.linear(states, projections, by_token=True))
-            return graph.linear(mixed, weights_of(own.output))
+            projections = (own.query, own.key, own.value)
+            mixed = attend(graph.linear(states, *projections, by_token=True))
+            return graph.linear(mixed, own.output)
 
         def attend_to_memory(index: int, cross: Any, states: str) -> str:
             keys, values = (graph.input(f"memory{2 * index + part}") for part in range(2))
-            (queries,) = graph.heads(graph.linear(states, weights_of(cross.query)), self._heads, 1)
+            (queries,) = graph.heads(graph.linear(states, cross.query), self._heads, 1)
             mixed = graph.attend(queries, keys, values, graph.input("memory_bias"), self._scale)
-            return graph.linear(mixed, weights_of(cross.output))
+            return graph.linear(mixed, cross.output)
 
         def feed_forward(layer: Any, states: str) -> str:
             parts = layer.expand, getattr(layer, "gated", None), layer.contract
