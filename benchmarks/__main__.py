@@ -5,7 +5,7 @@ import argparse
 import torch
 import transformers
 
-from benchmarks import scaling, suites
+from benchmarks import scaling, serving, suites
 from kgdg_agents.models.conddl.config import Architecture as Conddl
 from kgdg_agents.models.dcdial.config import Architecture as Dcdial
 
@@ -17,6 +17,9 @@ _SUITES = {
     "dcdial-training": suites.dcdial_training,
     "conversation": scaling.conversation,
     "indexing": scaling.indexing,
+    "encoding": suites.encoding,
+    "server": serving.server,
+    "start": serving.start,
 }
 
 
@@ -27,6 +30,9 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=5, help="Training updates to time.")
     parser.add_argument("--sentences", nargs="+", type=int, default=[1000, 10000], help="To index.")
     parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="To index.")
+    parser.add_argument("--large-document", type=int, default=5000, help="In sentences.")
+    parser.add_argument("--zoo-model", default="zoo:kgdg/conddl_wow/model", help="To serve.")
+    parser.add_argument("--untrained", action="store_true", help="Reply by --bart and --gpt2.")
     parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument("--no-ctranslate2", dest="ctranslate2", action="store_false")
     parser.add_argument("--bart", default=Conddl.backbone)

@@ -11,9 +11,12 @@ from parlai.scripts.interactive import Interactive
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
-from kgdg_agents.dialogue import Example
+from kgdg_agents.answering.document import Document
+from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes
+from kgdg_agents.models.backbones.pretrained import Role, load_backbone
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 
 Pair = tuple[list[int], list[int]]
 
@@ -43,19 +46,20 @@ class Chat:
             self._agent.history.add_reply(answered)
 
     def _checked_search(self, decoding: Any, generators: Any) -> list[list[int]]:
-        (reply,) = self._search(decoding, generators)
-        if len(reply) != self._length:
-            raise RuntimeError(f"A reply has {len(reply)} tokens, not {self._length}.")
+        replies = self._search(decoding, generators)
+        if wrong := [reply for reply in replies if len(reply) != self._length]:
+            raise RuntimeError(f"A reply has {len(wrong[0])} tokens, not {self._length}.")
         self._source = list(decoding.sources[0])
-        return [reply]
+        return replies
 
 
 class Reader(Chat):
     """A job is a question, and a knowledge file to read first, as --knowledge-path does."""
 
     def __init__(self, flags: Sequence[str], length: int) -> None:
+        uncached = ["--cache-megabytes", "0"]
         # Neither a refusal nor a quotation may spare the model its reply.
-        super().__init__([*flags, "--evidence-threshold=-1", "--strict=false"], length)
+        super().__init__([*flags, "--evidence-threshold=-1", "--strict=false", *uncached], length)
 
     def __call__(self, job: Any) -> list[int]:
         path, question = job
@@ -63,6 +67,18 @@ class Reader(Chat):
             self._agent.reset()
             self._agent.replace_knowledge(read_path(path, Notes()))
         return super().__call__({"text": question, "episode_done": False})
+
+
+class Index:
+    """A job is the sentences of a document."""
+
+    def __init__(self, name: str) -> None:
+        backbone = load_backbone(name, "--sentence-encoder", Role.SENTENCE_ENCODER)
+        self._encoder = SentenceEncoder(backbone, trainable=False).eval()
+        self._encoder.quantize(keep=False)
+
+    def __call__(self, texts: Sequence[str]) -> None:
+        Document(tuple(map(Piece, texts)), self._encoder).prepare()
 
 
 class Training:

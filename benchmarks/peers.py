@@ -8,6 +8,8 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
+from kgdg_agents.models.backbones.sentence_encoder import MAX_TOKENS
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _NO_LOSS = -100
 
@@ -37,6 +39,19 @@ class Generate:
             do_sample=False,
             no_repeat_ngram_size=0,
         ).tolist()
+
+
+class Encode:
+    """With its defaults, but for our limit on a sentence's tokens."""
+
+    def __init__(self, name: str) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        self._model = SentenceTransformer(name)
+        self._model.max_seq_length = MAX_TOKENS
+
+    def __call__(self, texts: list[str]) -> None:
+        self._model.encode(texts)
 
 
 def convert(backbone: str, folder: Path) -> None:

@@ -9,7 +9,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks import dialogues, ours
-from benchmarks.suites import POOL, REPLY_TOKENS, model_flags
+from benchmarks.suites import POOL, REPLY_TOKENS, reply_flags
 from benchmarks.workers import Worker
 
 _EARLIER_TURNS = (2, 20, 200, 2000)
@@ -23,7 +23,7 @@ def conversation(options: Namespace) -> Iterator[str]:
     corpus = list(dialogues.read(options.conddl_task))
     said = cycle(message["text"] for message in chain.from_iterable(corpus))
     for model, size in (("conddl", POOL), ("dcdial", _SENTENCES_OF_A_DOCUMENT)):
-        chat = ours.Chat(model_flags(model, options), REPLY_TOKENS)
+        chat = ours.Chat(reply_flags(model, options), REPLY_TOKENS)
         knowledge = dialogues.pool_of(corpus[0], size)
         seconds: dict[int, list[float]] = {count: [] for count in _EARLIER_TURNS}
         for count in _EARLIER_TURNS * _REPEATS:
@@ -49,7 +49,7 @@ def indexing(options: Namespace) -> Iterator[str]:
                 path = Path(folder, "knowledge.txt")
                 lines = (f"- Note {n}: {next(words)}.\n" for n in range(count))
                 path.write_text("".join(lines), encoding="utf-8")
-                worker = Worker(model, ours.Reader, model_flags(model, options), REPLY_TOKENS)
+                worker = Worker(model, ours.Reader, reply_flags(model, options), REPLY_TOKENS)
                 worker.wait()
                 worker.run((path, "Who is in the film?"))
                 worker.run((None, "And who made it?"))

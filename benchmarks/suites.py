@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import transformers
 
 from benchmarks import dialogues, ours, peers
+from benchmarks.server import sentences
 from benchmarks.workers import Result, Worker
 from kgdg_agents.models.dcdial.config import Settings
 
@@ -20,6 +21,8 @@ REPLY_TOKENS = 24
 POOL = 60
 BATCH = 8
 _TURNS_OF_A_CHAT = 8
+_ENCODED_AT_ONCE = 500
+_ZOO = {"conddl": "zoo:kgdg/conddl_wow/model", "dcdial": "zoo:kgdg/dcdial_personachat/model"}
 
 
 def _table(title: str, results: list[Result]) -> Iterator[str]:
@@ -41,14 +44,20 @@ def model_flags(model: str, options: Namespace) -> list[str]:
     ]
 
 
+def reply_flags(model: str, options: Namespace) -> list[str]:
+    if options.untrained:
+        return model_flags(model, options)
+    return ["-mf", _ZOO[model], "--cuda-graphs", str(options.cuda_graphs)]
+
+
 def conddl_replies(options: Namespace) -> Iterator[str]:
     corpus = list(islice(dialogues.read(options.conddl_task), options.turns))
     chats = [dialogues.as_chat(each, dialogues.pool_of(each, POOL)) for each in corpus]
     variants = {
         "ConDDL": ([], chats),
         "`--dual-iterations 0`": (["--dual-iterations", "0"], chats),
-        "`--diffusion false --dual-learning false`": (
-            ["--diffusion", "false", "--dual-learning", "false"],
+        "`--dual-iterations 0 --diffusion-steps 0`": (
+            ["--dual-iterations", "0", "--diffusion-steps", "0"],
             chats,
         ),
         "`--precision fp32`": (["--precision", "fp32"], chats),
@@ -90,7 +99,7 @@ def _replies(
 ) -> Iterator[str]:
     backbone = options.bart if model == "conddl" else options.gpt2
     agents = [
-        Worker(name, ours.Chat, model_flags(model, options) + flags, REPLY_TOKENS)
+        Worker(name, ours.Chat, reply_flags(model, options) + flags, REPLY_TOKENS)
         for name, (flags, _) in variants.items()
     ]
     others = [Worker("transformers `generate`", peers.Generate, backbone, REPLY_TOKENS)]
@@ -121,6 +130,19 @@ def _replies(
 
 def _turns(chats: Iterable[dialogues.Chat]) -> Iterator[tuple[int, dict[str, object]]]:
     return (turn for chat in chats for turn in enumerate(chat))
+
+
+def encoding(options: Namespace) -> Iterator[str]:
+    name, texts = options.sentence_encoder, sentences(options.conddl_task, options.large_document)
+    workers = [
+        Worker("sentence-transformers", peers.Encode, name),
+        Worker("Ours", ours.Index, name),
+    ]
+    _wait_for(workers)
+    for start in range(0, len(texts), _ENCODED_AT_ONCE):
+        for worker in workers:
+            worker.run(texts[start : start + _ENCODED_AT_ONCE])
+    return _table(f"Vectors of {_ENCODED_AT_ONCE} sentences", [w.finish() for w in workers])
 
 
 def conddl_training(options: Namespace) -> Iterator[str]:

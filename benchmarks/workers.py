@@ -63,8 +63,11 @@ def _run(job: Any) -> tuple[Any, float]:
 def _peak_gb() -> float:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_reserved() / 1e9 or math.nan  # torch sees only its own.
-    # Linux's `ru_maxrss` would start at the parent's peak.
-    status = Path("/proc/self/status")
+    return memory_gb("VmHWM")  # Linux's `ru_maxrss` would start at the parent's peak.
+
+
+def memory_gb(field: str, process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status")
     if not status.exists():
         return math.nan
-    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    return int(status.read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e9

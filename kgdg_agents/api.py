@@ -9,6 +9,8 @@ from threading import RLock
 from typing import Any
 from warnings import warn
 
+from parlai.core.message import Message
+
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
@@ -90,34 +92,44 @@ class Chat:
 
         `sketch` holds words of the reply, with ___ for each gap of any length.
         """
-        if not isinstance(text, str):
-            raise InputError(f"The message is a {type(text).__name__}. Give a string.")
-        pinned: object = pin
-        if isinstance(pin, Piece | Evidence):
-            pinned = {"text": pin.text, "title": pin.title, "source": pin.source}
-        message = {
-            "text": as_text(clean(text), Place(Path("message"))),
-            # Without this, a message that spells one of ParlAI's markers would act as one.
-            "text_lines": [{"speaker": "partner"}],
-            "pinned": pinned,
-            "keywords": keywords,
-            "sketch": sketch,
-            "explain": True,
-            "episode_done": False,
-        }
         with self._lock, _as_input_error():
-            options = self._agent.options
-            self._agent.options = options if strict is None else replace(options, strict=strict)
-            try:
-                self._agent.observe(message)
-                return _reply(self._agent.act())
-            finally:
-                self._agent.options = options
+            self._observe(text, pin, keywords, sketch, strict)
+            return _reply(self._agent.act())
 
     def reset(self) -> None:
         """Forget what was said. The knowledge stays."""
         with self._lock:
             self._agent.reset()
+
+    def _observe(
+        self,
+        text: str,
+        pin: object,
+        keywords: Sequence[str],
+        sketch: str | None,
+        strict: bool | None,
+    ) -> Message:
+        if not isinstance(text, str):
+            raise InputError(f"The message is a {type(text).__name__}. Give a string.")
+        if isinstance(pin, Piece | Evidence):
+            pin = {"text": pin.text, "title": pin.title, "source": pin.source}
+        message = {
+            "text": as_text(clean(text), Place(Path("message"))),
+            # Without this, a message that spells one of ParlAI's markers would act as one.
+            "text_lines": [{"speaker": "partner"}],
+            "pinned": pin,
+            "keywords": keywords,
+            "sketch": sketch,
+            "explain": True,
+            "episode_done": False,
+        }
+        options = self._agent.options
+        self._agent.options = options if strict is None else replace(options, strict=strict)
+        try:
+            with _as_input_error():
+                return self._agent.observe(message)
+        finally:
+            self._agent.options = options
 
     def _take(self, document: Document | None) -> None:
         with self._lock:
@@ -193,6 +205,15 @@ def _as_input_error() -> Iterator[None]:
         yield
     except CommandError as error:
         raise InputError(str(error)) from None
+
+
+def _reply_together(chats: Sequence[Chat], observed: Sequence[Message]) -> list[Reply]:
+    """One batch, for different chats of one bot that have each observed a message."""
+    with _as_input_error():
+        replies = chats[0]._agent.batch_act(list(observed))
+    for chat, reply in zip(chats, replies, strict=True):
+        chat._agent.self_observe(reply)
+    return list(map(_reply, replies))
 
 
 def _names_a_file(text: str) -> bool:

@@ -14,7 +14,7 @@ def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2, monkeypatch,
         *("--bart", backbones["backbone"], "--gpt2", gpt2["backbone"]),
         *("--sentence-encoder", backbones["selector_backbone"]),
         *("--conddl-task", "kgdg:sample", "--dcdial-task", "kgdg:sample"),
-        *("--turns", "2", "--updates", "1", "--no-ctranslate2"),
+        *("--turns", "2", "--updates", "1", "--no-ctranslate2", "--untrained"),
         *("--only", "dcdial-replies", "conddl-training", "indexing"),
         *("--models", "dcdial", "--sentences", "30"),
     ]

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict
 
-from kgdg_agents.api import Chat
-from kgdg_agents.dialogue import Evidence
-from kgdg_agents.errors import InputError
+from kgdg_agents.api import Chat, Reply
+from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.service import Json, Service, cited, described, reader_of
 from kgdg_agents.web.uploads import read_upload
 
@@ -90,8 +90,7 @@ def chat_routes(service: Service) -> APIRouter:
     @routes.post("/chats/{key}/replies")
     async def reply(key: str, body: Said) -> Json:
         """`pin` is the index of a piece to reply from."""
-        chat, body.strict = sessions.get(key).chat, service.checks(body.strict)
-        return await service.queue.run(lambda: _answer(chat, body))
+        return _shown(*await service.reply(Asked(sessions.get(key).chat, **body.model_dump())))
 
     @routes.delete("/chats/{key}", status_code=204)
     async def close_chat(key: str) -> None:
@@ -105,17 +104,7 @@ def _listed(chat: Chat, notes: list[str]) -> Json:
     return {"pieces": [described(piece) for piece in chat.knowledge], "notes": notes}
 
 
-def _answer(chat: Chat, said: Said) -> Json:
-    pieces = chat.knowledge
-    if said.pin is not None and said.pin not in range(len(pieces)):
-        raise InputError(
-            f"`pin` is {said.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
-        )
-    pin = None if said.pin is None else pieces[said.pin]
-    reply = chat.reply(
-        said.text, pin=pin, keywords=said.keywords, sketch=said.sketch, strict=said.strict
-    )
-
+def _shown(reply: Reply, pieces: tuple[Piece, ...]) -> Json:
     def placed(item: Evidence) -> Json:
         passage = [pieces.index(piece) for piece in item.passage or (item.piece,)]
         return cited(item) | {"index": pieces.index(item.piece), "passage": passage}

@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.refusals import OPENAI
 from kgdg_agents.web.service import Json, Service, cited
 
@@ -65,12 +66,8 @@ def completion_routes(service: Service, name: str) -> APIRouter:
         """The response, or a stream's last choice, also has `origin`, `evidence` and `nearest`."""
         *history, (text, _) = _said(body.messages)
         async with service.opening(body.knowledge, history, is_kept=False) as (session, _):
-            strict = service.checks(body.strict)
-            reply = await service.queue.run(
-                lambda: session.chat.reply(
-                    text, keywords=body.keywords, sketch=body.sketch, strict=strict
-                )
-            )
+            asked = Asked(session.chat, text, None, body.keywords, body.sketch, body.strict)
+            reply, _ = await service.reply(asked)
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),

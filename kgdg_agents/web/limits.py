@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -31,6 +31,10 @@ class Queue:
         self._workers = ThreadPoolExecutor(workers)
 
     async def run(self, job: Callable[[], Result]) -> Result:
+        return await self.wait_for(lambda workers: workers.submit(job))
+
+    async def wait_for(self, start: Callable[[Executor], Future[Result]]) -> Result:
+        """For a result that a job may give before its own turn."""
         if self.jobs >= self._size:
             raise HTTPException(
                 503,
@@ -39,6 +43,6 @@ class Queue:
             )
         self.jobs += 1
         try:
-            return await asyncio.wrap_future(self._workers.submit(job))
+            return await asyncio.wrap_future(start(self._workers))
         finally:
             self.jobs -= 1

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Executor, Future
 from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import HTTPException
 
 from kgdg_agents.answering.document import Document
-from kgdg_agents.api import Bot
+from kgdg_agents.api import Bot, Reply
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
+from kgdg_agents.web.batching import Asked, Batcher
 from kgdg_agents.web.library import Entry, Library, key_of
 from kgdg_agents.web.limits import Limits, Queue
 from kgdg_agents.web.sessions import Session, Sessions
@@ -31,6 +33,7 @@ class Service:
         self.sessions = Sessions(limits, self._close)
         # One job at a time is at the model, as a reply uses every core.
         self.queue, self._reading = Queue(limits.max_queue), Queue(limits.max_queue, _READERS)
+        self._batcher = Batcher()
         self._library = Library(limits.max_index_megabytes)
 
     @asynccontextmanager
@@ -66,9 +69,17 @@ class Service:
                 self._release(entry)
             return notes
 
-    def checks(self, asked: bool | None) -> bool | None:
-        """A visitor may not turn off checks that the server was told to make."""
-        return self.strict or asked
+    async def reply(self, asked: Asked) -> tuple[Reply, tuple[Piece, ...]]:
+        """With the knowledge that it was made from."""
+        # A visitor may not turn off checks that the server was told to make.
+        asked.strict = self.strict or asked.strict
+
+        def start(workers: Executor) -> Future[tuple[Reply, tuple[Piece, ...]]]:
+            self._batcher.add(asked)
+            workers.submit(self._batcher.answer_some)
+            return asked.answer
+
+        return await self.queue.wait_for(start)
 
     async def _hand_over(self, session: Session, entry: Entry | None) -> None:
         document = entry.document if entry else None

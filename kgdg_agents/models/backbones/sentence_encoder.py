@@ -17,7 +17,7 @@ from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.runtime.threads import all_cores
 from kgdg_agents.models.tensors import pad, sample_of
 
-_MAX_TOKENS = 96
+MAX_TOKENS = 96
 _BATCH_SIZE = 32
 _FEW = 4
 _CACHED_SENTENCES = 200_000
@@ -38,7 +38,7 @@ class SentenceEncoder(nn.Module):
         self.network = backbone.network.requires_grad_(trainable).eval()
         self.width: int = self.network.config.hidden_size
         self.trainable = trainable
-        self._max_tokens = min(_MAX_TOKENS, self.network.config.max_position_embeddings - 4)
+        self._max_tokens = min(MAX_TOKENS, self.network.config.max_position_embeddings - 4)
         self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
         self._vocabulary_hash = hashlib.sha256(backbone.serialized_tokenizer.encode()).hexdigest()
         self._cache: OrderedDict[str, Tensor] = OrderedDict()
