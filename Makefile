@@ -8,7 +8,7 @@ ZOO_MODEL := zoo:kgdg/conddl_wow/model
 # ParlAI warns about one of its own imports at every start.
 export PYTHONWARNINGS := ignore:pkg_resources is deprecated
 
-.PHONY: install demo test lint bench check-install
+.PHONY: install demo test lint bench check-install gpu-check
 
 install: $(VENV)/.installed
 
@@ -48,6 +48,9 @@ lint: install
 bench: install
 	$(BIN)/python -m pip install --quiet ctranslate2 sentence-transformers
 	$(BIN)/python -m benchmarks $(BENCH)
+
+gpu-check: install
+	$(BIN)/python tests/gpu_check.py $(CHECK)
 
 check-install:
 	$(PYTHON) tests/check_install.py $(INSTALLS)

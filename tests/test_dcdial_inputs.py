@@ -76,7 +76,7 @@ class Angles:
 
     calls = 0
 
-    def __call__(self, texts):
+    def on_host(self, texts):
         self.calls += 1
         radians = torch.tensor([float(text) for text in texts]).deg2rad()
         return torch.stack([radians.cos(), radians.sin()], dim=1)

@@ -64,6 +64,7 @@ from kgdg_agents.models.runtime.int8.store import keeping_graphs
 from kgdg_agents.models.runtime.precision import autocast
 from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.storage.building import Built
+from kgdg_agents.models.tensors import read_together
 
 
 class GroundedAgent(TrainableAgent):
@@ -141,6 +142,9 @@ class GroundedAgent(TrainableAgent):
             if self._is_reduced:
                 reduce_weights(self.model, self.opt["precision"])
             reduce_encoders(self.model, self.opt["precision"], trains=hasattr(self, "optimizer"))
+        if self.use_cuda:
+            # cuDNN plans attention anew for each shape, and few of our batches share one.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
         self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))
@@ -377,9 +381,11 @@ class GroundedAgent(TrainableAgent):
         return block_list
 
     def record_losses(self, losses: Mapping[str, Loss]) -> None:
-        for name, loss in losses.items():
-            values = AverageMetric.many(loss.total.tolist(), loss.count.tolist())
-            self.record_local_metric(name, values)
+        read = read_together(
+            [part for loss in losses.values() for part in (loss.total, loss.count)]
+        )
+        for name, totals, counts in zip(losses, read[::2], read[1::2], strict=True):
+            self.record_local_metric(name, AverageMetric.many(totals.tolist(), counts.tolist()))
 
     def record_perplexity(self, losses: Sequence[Loss | None]) -> None:
         for name, metric in [("loss", AverageMetric), ("ppl", PPLMetric)]:

@@ -51,7 +51,7 @@ class Document:
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        return self.check_encoder()(texts).cpu().numpy()
+        return self.check_encoder().on_host(texts).numpy()
 
     @property
     def vectors(self) -> np.ndarray:

@@ -12,20 +12,49 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 _SAMPLED_ROWS = 4
-_bf16_copies = WeakTensorKeyDictionary()
+_bf16_copies, _host_copies = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
+
+
+def sent(host: Tensor, device: torch.device) -> Tensor:
+    """A copy on the device, which `on_host` can read without waiting. Neither may change."""
+    # Detached, as a CPU gives the same object, which would then keep itself alive.
+    copy = host.detach().to(device, non_blocking=True)
+    _host_copies[copy] = host
+    return copy
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    return _host_copies[tensor] if tensor in _host_copies else tensor.cpu()
+
+
+def read_together(vectors: Sequence[Tensor]) -> list[Tensor]:
+    """Copies on the host, in fp32, for one wait."""
+    joined = torch.cat([vector.detach().float() for vector in vectors])
+    return list(joined.cpu().split([len(vector) for vector in vectors]))
 
 
 def pad(rows: Sequence[Sequence[int]], value: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids [B, T] padded on the right, and their mask."""
     width = max(map(len, rows))
-    ids = torch.tensor([[*row, *[value] * (width - len(row))] for row in rows], device=device)
-    lengths = torch.tensor([len(row) for row in rows], device=device)
-    return ids, torch.arange(width, device=device) < lengths[:, None]
+    ids = torch.tensor([[*row, *[value] * (width - len(row))] for row in rows])
+    lengths = torch.tensor([len(row) for row in rows])
+    return sent(ids, device), sent(torch.arange(width) < lengths[:, None], device)
+
+
+def places_of(mask: Tensor) -> Tensor:
+    """Where the real tokens lie in the flattened mask."""
+    return on_host(mask).flatten().nonzero()[:, 0].to(mask.device, non_blocking=True)
+
+
+def pack(padded: Tensor, mask: Tensor) -> Tensor:
+    """`padded[mask]`, for a mask [B, T]."""
+    return padded.flatten(0, 1).index_select(0, places_of(mask))
 
 
 def unpack(tokens: Tensor, mask: Tensor) -> Tensor:
-    """The inverse of `padded[mask]`, with zeros for padding."""
-    return tokens.new_zeros(*mask.shape, *tokens.shape[1:]).index_put((mask,), tokens)
+    """The inverse of `pack`, with zeros for padding."""
+    zeros = tokens.new_zeros(mask.numel(), *tokens.shape[1:])
+    return zeros.index_copy(0, places_of(mask), tokens).unflatten(0, mask.shape)
 
 
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:

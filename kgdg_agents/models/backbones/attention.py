@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kgdg_agents.models.tensors import on_host, places_of
+
 KeyValues = tuple[Tensor, Tensor]  # each [B, heads, length, D / heads]
 
 # Room for most replies, so that writing one seldom moves the cache.
@@ -19,13 +21,13 @@ class Packing:
 
     def __init__(self, rows: int, length: int, mask: Tensor | None = None) -> None:
         self._shape = (rows, length)
-        self._places = None if mask is None else mask.flatten().nonzero()[:, 0]
+        self._places = None if mask is None else places_of(mask)
         # An attention mask over these tokens. None allows a faster kernel.
         self.visible = None if mask is None else mask[:, None, None, :]
 
     @classmethod
     def of(cls, mask: Tensor) -> "Packing":
-        return cls(len(mask), mask.shape[1], None if mask.all() else mask)
+        return cls(len(mask), mask.shape[1], None if on_host(mask).all() else mask)
 
     def pack(self, padded: Tensor) -> Tensor:
         flat = padded.flatten(0, 1)

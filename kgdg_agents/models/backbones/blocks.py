@@ -14,6 +14,7 @@ from kgdg_agents.models.backbones.attention import KeyValueCache, Packing, atten
 from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
+from kgdg_agents.models.tensors import on_host, places_of, sent
 
 
 class Blocks(ABC):
@@ -60,7 +61,7 @@ class Blocks(ABC):
         wanted = None
         if tail < count:
             is_last = torch.arange(count, device=device) >= count - tail
-            wanted = packing.pack(is_last.expand(rows, -1))
+            wanted = places_of(packing.pack(is_last.expand(rows, -1)))
         states = self.run(packing.pack(placed), positions, packing, visible, cache, wanted)
         cache.length += count
         return packing.unpack(states) if wanted is None else states.view(rows, tail, width)
@@ -74,6 +75,7 @@ class Blocks(ABC):
         cache: KeyValueCache | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
+        """`wanted` are the places of the packed states to give, if not all."""
         last, placing = self.body.config.num_hidden_layers - 1, self.placing(positions)
 
         def through(index: int, states: Tensor) -> Tensor:
@@ -108,7 +110,8 @@ class BlockModel(LanguageModel):
         placed = self.place(torch.cat(list(rows)), packing.pack(positions))
         # Padding is on the right, where no real token can see it.
         visible = causal_mask(mask.shape[1], 0, mask.device)
-        return self.blocks.run(placed, positions, packing, visible, wanted=wanted[mask])
+        wanted = places_of(sent(on_host(wanted)[on_host(mask)], mask.device))
+        return self.blocks.run(placed, positions, packing, visible, wanted=wanted)
 
     def extend(
         self, embeddings: Tensor, mask: Tensor | None, past: Past | None, tail: int | None = None

@@ -19,6 +19,7 @@ from kgdg_agents.models.backbones.pretrained import (
     checkpoint_layers,
 )
 from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.tensors import sent
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class Past:
 
 def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mask [B, S] of rows padded on the right, and that of each row's last tokens."""
-    device = rows[0].device
-    lengths = torch.tensor([len(row) for row in rows], device=device)[:, None]
-    places = torch.arange(max(map(len, rows)), device=device)
+    lengths, device = torch.tensor([len(row) for row in rows])[:, None], rows[0].device
+    places = torch.arange(max(map(len, rows)))
     mask = places < lengths
-    return mask, mask & (places >= lengths - torch.tensor(tails, device=device)[:, None])
+    is_tail = mask & (places >= lengths - torch.tensor(tails)[:, None])
+    return sent(mask, device), sent(is_tail, device)
 
 
 class LanguageModel(nn.Module):

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 import transformers
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
@@ -21,8 +22,9 @@ from kgdg_agents.models.backbones.families import family_of
 from kgdg_agents.models.backbones.revisions import commit_of, revision_for
 
 _Loaded = TypeVar("_Loaded")
+_IS_VERSION_4 = transformers.__version__.startswith("4.")
 # transformers 5 passes over `encode(text, add_prefix_space=True)`.
-ENCODE_ADDS_PREFIX_SPACE = transformers.__version__.startswith("4.")
+ENCODE_ADDS_PREFIX_SPACE = _IS_VERSION_4
 # It would otherwise ask the hub, from a thread, to convert any model that has no safetensors.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
@@ -131,6 +133,14 @@ def without_load_report() -> Iterator[None]:
         yield
     finally:
         transformers.logging.set_verbosity(verbosity)
+
+
+def attention_mask(encoder: Any, mask: Tensor) -> Tensor:
+    """transformers 5 waits for the device to look at a plain mask, and takes a whole one as is."""
+    if _IS_VERSION_4 or encoder.config.model_type not in ("bert", "roberta"):
+        return mask.long()
+    hidden = torch.finfo(torch.float32).min
+    return torch.where(mask, 0.0, hidden)[:, None, None].expand(-1, 1, mask.shape[1], -1)
 
 
 def cache_name(network: nn.Module) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from threading import Lock
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.pretrained import Backbone
+from kgdg_agents.dialogue import Example
+from kgdg_agents.models.backbones.pretrained import Backbone, attention_mask
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import in_float32
@@ -18,7 +19,9 @@ from kgdg_agents.models.runtime.threads import all_cores
 from kgdg_agents.models.tensors import pad, sample_of
 
 MAX_TOKENS = 96
-_BATCH_SIZE = 32
+_BATCH_SIZE, _BATCH_SIZE_ON_A_GPU = 32, 256
+# A larger pool is one document for all turns, which models index once.
+_MOST_READ_AHEAD, _TURNS_READ_AHEAD = 512, 32
 _FEW = 4
 _CACHED_SENTENCES = 200_000
 # A server indexes in one thread while it replies in another.
@@ -28,6 +31,11 @@ _CACHE_LOCK = Lock()
 def cosines(vectors: Tensor, others: Tensor) -> Tensor:
     with in_float32(vectors.device):
         return vectors @ others
+
+
+def _in_order(texts: set[str]) -> list[str]:
+    """A fixed order keeps the vectors the same, to the last bit, however a pool is shuffled."""
+    return sorted(texts, key=lambda text: (len(text), text))
 
 
 class SentenceEncoder(nn.Module):
@@ -60,30 +68,52 @@ class SentenceEncoder(nn.Module):
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Vectors [len(texts), D]. An empty text gets zeros."""
-        with _CACHE_LOCK:
-            return self._remembered(texts)
-
-    def _remembered(self, texts: Sequence[str]) -> Tensor:
         device = next(self.network.parameters()).device
-        vectors = {"": torch.zeros(self.width, device=device)}
-        for text in texts:
-            if text in self._cache:
-                self._cache.move_to_end(text)
-                vectors[text] = self._cache[text].to(device)
-        # A fixed order keeps the vectors the same, to the last bit, however a pool is shuffled.
-        missing = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
+        if not self.training:
+            return self.on_host(texts).to(device, non_blocking=True)
+        distinct = _in_order(set(texts) - {""})
+        vectors = dict(zip(distinct, self._encode_all(distinct), strict=True))
+        vectors[""] = torch.zeros(self.width, device=device)
+        return torch.stack([vectors[text] for text in texts])
+
+    @torch.no_grad()
+    def on_host(self, texts: Sequence[str]) -> Tensor:
+        """The same in the computer's memory, for choices that Python must read."""
+        with _CACHE_LOCK:
+            cache = OrderedDict[str, Tensor]() if self.training else self._cache
+            cache[""] = torch.zeros(self.width)
+            missing = _in_order(set(texts) - cache.keys())
+            if missing:
+                cache.update(zip(missing, self._encode_all(missing).cpu(), strict=True))
+            for text in texts:
+                cache.move_to_end(text)
+            vectors = torch.stack([cache[text] for text in texts])
+            while len(cache) > _CACHED_SENTENCES:
+                cache.popitem(last=False)
+            return vectors
+
+    def read_ahead(self, examples: Sequence[Example], others: Iterable[str] = ()) -> None:
+        """A GPU is faster with all of a batch's new texts at once than with each example's."""
+        texts = {"", *others}
+        for example in examples:
+            context = example.context
+            pool = context.pool if len(context.pool) <= _MOST_READ_AHEAD else ()
+            texts.update([context.topic, example.reference or ""])
+            texts.update(turn.text for turn in context.turns[-_TURNS_READ_AHEAD:])
+            texts.update(text for piece in pool for text in (piece.text, piece.title))
+        if not self.training:
+            self.on_host(list(texts))
+
+    def _encode_all(self, texts: list[str]) -> Tensor:
+        device, batches = next(self.network.parameters()).device, []
+        size = _BATCH_SIZE if device.type == "cpu" else _BATCH_SIZE_ON_A_GPU
         # Longest first: each batch then fits in the memory that the last one freed.
-        for start in reversed(range(0, len(missing), _BATCH_SIZE)):
-            batch = missing[start : start + _BATCH_SIZE]
+        for start in reversed(range(0, len(texts), size)):
+            batch = texts[start : start + size]
             needs_cores = len(batch) > _FEW and not self._int8_layers
             with all_cores() if needs_cores else nullcontext():
-                encoded = dict(zip(batch, self._encode(batch, device), strict=True))
-            vectors.update(encoded)
-            if not self.training:
-                self._cache.update((text, vector.detach()) for text, vector in encoded.items())
-        while len(self._cache) > _CACHED_SENTENCES:
-            self._cache.popitem(last=False)
-        return torch.stack([vectors[text] for text in texts])
+                batches.append(self._encode(batch, device))
+        return torch.cat([*reversed(batches), torch.zeros(0, self.width, device=device)])
 
     @torch.no_grad()
     def unremembered(self, texts: list[str]) -> Tensor:
@@ -108,5 +138,7 @@ class SentenceEncoder(nn.Module):
                 return F.normalize(torch.cat([layers(each).sum(1) for each in embedded]), dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
         with in_float32(device):
-            states = self.network(input_ids=ids, attention_mask=mask.long())[0]
+            states = self.network(input_ids=ids, attention_mask=attention_mask(self.network, mask))[
+                0
+            ]
         return F.normalize((states * mask[..., None]).sum(1), dim=-1)

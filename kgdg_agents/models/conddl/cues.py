@@ -14,6 +14,7 @@ from kgdg_agents.metrics.grounding import content_stems
 from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.conddl.candidates import Candidates
 from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.tensors import on_host, sent
 
 # Cues are worked out for this many of Eq. 9's best pieces, and the reranker reads fewer still.
 _SHORTLIST, _RERANKED = 128, 8
@@ -48,7 +49,9 @@ class Cues(nn.Module):
             return logits
         with in_float32(logits.device):
             turn = logits.new_tensor(_turn_cues(pool))
-            places = pool.best_places(logits, _SHORTLIST)
+            places = sent(torch.arange(len(pool.pieces)), logits.device)
+            if len(places) > _SHORTLIST:
+                places = pool.best_places(logits, _SHORTLIST)
             cues = _LOUDNESS * torch.cat([_by_meaning(pool, places), _by_words(pool, places)], 1)
             hidden = self.hidden(torch.cat([cues, turn.expand(len(cues), -1)], dim=1)).tanh()
             gains = torch.cat([hidden, cues], dim=1) @ self.output
@@ -86,7 +89,7 @@ def _by_meaning(pool: Candidates, places: Tensor) -> Tensor:
 
 def _by_words(pool: Candidates, places: Tensor) -> Tensor:
     """Rare words weigh most, by BM25's inverse document frequency within the shortlist."""
-    pieces = [pool.pieces[place] for place in places.tolist()]
+    pieces = [pool.pieces[place] for place in on_host(places).tolist()]
     uses = Counter(stem for piece in pieces for stem in _stems(piece.text))
 
     @cache

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
 from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.tensors import on_host, sent
 
 _LEVEL_FEATURES = 8
 # Priors are by Zipf's law, as a backbone's ids are in order of frequency.
@@ -92,17 +93,19 @@ class Denoiser(nn.Module):
         return codebook, codebook.codes(self.words.table[: self.frequent_words])
 
     def vocabulary(self, source_ids: Tensor, source_mask: Tensor) -> PlanVocabulary:
+        source_ids, source_mask = on_host(source_ids), on_host(source_mask)
         rare = source_ids[source_mask & (source_ids >= self.frequent_words)].unique()
-        ids = torch.cat([torch.arange(self.frequent_words, device=rare.device), rare])
+        ids = torch.cat([torch.arange(self.frequent_words), rare])
+        in_source = torch.stack(
+            [torch.isin(ids, row[mask]) for row, mask in zip(source_ids, source_mask, strict=True)]
+        )
+        ids, in_source = (sent(each, self.words.table.device) for each in (ids, in_source))
         embeddings = self.words.table.index_select(0, ids)
         is_tied = self.words.outputs is self.words.table
         outputs = embeddings if is_tied else self.words.outputs.index_select(0, ids)
         with in_float32(ids.device):
             codebook, frequent_codes = self._codes
             codes = torch.cat([frequent_codes, codebook.codes(embeddings[self.frequent_words :])])
-        in_source = torch.stack(
-            [torch.isin(ids, row[mask]) for row, mask in zip(source_ids, source_mask, strict=True)]
-        )
         allowed = in_source | (ids < self.frequent_words)
         return PlanVocabulary(ids, codes, embeddings, outputs, allowed, in_source)
 
@@ -110,7 +113,7 @@ class Denoiser(nn.Module):
         self, z: Tensor, levels: Tensor, memory: Memory, vocabulary: PlanVocabulary, task: Tensor
     ) -> Estimate:
         # With unit codes, log p(z | word) is z · code plus a constant.
-        if levels.any():
+        if self.training or levels.any():
             likelihood = z @ vocabulary.codes.T
         else:  # z is zero, so all positions are alike.
             likelihood = z.new_zeros(len(z), 1, len(vocabulary.ids))

@@ -23,7 +23,7 @@ from kgdg_agents.models.conddl.sketch import Mark, Sketch, Sketcher
 from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search, greedy
 from kgdg_agents.models.losses import Loss, in_small_batches
-from kgdg_agents.models.tensors import masked_mean, pad
+from kgdg_agents.models.tensors import masked_mean, on_host, pad, sent
 
 Targets = Sequence[Sequence[int]]
 
@@ -239,7 +239,8 @@ class Generator(nn.Module):
             parts += [self._encode_keywords(encoded.given)] if any(encoded.given) else []
         elif any(sketches := self.sketches(encoded, plan)):
             parts.append(self._encode_sketches(sketches))
-        states, mask = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        states = torch.cat([part for part, _ in parts], dim=1)
+        mask = sent(torch.cat([on_host(part) for _, part in parts], dim=1), states.device)
         return self.rounder.remember(states, mask, plan.embeddings if plan else None)
 
     def _encode_sketches(self, sketches: Sequence[Sketch]) -> tuple[Tensor, Tensor]:
@@ -250,7 +251,8 @@ class Generator(nn.Module):
         marks, _ = pad([[mark.value for _, mark in row] for row in rows], 0, device)
         before, after = (F.embedding(marks, table) for table in self.mark_embedding)
         states = self.encoder(words(ids) + before, is_real) + after
-        return states, is_real & is_real.new_tensor(list(map(bool, sketches)))[:, None]
+        has_words = torch.tensor(list(map(bool, sketches)))
+        return states, sent(on_host(is_real) & has_words[:, None], device)
 
     def _encode_keywords(self, given: Sequence[Given]) -> tuple[Tensor, Tensor]:
         words = self.words

@@ -13,7 +13,7 @@ from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.precision import in_float32
-from kgdg_agents.models.tensors import pad, unpack
+from kgdg_agents.models.tensors import on_host, pack, pad, sent, unpack
 
 # Where a keyword could go in many places, none would be the likeliest, and search would put it off.
 _KEYWORD_WEIGHT = 4.0
@@ -51,14 +51,14 @@ class Rounder(nn.Module):
         ids, mask = pad(rows, self.words.pad, task.device)
         states = self.stack(self.embed(ids, task, given), mask, memory, causal=True)
         first = len(self.words.start) - 1
-        return states[:, first:], mask[:, first:]
+        return states[:, first:], sent(on_host(mask)[:, first:], mask.device)
 
     def embed(self, ids: Tensor, task: Tensor, given: Sequence[Given]) -> Tensor:
         """Replies from their start. A token is marked while its reply lacks a given word."""
         inputs = self.words(ids) + task
         if not any(given):
             return inputs
-        ends = task.new_tensor(list(map(Given.tokens_until_said, given, ids.tolist())))
+        ends = task.new_tensor(list(map(Given.tokens_until_said, given, on_host(ids).tolist())))
         is_waiting = torch.arange(1, ids.shape[1] + 1, device=ids.device) < ends[:, None]
         return inputs + is_waiting[..., None] * self.waiting_embedding
 
@@ -70,7 +70,8 @@ class Rounder(nn.Module):
         stressed: Sequence[Given] = (),
     ) -> Loss:
         ids, _ = pad(targets, self.words.pad, states.device)
-        losses = F.cross_entropy(self.words.logits(states[mask]), ids[mask], reduction="none")
+        logits = self.words.logits(pack(states, mask)).float()
+        losses = F.cross_entropy(logits, pack(ids, mask), reduction="none")
         weights = torch.ones(mask.shape)
         for row, given in enumerate(stressed):
             for keyword in given.runs if given.is_sparse else ():

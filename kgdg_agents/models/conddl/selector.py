@@ -18,6 +18,8 @@ from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.runtime.precision import in_float32
 
 _TURNS_READ = 16
+# Gathering the vectors of a larger pool takes longer than waiting for the device.
+_MOST_ON_THE_HOST = 512
 
 # Starting weights, which make the selector plain cosine retrieval by the last utterance.
 _VIEWS = {"last turn": 1.0, "turn before": 0.0, "earlier turns": 0.0, "topic": 0.0, "reply": 0.0}
@@ -133,7 +135,11 @@ class Selector(nn.Module):
             return places[0]
         if gold == () or not candidates.pieces:
             return candidates.no_knowledge
-        similarities = cosines(candidates.sentences, self.encoder([reply])[0])
+        if self.encoder.training or len(candidates.pieces) > _MOST_ON_THE_HOST:
+            similarities = cosines(candidates.sentences, self.encoder([reply])[0]).cpu()
+        else:
+            vectors = self.encoder.on_host([reply, *(piece.text for piece in candidates.pieces)])
+            similarities = cosines(vectors[1:], vectors[0])
         if places:
             return places[int(similarities[places].argmax())]
         similarity, best = similarities.max(0)

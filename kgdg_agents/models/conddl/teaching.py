@@ -110,22 +110,24 @@ class _Lesson:
         )
         is_sure = estimate.logits.softmax(-1).amax(-1) >= least[:, None]
         is_sure &= (levels < _MAX_TAUGHT_LEVEL)[:, None]
-        parts = self._encoded.given, self._starts, plan.tokens.tolist(), is_sure.tolist()
+        tokens, sure = torch.stack([plan.tokens, is_sure]).tolist()
+        parts = self._encoded.given, self._starts, tokens, sure
         sketches = map(self._generator.sketcher.compose, *parts)
         return list(map(self._spoiled, sketches, self._encoded.sources, self._targets))
 
     def sample_some(self, plan: Plan, runs_free: bool) -> Tensor | None:
         """Puts sampled plans among the mean embeddings, and gives the free-running summaries."""
         given = self._encoded.given
-        is_sampled = self._uniform(len(given)) < _SAMPLED_PLAN_SHARE
+        is_sampled = torch.rand(len(given), generator=self._rng) < _SAMPLED_PLAN_SHARE
         is_sampled |= is_sampled.new_tensor(list(map(bool, given)))
         is_sampled &= self._generator.rounder is not None and plan.embeddings is not None
         rows = (is_sampled | runs_free).nonzero()[:, 0]
         if not len(rows):
             return None
+        index = rows.to(self._encoded.ids.device)
         sampled = self._generator.sample(
-            self._memory.rows(rows),
-            self.vocabulary.rows(rows),
+            self._memory.rows(index),
+            self.vocabulary.rows(index),
             self._encoded.task,
             [given[row] for row in rows.tolist()],
             self._uniform(len(rows)) * _MAX_TAUGHT_LEVEL,
@@ -145,7 +147,7 @@ class _Lesson:
         ]
         spoiled = []
         for (token, mark), (chance, pick) in zip(
-            sketch, self._uniform(len(sketch), 2).tolist(), strict=True
+            sketch, torch.rand(len(sketch), 2, generator=self._rng).tolist(), strict=True
         ):
             wrong = others[chance < _SPOILED_SHARE / 2]
             is_spoiled = mark is Mark.PLANNED and chance < _SPOILED_SHARE

@@ -21,6 +21,7 @@ from kgdg_agents.models.conddl.selector import Stage
 from kgdg_agents.models.conddl.teaching import TRAINING_PLAN_STEPS, learn
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.tensors import read_together
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
@@ -116,10 +117,12 @@ def training_step(
     selected: list[tuple[Piece, ...]] = [() for _ in examples]
     recovered: dict[int, list[Piece]] = {}
     if model.settings.knowledge_mode != "none":
+        model.selector.encoder.read_ahead(examples)
         selections = [_select(model, example) for example in examples]
         losses["select_loss"] = _selection_loss([s.prior for s in selections], selections)
-        selected = [tuple(e.piece for e in model.choose(s.pool, s.prior)) for s in selections]
-        knowledge = [_taught_knowledge(s, model.settings.num_evidence) for s in selections]
+        priors = list(zip(selections, read_together([s.prior for s in selections]), strict=True))
+        selected = [tuple(e.piece for e in model.choose(s.pool, prior)) for s, prior in priors]
+        knowledge = [_taught_knowledge(*each, model.settings.num_evidence) for each in priors]
         rows = _backward_rows(examples, model.settings.backward_share, rng)
         share = draft_share(model.settings, updates)
         drafted = [row for row in rows if torch.rand((), generator=rng) < share]
@@ -184,11 +187,11 @@ def _selection_loss(logits: Sequence[Tensor], selections: Sequence[_Selection]) 
     return Loss(total, total.new_tensor([bool(selection.pool.pieces) for selection in selections]))
 
 
-def _taught_knowledge(selection: _Selection, count: int) -> list[Piece]:
+def _taught_knowledge(selection: _Selection, prior: Tensor, count: int) -> list[Piece]:
     """The labelled piece, among the selector's other picks and in its order, as at inference."""
     if selection.target is None:
         return []
-    ranked = [item.piece for item in selection.pool.rank(selection.prior.detach(), count)]
+    ranked = [item.piece for item in selection.pool.rank(prior, count)]
     return ranked if selection.target in ranked else [*ranked[:-1], selection.target]
 
 

@@ -13,7 +13,7 @@ from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.lru_cache import LruCache
-from kgdg_agents.models.tensors import pad, unpack
+from kgdg_agents.models.tensors import pack, pad, unpack
 
 Target = Sequence[int]
 # Y_T starts fainter than words do, since the backbone has never seen anything like it.
@@ -53,8 +53,9 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor | None, Loss]:
         """The gate's logits [B, 2] and the replies' loss, in one pass."""
         starts = self._embed_prompts(prompts, summaries)
-        replies, mask = self._embed_replies(tags, targets)
-        rows = [torch.cat([s, r[m]]) for s, r, m in zip(starts, replies, mask, strict=True)]
+        replies, _ = self._embed_replies(tags, targets)
+        parts = zip(starts, replies, targets, strict=True)
+        rows = [torch.cat([start, reply[: len(target)]]) for start, reply, target in parts]
         # The state before each reply is the gate's.
         tails = [1 + len(target) for target in targets]
         states = self.language(rows, tails).split(tails)
@@ -87,7 +88,7 @@ class Decoder(nn.Module):
     def score(self, past: Past, tags: Tensor, targets: Sequence[Target]) -> Loss:
         embeddings, mask = self._embed_replies(tags, targets)
         states, _ = self.language.extend(embeddings, None, self.language.fork(past))
-        return self._loss(states[mask], targets)
+        return self._loss(pack(states, mask), targets)
 
     def embed_reply(self, ids: Tensor, tags: Tensor) -> Tensor:
         """Embeddings [B, T, D]. Every token of a reply carries its tag."""
@@ -133,7 +134,8 @@ class Decoder(nn.Module):
 
     def _loss(self, packed: Tensor, targets: Sequence[Target]) -> Loss:
         ids, mask = pad(targets, 0, packed.device)
-        losses = F.cross_entropy(self.language.logits(packed), ids[mask], reduction="none")
+        logits = self.language.logits(packed).float()
+        losses = F.cross_entropy(logits, pack(ids, mask), reduction="none")
         return Loss(unpack(losses, mask).sum(1), mask.sum(1))
 
 

@@ -45,8 +45,9 @@ class _Document:
 
     @cached_property
     def vectors(self) -> Tensor:
-        vectors = self.sentences([piece.text for piece in self.pieces])
-        return vectors.add_(self.sentences([p.title for p in self.pieces]), alpha=_TITLE_WEIGHT)
+        vectors = self.sentences.on_host([piece.text for piece in self.pieces])
+        titles = self.sentences.on_host([piece.title for piece in self.pieces])
+        return vectors.add_(titles, alpha=_TITLE_WEIGHT)
 
 
 class DocumentCutter:
@@ -101,7 +102,7 @@ class DocumentCutter:
     def _ranked(self, document: _Document, context: Context) -> Tensor:
         """Most relevant first. The reply plays no part, so training cuts as inference does."""
         recent = [turn.text for turn in context.turns[::-1][: len(_TURN_WEIGHTS)]]
-        said = self._sentences([context.topic, *recent])
+        said = self._sentences.on_host([context.topic, *recent])
         with in_float32(said.device):
             query = said.new_tensor([_TOPIC_WEIGHT, *_TURN_WEIGHTS[: len(recent)]]) @ said
             return torch.argsort(document.vectors @ query, descending=True, stable=True)

@@ -37,7 +37,7 @@ class KnowledgeLabeller:
         return self.cache[key]
 
     def _tag(self, reply: str, document: list[str]) -> bool:
-        vector = self._sentences([reply])[0]
-        included = cosines(self._sentences(document), vector).max()  # Eq. 6
-        excluded = cosines(self._sentences(self.non_informative), vector).max()  # Eq. 7
+        vector = self._sentences.on_host([reply])[0]
+        included = cosines(self._sentences.on_host(document), vector).max()  # Eq. 6
+        excluded = cosines(self._sentences.on_host(self.non_informative), vector).max()  # Eq. 7
         return bool(excluded <= included)  # Eq. 8

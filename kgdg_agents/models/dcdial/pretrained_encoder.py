@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 from statistics import fmean
 
@@ -17,6 +18,7 @@ from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.inputs import Layout
 from kgdg_agents.models.dcdial.summary import Lines, Summary
 from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.tensors import on_host, read_together, sent
 
 _TURNS_READ, _SENTENCES_READ = 32, 64
 # Kernel pooling (Xiong et al., 2017), since a reply that is too close to a line is a repeat.
@@ -51,7 +53,12 @@ class PretrainedEncoder(nn.Module):
 
     def forward(self, contexts: Sequence[Context], recalls: bool) -> list[Summary]:
         with in_float32(self.bias.device):
-            return [self._summary(context, recalls) for context in contexts]
+            summaries, texts = zip(*map(self._summary, contexts), strict=True)
+            if not recalls:
+                return list(summaries)
+            fits = read_together([_fits(summary) for summary in summaries])
+        recalled = map(self._recall, contexts, texts, (each.tolist() for each in fits))
+        return [replace(y, recalled=words) for y, words in zip(summaries, recalled, strict=True)]
 
     def classify(self, summaries: Sequence[Summary], replies: Sequence[Sequence[str]]) -> Tensor:
         """Eq. 5: logits [B, replies, 2], false then true, that each reply follows its Y_T."""
@@ -62,13 +69,15 @@ class PretrainedEncoder(nn.Module):
                 vectors, kinds = self._embed(texts), summary.lines.kinds
                 gaps = (vectors @ summary.lines.vectors.T)[..., None] - vectors.new_tensor(_KERNELS)
                 pooled = (-((gaps / _KERNEL_WIDTH) ** 2) / 2).exp() * self.kernel_weights[kinds]
-                closeness = pooled.sum(-1) @ kinds.bincount()[kinds].rsqrt()
+                alike = on_host(kinds).bincount()[on_host(kinds)].to(kinds.device)
+                closeness = pooled.sum(-1) @ alike.rsqrt()
                 expected = vectors @ summary.states[0]
                 odds.append(_KERNEL_GAIN * closeness + _EXPECTATION_GAIN * expected)
         true = torch.stack(odds) + _KERNEL_GAIN * self.bias - 2 * math.log(PER_TRUE_REPLY)
         return torch.stack([torch.zeros_like(true), true], dim=-1)
 
-    def _summary(self, context: Context, recalls: bool) -> Summary:
+    def _summary(self, context: Context) -> tuple[Summary, list[str]]:
+        """With the text of each line."""
         turns = context.turns[::-1][:_TURNS_READ]
         pieces = self._layout.best_pieces(context, _SENTENCES_READ)
         texts = [turn.text for turn in turns] or [""]
@@ -77,16 +86,12 @@ class PretrainedEncoder(nn.Module):
         every_text = [*texts, *(piece.text for piece in pieces)]
         vectors = self._embed(every_text)
         expected = vectors[0] + F.linear(vectors[0], self.expectation)
-        recalled: tuple[int, ...] = ()
-        if recalls:
-            fits = (vectors @ F.normalize(expected, dim=0)).tolist()
-            recalled = self._recall(context, every_text, fits)
         gate = None
         if self.gate_weights is not None:
             cues = _gate_cues(context, pieces, *vectors.split([len(texts), len(pieces)]))
             gate = torch.cat([_CUE_GAIN * cues, vectors[0]]) @ self.gate_weights
-        lines = Lines(vectors, torch.tensor(kinds, device=vectors.device))
-        return Summary(expected[None], recalled, lines, gate)
+        lines = Lines(vectors, sent(torch.tensor(kinds), vectors.device))
+        return Summary(expected[None], (), lines, gate), every_text
 
     def _recall(self, context: Context, texts: list[str], fits: list[float]) -> tuple[int, ...]:
         """Content words that the decoder's window lacks, from the lines that fit the reply best."""
@@ -105,6 +110,12 @@ class PretrainedEncoder(nn.Module):
                 room -= len(word)
         # The best come last, nearest to the reply.
         return sum(reversed(recalled), ())
+
+
+def _fits(summary: Summary) -> Tensor:
+    """How close each line is to the reply that is expected."""
+    assert summary.lines is not None
+    return summary.lines.vectors @ F.normalize(summary.states[0], dim=0)
 
 
 def _gate_cues(

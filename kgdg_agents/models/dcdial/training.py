@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -43,13 +44,15 @@ def rank_replies(
     summaries: Sequence[Summary] | None = None,
 ) -> Ranking:
     """Eq. 9, over each example's true reply and its false ones."""
+    if summaries is None:
+        model.sentences.read_ahead(examples, chain(*false_replies, model.labeller.non_informative))
     summaries = summaries or model.summarise(examples, recalls=False)
     assert model.encoder is not None and summaries is not None
     groups = [[e.reference or "", *false] for e, false in zip(examples, false_replies, strict=True)]
     logits = model.encoder.classify(summaries, groups)
     is_true = torch.zeros_like(logits[..., 0], dtype=torch.long)
     is_true[:, 0] = 1
-    losses = F.cross_entropy(logits.transpose(1, 2), is_true, reduction="none")
+    losses = F.cross_entropy(logits.float().transpose(1, 2), is_true, reduction="none")
     odds = logits[..., 1] - logits[..., 0]
     true_first = odds[:, 0] > odds[:, 1:].amax(1)  # A tie is a miss.
     loss = Loss(losses.sum(1), torch.ones_like(is_true).sum(1))
@@ -71,6 +74,7 @@ def decoder_step(
     model: Dcdial, examples: Sequence[Example], false_replies: Sequence[Sequence[str]] | None = None
 ) -> Step:
     """The terms of Eq. 10. With false replies, Eq. 9 too, for training in a single stage."""
+    model.sentences.read_ahead(examples, model.labeller.non_informative)
     prompts = [model.layout.prompt(example.context) for example in examples]
     targets = [model.layout.reply_target(example.reference or "") for example in examples]
     gated = model.architecture.knowledge_classifier
