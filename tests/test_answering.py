@@ -3,6 +3,7 @@
 import pytest
 
 from kgdg_agents.answering import checking
+from kgdg_agents.answering.brief import Brief, Check
 from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.options import Options
@@ -226,3 +227,24 @@ def test_a_persona_converses_and_is_only_kept_from_contradiction(talk):
     chatty, false = "I have two dogs, and they love the park.", "I don't have any dogs."
     assert talk(BAKER, "Do you have any pets?", written=chatty).text == chatty
     assert talk(BAKER, "Do you have any pets?", written=false).text == BAKER[1]
+
+
+@pytest.mark.parametrize(
+    ("steering", "text", "origin"),
+    [
+        ({"sketch": "It costs ___"}, "It costs £80 a night, which I think is fair.", "model"),
+        ({"sketch": "It costs ___"}, "It costs £80 a night, plus £5 for towels.", "quote"),
+        ({"sketch": "It costs ___"}, "It costs £80 a night to stay in Ontario.", "quote"),
+        ({"keywords": ("Ontario",)}, "It costs £80 a night to stay in Ontario.", "model"),
+    ],
+)
+def test_a_steered_reply_may_not_add_a_number_or_a_name(steering, text, origin):
+    cited = [Evidence(Piece("It costs £80 a night.", "The Willow cabin"), 1.0)]
+    brief = Brief(Context(**steering), check=Check.NO_CONTRADICTION, question="How much is it?")
+    assert brief.finish(text, cited, JUDGES).origin == origin
+
+
+def test_a_yes_may_not_go_on_to_deny():
+    cited, question = [Evidence(Piece("Dogs are not allowed inside."), 1.0)], "Are dogs allowed?"
+    assert not checking.is_supported("Yes, dogs are not allowed inside.", question, cited, JUDGES)
+    assert checking.is_supported("Dogs are not allowed inside.", question, cited, JUDGES)

@@ -177,3 +177,13 @@ def test_a_model_that_reads_no_sketch_says_so(dcdial_bot, request):
     old = load(request.path.with_name("fixtures") / "format-1" / "model")
     with pytest.raises(SystemExit, match="did not learn to read a sketch"):
         replies(old, [{"text": "Hello", "sketch": "Tea ___"}])
+
+
+def test_gaps_as_people_type_them(model):
+    def read(sketch):
+        return given.from_sketch(sketch, model.tokenizer)
+
+    for gap in ("__", "_____", "...", "\u2026", "___ ..."):
+        assert read(f"It is {gap} long {gap}") == read("It is ___ long ___")
+    for whole in ("Call __init__ first.", "Well... no."):
+        assert read(whole).runs == (model.tokenizer.encode(whole),)

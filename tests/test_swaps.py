@@ -207,3 +207,11 @@ def test_only_the_modules_that_are_asked_for_are_swapped(trained, tmp_path):
     assert {result["module"] for result in results} == {"selector"}
     with pytest.raises(InputError, match="does not use gate"):
         swaps.main([*flags, "gate"])
+
+
+def test_too_few_dialogues_get_no_verdict_and_a_wrong_path_is_named(trained, tmp_path, capsys):
+    flags = ["--out", str(tmp_path), "-t", "kgdg:sample", "-dt", "test"]
+    with pytest.raises(InputError, match="missing is not a model file"):
+        main(["reproduce", "conddl", "--checkpoint", "missing", *flags])
+    main(["reproduce", "conddl", "--checkpoint", str(trained), *flags])
+    assert "Only 2 dialogues" in capsys.readouterr().out

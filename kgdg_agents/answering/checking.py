@@ -31,6 +31,8 @@ def is_supported(reply: str, question: str, evidence: Sequence[Evidence], judges
     verdict, rest = _split_verdict(reply)
     if _is_garbled(rest, premise):
         return False
+    if verdict == "yes" and _denies(rest) and not _denies(question):
+        return False
     if verdict:
         label = "entailment" if verdict == "yes" else "contradiction"
         if judges.inference(premise, _as_claim(question))[label] < _LEAST_ENTAILMENT:
@@ -45,6 +47,15 @@ def contradicts(reply: str, evidence: Sequence[Evidence], judges: Judges) -> boo
     # The checker takes a change of subject for a contradiction.
     is_related = bool(set(content_stems(reply)) & set(content_stems(premise)) - _DENIALS)
     return is_related and judges.inference(premise, reply)["contradiction"] >= _LEAST_CONTRADICTION
+
+
+def invents(reply: str, evidence: Sequence[Evidence], said: str) -> bool:
+    """Whether it has a number or a name from neither its evidence nor what the person said."""
+    known = f"{_premise(evidence)} {said}"
+    names = (word for claim in split_sentences(reply) for word in claim.split()[1:])
+    stems = content_stems(" ".join(word for word in names if word[:1].isupper()))
+    has_new_name = not set(stems) <= set(content_stems(known))
+    return has_new_name or not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(known))
 
 
 def is_complete(reply: str, text: str, span: str) -> bool:
@@ -77,6 +88,10 @@ def _fitting_quotation(evidence: Evidence, question: str, judges: Judges) -> str
     if (is_opposite or not is_polar(question)) and len(content_stems(rest)) > 1:
         return rest[0].upper() + rest[1:]
     return f"{own} {evidence.text}" if is_opposite else evidence.text
+
+
+def _denies(text: str) -> bool:
+    return not _DENIALS.isdisjoint(content_stems(text))
 
 
 def _premise(evidence: Sequence[Evidence]) -> str:

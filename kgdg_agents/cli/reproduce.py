@@ -43,6 +43,9 @@ def run(flags: argparse.Namespace) -> None:
     request = _request(flags)
     if flags.checkpoint and set(request.experiments) - {"swaps"}:
         raise InputError("--checkpoint runs the swaps alone. Leave out --only.")
+    is_in_zoo = (flags.checkpoint or "").startswith("zoo:")
+    if flags.checkpoint and not (is_in_zoo or Path(flags.checkpoint).is_file()):
+        raise InputError(f"--checkpoint {flags.checkpoint} is not a model file. Check the path.")
     planned = (
         [checkpoint_job(request, flags.checkpoint)] if flags.checkpoint else plan_jobs(request)
     )
@@ -116,6 +119,7 @@ def _described(request: Request, jobs: Sequence[Job]) -> str:
         experiments = "+".join(dict.fromkeys(step.experiment for step in job))
         rows.append((experiments, str(job[0].folder.relative_to(request.folder)), steps))
     first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
-    title = f"{load_paper(request.paper).title} on {request.corpus}, size {request.size}"
+    data = request.training.get("task", request.corpus)
+    title = f"{load_paper(request.paper).title} on {data}, size {request.size}"
     lines = [f"{row[0]:<{first}}  {row[1]:<{second}}  {row[2]}" for row in rows]
     return "\n".join([f"{title}: {len(jobs)} runs in {request.folder}", *lines])

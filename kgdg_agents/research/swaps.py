@@ -169,6 +169,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             "task": opt["task"],
             "datatype": opt["datatype"],
             "turns": len(turns),
+            "dialogues": len({turn.dialogue for turn in turns}),
             "results": list(swap_each(agent, turns, opt["batchsize"], opt["modules"])),
         }
         with replacing(Path(opt["output"])) as partial:

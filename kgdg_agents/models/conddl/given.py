@@ -12,7 +12,9 @@ from kgdg_agents.metrics.grounding import content_words
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 
 GAP = "___"
-_GAPS = re.compile(r"_{3,}(?:\s*_{3,})*")
+# People also type a gap as __ or dots, which count where they stand alone.
+_GAP = r"(?:_{3,}|(?<!\S)(?:__(?!\w)|(?:\.{3}|\u2026)(?!\S)))"
+_GAPS = re.compile(rf"{_GAP}(?:\s*{_GAP})*")
 
 _SHARE_WITH_TWO_KEYWORDS = 0.25
 # Of the sketches drawn for training. The rest keep words from all over the reply.

@@ -17,10 +17,13 @@ _MEASURES = {
 }
 _HEADER = ("System", "Module", "Measure", "Own output", "Change when swapped", "p", "Verdict")
 _NOTE = (
-    "Each module's output is swapped for that of a turn from another dialogue. Brackets hold 95% "
-    "intervals over dialogues, and p is from a paired permutation test. A module's verdict rests "
-    "on its first measure. A module that is read need not beat a model without it."
+    "Each module's output is swapped for that of a turn from another dialogue. A module that does "
+    "work is worse when swapped, which need not make the model better than one without it. Its "
+    "verdict rests on its first measure. Selection is the share of turns with the right evidence. "
+    "Brackets hold 95% intervals over dialogues, and p is from a paired permutation test."
 )
+# With fewer, no permutation test reaches the level.
+_FEWEST_DIALOGUES = 6
 _LEVEL = 0.05
 
 
@@ -32,9 +35,11 @@ def swap_table(steps: Sequence[Step]) -> Table:
             raise place.error("this kgdg-agents cannot read its format. Upgrade, or remove it.")
         label = step.label + (f", seed {step.seed}" if step.seed is not None else "")
         modules = [result["module"] for result in record["results"]]
+        are_few = record.get("dialogues", _FEWEST_DIALOGUES) < _FEWEST_DIALOGUES
+        otherwise = f"Only {record['dialogues']} dialogues" if are_few else "Not significant"
         groups.append(
             [
-                [label, *_cells(result, modules.index(result["module"]) == row)]
+                [label, *_cells(result, modules.index(result["module"]) == row, otherwise)]
                 for row, result in enumerate(record["results"])
             ]
         )
@@ -42,7 +47,7 @@ def swap_table(steps: Sequence[Step]) -> Table:
     return Table("Swapped outputs", _HEADER, groups, list(dict.fromkeys(notes)))
 
 
-def _cells(result: dict[str, Any], has_verdict: bool) -> list[Cell]:
+def _cells(result: dict[str, Any], has_verdict: bool, otherwise: str) -> list[Cell]:
     title, scale, digits, worse = _MEASURES[result["measure"]]
 
     def estimate(value: float, bounds: Sequence[float] | None, is_signed: bool) -> Estimate:
@@ -57,5 +62,5 @@ def _cells(result: dict[str, Any], has_verdict: bool) -> list[Cell]:
         estimate(result["own"], result["own_interval"], False),
         estimate(change, result["interval"], True),
         Estimate(result["p"], 4),
-        (verdict if result["p"] < _LEVEL else "No difference") * has_verdict,
+        (verdict if result["p"] < _LEVEL else otherwise) * has_verdict,
     ]
