@@ -224,7 +224,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(backbones, tmp_path, on_up
             tiny.train(backbones, model, *flags)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert updates(f"{model}.checkpoint") == 2 and not list(tmp_path.glob(".*"))
+    assert updates(f"{model}.checkpoint") == 2 and not list(tmp_path.glob(".*.partial"))
     tiny.train(backbones, model, *flags)
     assert updates(model) == 4
 

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,8 @@ class RunFiles:
                     "Give it as --init-model, with an -mf of your own."
                 )
             _make_room(model_file)
-            with sole_trainer(model_file):  # The loop would refuse too, once all had loaded.
+            # The loop would refuse too, but only once all had loaded.
+            with sole_trainer(model_file) if lock_file(model_file).exists() else nullcontext():
                 _drop_torn_statistics(model_file)
             logging.report(f"Model file: {model_file.resolve()}")
 
