@@ -15,7 +15,7 @@ from kgdg_agents.models.backbones.pretrained import Backbone, attention_mask
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.precision import in_float32
-from kgdg_agents.models.runtime.threads import all_cores
+from kgdg_agents.models.runtime.threads import all_cores, lending_cores
 from kgdg_agents.models.tensors import pad, sample_of
 
 MAX_TOKENS = 96
@@ -133,7 +133,7 @@ class SentenceEncoder(nn.Module):
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
         if layers := self._int8_layers:
             # Each is read alone, which wastes nothing on padding.
-            with torch.no_grad(), in_float32(device):
+            with torch.no_grad(), in_float32(device), lending_cores():
                 embedded = (self.network.embeddings(torch.tensor([row])) for row in rows)
                 return F.normalize(torch.cat([layers(each).sum(1) for each in embedded]), dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
