@@ -61,9 +61,10 @@ class Brief:
         if self.check is Check.NONE:
             return True
         if self.check is Check.NO_CONTRADICTION:
-            steering = " ".join([self.context.sketch, *self.context.keywords, self.question])
-            if self.context.is_steered and checking.invents(text, evidence, steering):
-                return False
+            if self.context.is_steered:
+                steering = " ".join([self.context.sketch, *self.context.keywords, self.question])
+                if checking.invents(text, evidence, steering):
+                    return False
             return bool(text) and not checking.contradicts(text, evidence, judges)
         is_complete = self.check is Check.SUPPORTED or checking.is_complete(
             text, cited[0].text, self.span

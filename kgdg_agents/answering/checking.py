@@ -64,7 +64,7 @@ def is_complete(reply: str, text: str, span: str) -> bool:
     "Delivery is free" follows from "Delivery is free over £60" too easily for a checker to mind.
     """
     said, stated = set(content_stems(reply)), set(content_stems(text))
-    if bool(said & _DENIALS) != bool(stated & _DENIALS) or not set(content_stems(span)) <= said:
+    if _denies(reply) != _denies(text) or not set(content_stems(span)) <= said:
         return False
     numbers = set(_NUMBER.findall(span) or _NUMBER.findall(text))
     keeps_enough = bool(span) or len(said & stated) >= _LEAST_KEPT * len(stated)

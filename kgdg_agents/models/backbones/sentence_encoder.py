@@ -94,6 +94,8 @@ class SentenceEncoder(nn.Module):
 
     def read_ahead(self, examples: Sequence[Example], others: Iterable[str] = ()) -> None:
         """A GPU is faster with all of a batch's new texts at once than with each example's."""
+        if self.training:
+            return
         texts = {"", *others}
         for example in examples:
             context = example.context
@@ -101,8 +103,7 @@ class SentenceEncoder(nn.Module):
             texts.update([context.topic, example.reference or ""])
             texts.update(turn.text for turn in context.turns[-_TURNS_READ_AHEAD:])
             texts.update(text for piece in pool for text in (piece.text, piece.title))
-        if not self.training:
-            self.on_host(list(texts))
+        self.on_host(list(texts))
 
     def _encode_all(self, texts: list[str]) -> Tensor:
         device, batches = next(self.network.parameters()).device, []
@@ -137,8 +138,7 @@ class SentenceEncoder(nn.Module):
                 embedded = (self.network.embeddings(torch.tensor([row])) for row in rows)
                 return F.normalize(torch.cat([layers(each).sum(1) for each in embedded]), dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
+        visible = attention_mask(self.network, mask)
         with in_float32(device):
-            states = self.network(input_ids=ids, attention_mask=attention_mask(self.network, mask))[
-                0
-            ]
+            states = self.network(input_ids=ids, attention_mask=visible)[0]
         return F.normalize((states * mask[..., None]).sum(1), dim=-1)

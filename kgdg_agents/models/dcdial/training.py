@@ -46,7 +46,7 @@ def rank_replies(
     """Eq. 9, over each example's true reply and its false ones."""
     if summaries is None:
         model.sentences.read_ahead(examples, chain(*false_replies, model.labeller.non_informative))
-    summaries = summaries or model.summarise(examples, recalls=False)
+        summaries = model.summarise(examples, recalls=False)
     assert model.encoder is not None and summaries is not None
     groups = [[e.reference or "", *false] for e, false in zip(examples, false_replies, strict=True)]
     logits = model.encoder.classify(summaries, groups)
