@@ -186,24 +186,6 @@ def test_the_device_does_not_follow_the_model(backbones, tmp_path):
     assert load(model, "--no-cuda").opt["no_cuda"]
 
 
-def test_a_file_of_format_1_still_behaves_as_when_it_was_written():
-    agent = load(
-        Path(__file__).parent / "fixtures" / "format-1" / "model", "--diffusion-steps", "1"
-    )
-    (reply,) = replies(agent, [{"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}])
-    (evidence,) = reply["evidence"]
-    assert evidence["text"] == FACTS[3]
-    figures = evidence["score"], reply["metrics"]["loss"].value()
-    assert figures == pytest.approx((0.9998, 5.1593), abs=1e-3)
-
-
-def test_a_dcdial_file_of_format_1_still_behaves_as_when_it_was_written():
-    agent = load(Path(__file__).parent / "fixtures" / "format-1" / "dcdial")
-    (reply,) = replies(agent, [{"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}])
-    figures = reply["gate"], reply["metrics"]["loss"].value()
-    assert figures == pytest.approx((0.6612, 5.4478), abs=1e-3)
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -1,0 +1,61 @@
+"""Files that earlier code wrote. Never write a fixture again: add one for a new format."""
+
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from tiny import FACTS, load, replies
+
+from kgdg_agents.agents.prompted.journal import Journal
+from kgdg_agents.answering.vector_store import VectorStore
+from kgdg_agents.models.runtime.int8.store import GraphStore
+from kgdg_agents.research.report.swap_table import swap_table
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MESSAGE = {"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}
+
+
+@pytest.fixture
+def copies(tmp_path):
+    """Even reading changes a cache."""
+    return shutil.copytree(FIXTURES / "format-2", tmp_path / "copies")
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags", "expected"),
+    [("format-1", ["--diffusion-steps", "1"], (0.9998, 5.1593)), ("format-2", [], (1.0, 5.1105))],
+)
+def test_a_conddl_file_still_behaves_as_when_it_was_written(folder, flags, expected):
+    (reply,) = replies(load(FIXTURES / folder / "model", *flags), [MESSAGE])
+    (evidence,) = reply["evidence"]
+    assert evidence["text"] == FACTS[3]
+    figures = evidence["score"], reply["metrics"]["loss"].value()
+    assert figures == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"), [("format-1", (0.6612, 5.4478)), ("format-2", (0.7782, 5.2973))]
+)
+def test_a_dcdial_file_still_behaves_as_when_it_was_written(folder, expected):
+    (reply,) = replies(load(FIXTURES / folder / "dcdial"), [MESSAGE])
+    assert (reply["gate"], reply["metrics"]["loss"].value()) == pytest.approx(expected, abs=1e-3)
+
+
+def test_saved_replies_are_found_again(copies):
+    request = ["settings", [{"role": "user", "content": "Hello."}]]
+    found = Journal(copies / "prompted.replies").find(request)
+    assert found == {"text": "Good day.", "seconds": 1.5}
+
+
+def test_saved_vectors_and_graphs_are_found_again(copies):
+    text = "Tea costs two pounds."
+    found = VectorStore(copies / "cache", 10**6).read("an encoder", [text])
+    assert found[text].tolist() == pytest.approx([0.6, -0.8])
+    assert GraphStore(copies / "cache", 10**6).get("key", lambda: b"made anew") == b"a graph"
+
+
+def test_a_record_of_swaps_still_makes_its_table(copies):
+    step = SimpleNamespace(file=lambda suffix: copies / f"swaps{suffix}", label="Tiny", seed=1)
+    (rows,) = swap_table([step]).groups
+    assert {row[1] for row in rows} == {"plan", "backward", "selector"}
