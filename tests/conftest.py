@@ -13,12 +13,19 @@ from parlai.core.script import superscript_main
 from parlai.utils import logging
 
 from kgdg_agents import load
+from kgdg_agents.agents.conddl.agent import ConddlAgent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent
+from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
 from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
 from kgdg_agents.cli import main
 from kgdg_agents.metrics.scorer import has_wordnet
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.dcdial import storage as dcdial
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kill-series", type=int, default=1, help="For tests/test_kills.py.")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,6 +57,23 @@ def parlai(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     return _parlai
+
+
+@pytest.fixture
+def on_update(monkeypatch):
+    """Calls a function with the agent, its batch and its loss. It may give another loss."""
+
+    def _on_update(function):
+        for agent_class in (ConddlAgent, DcdialAgent, DcdialStage1Agent):
+
+            def spy(agent, batch, compute_loss=agent_class.compute_loss):
+                loss = compute_loss(agent, batch)
+                changed = function(agent, batch, loss) if batch.is_training else None
+                return loss if changed is None else changed
+
+            monkeypatch.setattr(agent_class, "compute_loss", spy)
+
+    return _on_update
 
 
 @pytest.fixture

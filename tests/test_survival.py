@@ -1,8 +1,6 @@
-"""Training that is killed, repeated, starved of disk, or fed a loss that is no number."""
+"""Training that is stopped, repeated, starved of disk, or fed a loss that is no number."""
 
-import json
 import os
-import random
 import resource
 import signal
 import time
@@ -35,80 +33,8 @@ def updates(path, kind="conddl"):
     return saved(path, kind)["training"]["number_training_updates"]
 
 
-@pytest.fixture
-def on_update(monkeypatch):
-    """Calls a function with the agent, its batch and its loss. It may give another loss."""
-
-    def _on_update(function):
-        for agent_class in (ConddlAgent, DcdialAgent, DcdialStage1Agent):
-
-            def spy(agent, batch, compute_loss=agent_class.compute_loss):
-                loss = compute_loss(agent, batch)
-                changed = function(agent, batch, loss) if batch.is_training else None
-                return loss if changed is None else changed
-
-            monkeypatch.setattr(agent_class, "compute_loss", spy)
-
-    return _on_update
-
-
 def start(flags):
     return fork(TrainModel.main, *flags)
-
-
-@pytest.mark.parametrize("kind", ["conddl", "dcdial"])
-def test_kills_at_random_lose_only_the_steps_since_a_checkpoint(
-    backbones, gpt2, tmp_path, on_update, kind
-):
-    log, model = tmp_path / "log", tmp_path / "model"
-
-    def note(agent, batch, loss):
-        state = next(iter(agent.optimizer.state.values()), {"step": 0})
-        stage = 1 if isinstance(agent, DcdialStage1Agent) else 2
-        rate = agent.optimizer.param_groups[0]["lr"]
-        with log.open("a") as file:
-            file.write(json.dumps([stage, agent.updates, int(state["step"]), rate]) + "\n")
-
-    def logged():
-        return [tuple(json.loads(line)) for line in log.read_text().split("\n")[:-1]]
-
-    def command(path):
-        if kind == "conddl":
-            own = [*tiny.training_flags(backbones, path), "-tstep", "28"]
-        else:
-            own = [*tiny.dcdial_flags(gpt2, path), "-tstep", "19", "--stage1-batchsize", "2"]
-            own += ["--stage1-max-train-steps", "9", "--stage1-validation-every-n-steps", "3"]
-        return [*own, *QUICK, "-bs", "2", "-stim", "1e-9", "-vstep", "3", "--warmup-updates", "8"]
-
-    on_update(note)
-    TrainModel.main(*command(tmp_path / "whole"))
-    whole, began = logged(), time.monotonic()
-    log.write_text("")
-    rng, best, step_seconds = random.Random(0), float("inf"), 0.1
-    for _ in range(10):
-        before, process = len(logged()), start(command(model))
-        wanted = before + rng.choice([1, 2, 2])
-        while len(logged()) < wanted and process.is_alive():
-            assert time.monotonic() - began < 600, "it hangs"
-            time.sleep(0.002)
-        time.sleep(rng.uniform(0, step_seconds))
-        process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
-        # At most the step that was cut short is taken twice, and none is left out.
-        if before:
-            assert whole.index(logged()[before]) - whole.index(logged()[before - 1]) in (0, 1)
-        if model.exists():
-            earlier, best = best, saved(model, kind)["validation"]["value"]
-            assert best <= earlier
-        # Keep some of the run for the other kills, however fast the machine is.
-        step_seconds *= 0.7 if len(logged()) > wanted else 1.1
-    TrainModel.main(*command(model))
-    assert list(dict.fromkeys(logged())) == whole
-    assert saved(model, kind)["validation"]["value"] <= best
-    validated = json.loads(Path(f"{model}.checkpoint.trainstats").read_text())["valid_reports"]
-    assert validated and all(report["train_steps"] % 3 == 0 for report in validated)
-    assert not list(tmp_path.glob(".model.checkpoint.*"))
 
 
 @pytest.mark.parametrize("limit", ["-tstep 5", "-tstep 5 -vstep 2", "-tstep -1 -eps 0.2 -veps 9"])
