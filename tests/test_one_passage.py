@@ -29,7 +29,7 @@ class Finds:
 
     word: str
 
-    def find(self, pool, said):
+    def find(self, pool, said, is_wide):
         place = next((p for p, piece in enumerate(pool) if self.word in piece.text), len(pool) - 1)
         return place, [place]
 
@@ -117,6 +117,7 @@ def test_t5_trains_on_passages_from_the_real_search(t5, judges, tmp_path, monkey
     flags = ["-t", "kgdg:boolq", "--corpus-path", str(tmp_path), "--one-passage", "true"]
     valid, _ = tiny.train(t5, tmp_path / "model", *flags, "--plan-share", "0.5")
     assert valid["exs"] == 4 and valid["ppl"] > 1
+    assert tiny.load(tmp_path / "model").reads_passages
 
 
 def test_a_corpus_with_no_answers_in_it_is_refused(t5, tmp_path):

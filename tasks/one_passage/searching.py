@@ -25,11 +25,16 @@ class Searcher:
     encoder: SentenceEncoder
     judges: Judges
 
-    def find(self, pool: tuple[Piece, ...], said: Sequence[str]) -> tuple[int, list[int]]:
-        """The best piece's place, and those of its passage."""
+    def find(
+        self, pool: tuple[Piece, ...], said: Sequence[str], is_wide: bool
+    ) -> tuple[int, list[int]]:
+        """The best piece's place, and those of its passage. A wide one has all that will fit."""
         query = Query.of([Turn(turn.text, turn.by_bot) for turn in history(said, ())])
         found = search(Document(pool, self.encoder), query, self.judges, shipped())
-        return found.ranking.places[0].item(), passages.answering(pool, found.chances, query)
+        best = found.ranking.places[0].item()
+        passage = passages.answering(pool, found.chances, query)
+        wider = passages.windows(pool, best, passages.MOST_WORDS_READ) if is_wide else []
+        return best, max([passage, *(w for w in wider if set(w) >= set(passage))], key=len)
 
 
 def searcher_for(opt: Mapping[str, Any]) -> Searcher:

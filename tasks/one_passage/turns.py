@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from random import Random
 
@@ -22,6 +22,7 @@ _SHARE_OF_THE_UNANSWERABLE = 0.35
 # Of the questions that stand alone: those that come after another, as in a chat.
 _SHARE_AFTER_ANOTHER = 0.4
 _SHARE_UNTITLED = 0.5
+_SHARE_WIDE = 0.5
 _EARLIER_TURNS = 4
 # A passage with this much of a reply's words may answer too, so it is not taught as a miss.
 _MAY_ANSWER = 0.5
@@ -57,15 +58,16 @@ class PassageTurn:
     ) -> tuple[list[int], tuple[Piece, ...], str]:
         """The passage's places in a pool, that pool, and the reply. An empty reply declines."""
         pool, gold = self.pool, self.answer.gold
+        find = partial(searcher.find, said=self.said, is_wide=random.random() < _SHARE_WIDE)
         if self.answer.answerable is False:
-            return searcher.find(pool, self.said)[1], pool, ""
+            return find(pool)[1], pool, ""
         if gold or self._is_phrase:
             left = _flowing([p for p in pool if p not in (gold or ()) and p != pool[self._main]])
             if left and random.random() < _SHARE_HIDDEN:
-                places = searcher.find(left, self.said)[1]
+                places = find(left)[1]
                 if not self._may_answer(passages.as_one(left, places)):
                     return places, left, ""
-        best, places = searcher.find(pool, self.said)
+        best, places = find(pool)
         if replies.is_verdict(self.answer.text):
             if gold and pool[best] not in gold:
                 return self._gold_passage, pool, self.usual_reply
