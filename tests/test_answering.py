@@ -230,6 +230,18 @@ def test_a_persona_converses_and_is_only_kept_from_contradiction(talk):
 
 
 @pytest.mark.parametrize(
+    ("fact", "reply", "is_wrong"),
+    [
+        ("My wife is a vet.", "Yes, I'm a vet.", True),
+        ("My wife is a vet.", "I wish! She is a vet.", False),
+        ("My favourite colour is green.", "I like green.", False),
+    ],
+)
+def test_a_persona_does_not_take_over_a_relatives_fact(fact, reply, is_wrong):
+    assert checking.contradicts(reply, [Evidence(Piece(fact), 1.0)], JUDGES) == is_wrong
+
+
+@pytest.mark.parametrize(
     ("steering", "text", "origin"),
     [
         ({"sketch": "It costs ___"}, "It costs £80 a night, which I think is fair.", "model"),

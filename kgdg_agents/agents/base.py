@@ -188,6 +188,10 @@ class GroundedAgent(TrainableAgent):
         return self.built.contents()
 
     @property
+    def reads_passages(self) -> bool:
+        return False
+
+    @property
     def takes_keywords(self) -> bool:
         return False
 
@@ -255,7 +259,7 @@ class GroundedAgent(TrainableAgent):
             document = Document(context.pool, self.sentence_encoder())
         places = [] if pinned is None else find_pinned(pinned, context.pool)
         self.stop_training()
-        return path.prepare(document, context, options, self.judges, places)
+        return path.prepare(document, context, options, self.judges, places, self.reads_passages)
 
     def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
         """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""

@@ -162,12 +162,13 @@ def read_sketch(message: Mapping[str, Any]) -> str:
 def finish(reply: Any, brief: Brief, judges: Judges, skips_text: bool) -> None:
     """Turns what the model put in a reply message into the answer."""
     cited = [field.evidence() for field in reply.get("evidence") or ()]
+    doubt = reply.pop("doubt", None)
     if draft := reply.get("draft"):
         draft["evidence"] = _fields(
             brief.restore([field.evidence() for field in draft["evidence"]])
         )
     if reply.get("text") is not None or (brief.settled and not skips_text):
-        answer = brief.finish(reply.get("text") or "", cited, judges)
+        answer = brief.finish(reply.get("text") or "", cited, judges, doubt)
         reply.force_set("text", answer.text)
         reply.force_set("evidence", _fields(answer.evidence))
         reply["origin"] = answer.origin

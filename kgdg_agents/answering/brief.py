@@ -47,7 +47,10 @@ class Brief:
         """The model's evidence, as the document has it."""
         return tuple(self.origins.get(item.piece, item) for item in cited)
 
-    def finish(self, text: str, cited: Sequence[Evidence], judges: Judges) -> Answer:
+    def finish(
+        self, text: str, cited: Sequence[Evidence], judges: Judges, doubt: float | None = None
+    ) -> Answer:
+        """Only a model that reads passages has a `doubt`: its log-odds of declining."""
         if self.settled:
             return self.settled
         if not (evidence := self.restore(cited)):

@@ -12,11 +12,27 @@ _OF_THE_BEST = (
     *("words", "words, with neighbours", "words, beyond the heading"),
     *("reranker", "reader"),
 )
+# Below this margin, a model's reading hardly ever changes the decision, and would only cost time.
+LEAST_MARGIN_TO_READ = -3.0
 _OF_ITS_PLACE = ("words, paragraph", "heading named", "rival named", "rival named earlier")
 
 
-def is_answered(document: Document, query: Query, found: Findings, weights: Weights) -> bool:
-    return bool(weights.score("decide", signs(document, query, found)) >= 0)
+def margin(document: Document, query: Query, found: Findings, weights: Weights) -> float:
+    """At least 0 where the search alone would answer."""
+    return float(weights.score("decide", signs(document, query, found)))
+
+
+def confirmed(margin: float, doubt: float | None, is_polar: bool, weights: Weights) -> float:
+    """The margin, once a model has read the passage and given its log-odds of declining."""
+    if doubt is None:
+        return margin
+    return float(weights.score("confirm", opinions(margin, doubt, is_polar)))
+
+
+def opinions(margin: float, doubt: float, is_polar: bool) -> Features:
+    plain = {"always": 1.0, "search": margin, "doubt": doubt}
+    joint = {f"{name}, yes or no": value * is_polar for name, value in plain.items()}
+    return {name: np.array(value) for name, value in (plain | joint).items()}
 
 
 def signs(document: Document, query: Query, found: Findings) -> Features:

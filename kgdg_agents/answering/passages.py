@@ -1,6 +1,7 @@
 """Grows a piece into a passage that can be understood alone. Pieces are known by their places."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import dropwhile, product
 
 from kgdg_agents.answering.query import Query
@@ -10,11 +11,16 @@ from kgdg_agents.metrics.grounding import content_stems
 
 # A list or a command may run longer than prose, which has no need to be whole.
 _MOST_WORDS_OF_PROSE, _MOST_WORDS_OF_A_LIST = 60, 120
+# A model that finds the answer in a passage spares the person the rest.
+MOST_WORDS_READ = 80
 _MOST_WORDS_OF_A_HEADING, _MOST_WORDS_OF_A_LABEL = 12, 4
 _MOST_NEIGHBOURS = 3
 _FEWEST_SHARED_WORDS = 3
 _FARTHEST_LEAD_IN = 50
-_COST_OF_A_WORD = 0.004
+_LEAST_SHARE_TOLD = 0.75
+_COST_OF_A_WORD, _COST_OF_A_WORD_READ = 0.004, 0.001
+# The chances of the pieces next to the best, beyond what the search gives them.
+_CHANCE_BEFORE, _CHANCE_AFTER = 0.05, 0.1
 
 
 def follows(pieces: Sequence[Piece], place: int) -> bool:
@@ -67,6 +73,44 @@ def answering(pieces: Sequence[Piece], chances: Mapping[int, float], query: Quer
     return passage
 
 
+def to_read(pieces: Sequence[Piece], chances: Mapping[int, float], query: Query) -> list[int]:
+    """The answering passage, with the prose around it, for a model that finds the answer itself."""
+    best, passage = next(iter(chances)), answering(pieces, chances, query)
+
+    def worth(window: list[int]) -> float:
+        near = (
+            _CHANCE_AFTER / (p - best) if p > best else _CHANCE_BEFORE / (best - p)
+            for p in window
+            if p != best
+        )
+        found = sum(chances.get(p, 0) for p in window)
+        return found + sum(near) - _COST_OF_A_WORD_READ * length(pieces, window)
+
+    wider = (w for w in windows(pieces, best, MOST_WORDS_READ) if set(w) >= set(passage))
+    return max([passage, *(w for w in wider if not _has_code(pieces, w))], key=worth)
+
+
+def can_be_retold(pieces: Sequence[Piece], passage: Sequence[int], best: int) -> bool:
+    """Commands and rows must be exact, and a list that is the answer must be whole.
+
+    A FAQ's "No" answers its own question, which may be the opposite of the one that was asked.
+    """
+    items = [p for p in completed(pieces, best) if pieces[p].layout.kind == "item" and p > best]
+    is_faq = any(pieces[place].layout.question for place in passage)
+    return not (is_faq or _has_code(pieces, passage) or len(items) > 1)
+
+
+def as_told(evidence: Evidence, reply: str) -> Evidence:
+    """Less the pieces that a model read and did not pass on."""
+    said = set(content_stems(reply))
+
+    def is_told(piece: Piece) -> bool:
+        stems = set(content_stems(piece.answer))
+        return piece == evidence.piece or len(stems & said) >= _LEAST_SHARE_TOLD * len(stems)
+
+    return replace(evidence, passage=tuple(filter(is_told, evidence.passage)))
+
+
 def widened(pieces: Sequence[Piece], place: int, chances: Mapping[int, float]) -> list[int]:
     """The completed piece, with the neighbours whose chance of answering is worth their length."""
 
@@ -76,7 +120,9 @@ def widened(pieces: Sequence[Piece], place: int, chances: Mapping[int, float]) -
     return max(windows(pieces, place), key=worth)
 
 
-def windows(pieces: Sequence[Piece], place: int) -> list[list[int]]:
+def windows(
+    pieces: Sequence[Piece], place: int, most_words: int = _MOST_WORDS_OF_PROSE
+) -> list[list[int]]:
     """Each passage that may be shown for a piece, the shortest first."""
     core = completed(pieces, place)
     before, after = [core], [core]
@@ -86,7 +132,7 @@ def windows(pieces: Sequence[Piece], place: int) -> list[list[int]]:
         if follows(pieces, last := after[-1][-1] + 1) and pieces[last].layout.kind != "row":
             after.append(sorted({*after[-1], *completed(pieces, last)}))
     wider = (sorted({*start, *end}) for start, end in product(before, after))
-    fitting = [core, *(w for w in wider if length(pieces, w) <= _MOST_WORDS_OF_PROSE)]
+    fitting = [core, *(w for w in wider if length(pieces, w) <= most_words)]
     # A question in the text has served to find its answer, and is no part of it.
     return [list(dropwhile(lambda p: _is_question(pieces[p]), w)) or w for w in fitting]
 
@@ -115,6 +161,10 @@ def as_one(pieces: Sequence[Piece], places: Sequence[int], main: Piece | None = 
 
 def length(pieces: Sequence[Piece], places: Iterable[int]) -> int:
     return sum(len(pieces[place].answer.split()) for place in places)
+
+
+def _has_code(pieces: Sequence[Piece], places: Iterable[int]) -> bool:
+    return any(pieces[place].layout.kind in ("code", "row") for place in places)
 
 
 def _stems(pieces: Sequence[Piece], places: Iterable[int]) -> set[str]:

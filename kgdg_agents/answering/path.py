@@ -11,15 +11,15 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from kgdg_agents.answering import passages
+from kgdg_agents.answering import decision, passages
 from kgdg_agents.answering.brief import Answer, Brief, Check
 from kgdg_agents.answering.checking import quotation
-from kgdg_agents.answering.decision import is_answered
 from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.intents import MORE, QUESTION, Intent, intent_of
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.options import Options
 from kgdg_agents.answering.query import Query
+from kgdg_agents.answering.reading import Reading
 from kgdg_agents.answering.search import Findings, search
 from kgdg_agents.answering.weights import shipped
 from kgdg_agents.dialogue import Context, Evidence, Piece
@@ -34,9 +34,14 @@ _LEAST_PERSONA_SCORE = 0.25
 
 
 def answer(
-    document: Document, context: Context, options: Options, judges: Judges, write: Writer
+    document: Document,
+    context: Context,
+    options: Options,
+    judges: Judges,
+    write: Writer,
+    reads_passages: bool = False,
 ) -> Answer:
-    brief = prepare(document, context, options, judges)
+    brief = prepare(document, context, options, judges, reads_passages=reads_passages)
     return brief.settled or brief.finish(*write(brief.context), judges)
 
 
@@ -46,9 +51,10 @@ def prepare(
     options: Options,
     judges: Judges,
     pinned: Sequence[int] = (),
+    reads_passages: bool = False,
 ) -> Brief:
     """`pinned` are the places of a passage to reply from, its main piece first."""
-    turn = _Turn(document, context, options, judges)
+    turn = _Turn(document, context, options, judges, reads_passages)
     if pinned:
         return turn.pin(pinned)
     searches = options.whole_path or options.evidence_threshold is not None
@@ -71,21 +77,31 @@ class _Turn:
     context: Context
     options: Options
     judges: Judges
+    reads_passages: bool
 
     def look_up(self) -> Brief:
         document, query = self.document, self._query
         found = search(document, query, self.judges, shipped())
         best = found.ranking.places[0].item()
-        evidence = self._found(found, passages.answering(document.pieces, found.chances, query), 0)
+        passage = passages.answering(document.pieces, found.chances, query)
+        evidence = self._found(found, passage, 0)
+        reads = self.reads_passages and not self.context.is_steered and best not in document.persona
+        reads = reads and passages.can_be_retold(document.pieces, passage, best)
+        margin = None
         if (threshold := self.options.evidence_threshold) is not None:
             is_enough = evidence.score >= threshold
+        elif reads and not self.converses:
+            margin = decision.margin(document, query, found, shipped())
+            is_enough = margin >= decision.LEAST_MARGIN_TO_READ
         else:
-            is_enough = is_answered(document, query, found, shipped())
+            is_enough = decision.margin(document, query, found, shipped()) >= 0
         if not is_enough:
             return self.converse() if self.converses else self._decline(self._nearest(found))
         if self.converses and best in document.persona:
             return self.converse()
         span = "" if query.is_polar else found.sure_span
+        if reads:
+            return replace(self._read(found, evidence, margin), span=span)
         # A model writes from one piece, and could not know which of several holds the answer.
         is_one_fact = bool(span) or len(evidence.passage) <= 1
         return replace(self._write_from(evidence, is_one_fact, must_keep_all=True), span=span)
@@ -96,7 +112,11 @@ class _Turn:
         return self._write_from(evidence, is_one_fact=True, must_keep_all=False)
 
     def go_on(self) -> Brief:
-        cited = [turn.cited for turn in self.context.turns if turn.cited]
+        cited = [
+            passages.as_told(turn.cited, turn.text) if self.reads_passages else turn.cited
+            for turn in self.context.turns
+            if turn.cited
+        ]
         place, passage = passages.continued(self.document.pieces, self.document.places, cited)
         score = self.document.similarity(place, self._message)
         evidence = self.document.evidence(place, passage, score)
@@ -176,6 +196,20 @@ class _Turn:
             return replace(brief, settled=Answer(quote, "quote", (evidence,)))
         check = Check.SUPPORTED_AND_COMPLETE if must_keep_all else Check.SUPPORTED
         return replace(brief, check=check)
+
+    def _read(self, found: Findings, likeliest: Evidence, margin: float | None) -> Reading:
+        pieces = self.document.pieces
+        places = passages.to_read(pieces, found.chances, self._query)
+        read = passages.as_one(pieces, places, likeliest.piece)
+        return Reading(
+            replace(self._reading((read,)), needs_knowledge=True),
+            {read: self._found(found, places, 0)},
+            check=Check.SUPPORTED if self.options.checks else Check.NONE,
+            question=self.intent.asked,
+            likeliest=likeliest,
+            margin=margin,
+            refusal=Answer(self.options.fallback, "fallback", nearest=tuple(self._nearest(found))),
+        )
 
     def _decline(self, nearest: Sequence[Evidence]) -> Brief:
         declines = self.options.whole_path or self.options.asks_to_decline

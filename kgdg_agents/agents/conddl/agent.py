@@ -44,7 +44,7 @@ class ConddlAgent(GroundedAgent):
         if trains:
             check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         self.built = storage.build(architecture, settings, model_file)
-        self.opt.update(self.built.architecture)
+        self.opt.update(self.built.architecture, reads_passages=settings.reads_passages)
         del self.opt["selects_knowledge"], self.opt["length_head"]
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
@@ -66,6 +66,10 @@ class ConddlAgent(GroundedAgent):
 
     def sentence_encoder(self) -> SentenceEncoder | None:
         return None if self.model.settings.knowledge_mode == "none" else self.model.selector.encoder
+
+    @property
+    def reads_passages(self) -> bool:
+        return self.model.settings.reads_passages
 
     @property
     def takes_keywords(self) -> bool:
@@ -126,6 +130,8 @@ class ConddlAgent(GroundedAgent):
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
         fields["ranked_pieces"] = [reply.ranking for reply in replies]
+        if any(reply.doubt is not None for reply in replies):
+            fields["doubt"] = [reply.doubt for reply in replies]
         if batch.writes and self.model.architecture.reads_sketches:
             fields["reply_sketch"] = [reply.sketch for reply in replies]
         if batch.explains:

@@ -32,7 +32,10 @@ _HELP = {
         "num_evidence": "Sentences given to each reply.",
         "knowledge_truncate": "Token budget of the knowledge. --truncate is the history's.",
         "sentence_truncate": "Most tokens of one knowledge sentence.",
+        "reads_passages": "In a chat, let the model find the answer in a passage, and help decide "
+        "whether there is one. Training with --one-passage true sets it.",
         "diffusion_steps": "Passes of the denoiser for each plan; 0 writes without a plan.",
+        "always_plan": "False plans only the replies that have a sketch or keywords.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
         "plan_temperature": "Temperature of the tokens drawn while planning.",
         "plan_confidence": "The least probability at which a planned token enters the sketch.",
@@ -126,6 +129,8 @@ def configure(
     values = config_flags.settings_values(opt, Settings)
     if not architecture.selects_knowledge and "knowledge_mode" not in typed:
         values["knowledge_mode"] = "none"
+    if is_training and opt.get("one_passage") and "reads_passages" not in typed:
+        values["reads_passages"] = True
     settings = Settings(**values)
     _check_conflicts(opt, architecture, settings, is_training)
     return architecture, settings
@@ -147,7 +152,7 @@ def _check_conflicts(
 ) -> None:
     typed = typed_flags(opt)
     mode, parallel = settings.knowledge_mode, architecture.rounding == "parallel"
-    plans = architecture.diffusion and settings.diffusion_steps
+    plans = architecture.diffusion and settings.diffusion_steps and settings.always_plan
     no_backward = "a backward model, and --dual-learning false or --knowledge-mode none builds none"
     conflicts = [
         (
@@ -161,12 +166,15 @@ def _check_conflicts(
         (
             settings.num_samples > 1 and not plans and opt["inference"] in ("greedy", "beam"),
             "--num-samples needs replies that differ, and with no plan they would not. "
-            "Add --inference nucleus or topk, or leave it out.",
+            "Add --inference nucleus or topk, or leave it out."
+            + " Or add --always-plan true."
+            * (not settings.always_plan),
         ),
         (
             architecture.diffusion and not plans and not architecture.reads_sketches,
-            "--diffusion-steps 0 needs a model that learned to write without a plan, which is "
-            "one with --plan-input sketch and --rounding autoregressive. Give at least 1.",
+            "--diffusion-steps 0 and --always-plan false need a model that can write without a "
+            "plan, which is one with --plan-input sketch and --rounding autoregressive. "
+            "Give at least 1, and true.",
         ),
         (
             settings.plan_share < 1 and architecture.diffusion and not architecture.reads_sketches,

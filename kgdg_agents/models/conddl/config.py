@@ -56,8 +56,10 @@ class Settings:
     sentence_truncate: int = 64
     text_truncate: int = 96
     label_truncate: int = 64
+    reads_passages: bool = False
 
     diffusion_steps: int = 4
+    always_plan: bool = True
     plan_level: float = 2.0
     plan_temperature: float = 0.5
     plan_confidence: float = 0.8

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.encoder_decoder import Words
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
@@ -44,6 +44,8 @@ class Source:
     given: Given = field(default_factory=Given)
     # The tokens that the reply may open with. Empty: any.
     openers: tuple[int, ...] = ()
+    # The token that a refusal opens with, where the reply may not be one.
+    refusal: int | None = None
     # What it was made from, for characters that the tokenizer cannot spell.
     texts: tuple[str, ...] = ()
 
@@ -91,10 +93,14 @@ class Layout:
         spans += self._history(context, self._settings.text_truncate)
         source = self._join(spans, Segment.BOT)
         given = self.given(context)
-        openers = self._openers(pieces) if context.needs_knowledge and not given else ()
+        must_answer = context.needs_knowledge and not given
+        if must_answer and self._settings.reads_passages:
+            source = replace(source, refusal=self.tokenizer.encode(STOCK_FALLBACK)[0])
+        elif must_answer:
+            source = replace(source, openers=self._openers(pieces))
         known = (text for piece in pieces for text in (piece.text, piece.title))
         texts = (context.sketch, *context.keywords, *known, *_texts(context))
-        return replace(source, knowledge_cut=cut, given=given, openers=openers, texts=texts)
+        return replace(source, knowledge_cut=cut, given=given, texts=texts)
 
     def given(self, context: Context) -> Given:
         if context.sketch:

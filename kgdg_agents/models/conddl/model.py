@@ -89,8 +89,9 @@ class Conddl(nn.Module):
     @property
     def swappable(self) -> list[str]:
         """The modules that shape a reply under these settings."""
+        plans = self.settings.diffusion_steps and self.settings.always_plan
         used = {
-            "plan": self.architecture.diffusion and self.settings.diffusion_steps,
+            "plan": self.architecture.diffusion and plans,
             "backward": self._loops,
             "selector": self.settings.knowledge_mode == "selected",
         }

@@ -87,7 +87,7 @@ class RoundingInProgress:
     ) -> None:
         given = [source.given for source in sources]
         self._given = given if any(given) else []
-        self._openers = [source.openers for source in sources]
+        self._opening = sources
         self.sources: Sequence[Sequence[int]] = [source.ids for source in sources]
         self.end = rounder.words.eos
         self._rounder, self._memory, self._task = rounder, memory, task
@@ -104,17 +104,19 @@ class RoundingInProgress:
     def logits(self) -> Tensor:
         with in_float32(self._never.device):
             logits = self._rounder.words.logits(self._states.float())
-        for row, openers in enumerate(self._openers):
-            if openers:
+        for row, source in enumerate(self._opening):
+            if source.refusal is not None:
+                logits[row, source.refusal] = -torch.inf
+            if source.openers:
                 is_barred = torch.ones_like(logits[row], dtype=torch.bool)
-                is_barred[list(openers)] = False
+                is_barred[list(source.openers)] = False
                 logits[row].masked_fill_(is_barred, -torch.inf)
         lacks_unknown = self._lacks_unknown[self._source_of_row]
         logits[:, self._rounder.words.unknown].masked_fill_(lacks_unknown, -torch.inf)
         return logits.index_fill_(1, self._never, -torch.inf)
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
-        self._openers = []
+        self._opening = []
         if not keeps_rows(parents, len(self._states)):
             source_of_row = self._source_of_row[parents]
             if not torch.equal(source_of_row, self._source_of_row):

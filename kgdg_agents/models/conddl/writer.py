@@ -1,12 +1,12 @@
 """The forward and the backward model at inference, from text to text (§3.2)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from kgdg_agents.dialogue import Context, Evidence, Example, Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
 from kgdg_agents.models.conddl.inputs import Layout, Source
@@ -16,6 +16,8 @@ from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.swapping import Swap
 from kgdg_agents.models.tensors import generator_for
+
+_TOKENS_OF_A_REFUSAL = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Writer:
             for example, chosen in zip(examples, evidence, strict=True)
         ]
         count, samples = len(sources), self.settings.num_samples if search and not drafts else 1
-        plans = search is not None or not generator.reads_sketches
+        is_planned = [self.settings.always_plan or bool(source.given) for source in sources]
+        plans = (search is not None and any(is_planned)) or not generator.reads_sketches
         encoded, plan, generators = self._plan(sources, Direction.FORWARD, plans, samples, tracer)
         rows = torch.arange(count * samples, device=encoded.ids.device)
         repeated = encoded.rows(rows % count) if samples > 1 else encoded
@@ -55,16 +58,20 @@ class Writer:
         if any(example.reference is not None for example in examples):
             loss = self._loss(encoded, first_plan, [e.reference or "" for e in examples])
         own = self._loss(encoded, first_plan, texts) if drafts else None
-        show = generator.sketcher.show
+        doubts = self._doubts(encoded, first_plan) if search else [None] * count
+        show, tokenizer = generator.sketcher.show, self.layout.tokenizer
         return [
             Reply(
                 texts[picked[row]],
                 evidence[row],
                 sources[row].knowledge_cut,
                 loss.rows(slice(row, row + 1)) if loss and example.reference is not None else None,
-                plan=tracer.trace(picked[row], self.layout.tokenizer) if tracer else (),
-                sketch=show(sketches[picked[row]], sources[row].texts) if sketches else None,
+                plan=tracer.trace(picked[row], tokenizer) if tracer and is_planned[row] else (),
+                sketch=show(sketches[picked[row]], sources[row].texts)
+                if sketches and is_planned[row]
+                else None,
                 likelihood=-(own.total[row] / own.count[row]).item() if own else 0.0,
+                doubt=doubts[row],
             )
             for row, example in enumerate(examples)
         ]
@@ -101,6 +108,18 @@ class Writer:
         plan = None if self.generator.reads_sketches else plan
         return self.generator.likelihood(encoded, plan, list(map(self.layout.reply_target, texts)))
 
+    def _doubts(self, encoded: Encoded, plan: Plan | None) -> list[float | None]:
+        """Its first few tokens settle a refusal, and the rest would only take time."""
+        refusals = [source.refusal for source in encoded.sources]
+        opening = self.layout.reply_target(STOCK_FALLBACK)[:_TOKENS_OF_A_REFUSAL]
+        plan = None if self.generator.reads_sketches else plan
+        is_asked = any(refusal is not None for refusal in refusals)
+        loss = is_asked and self.generator.likelihood(encoded, plan, [opening] * len(refusals))
+        if not loss:
+            return [None] * len(refusals)
+        odds = (-loss.total.double()).exp().logit(1e-6).tolist()
+        return [None if token is None else own for token, own in zip(refusals, odds, strict=True)]
+
     def _plan(
         self,
         sources: Sequence[Source],
@@ -116,6 +135,10 @@ class Writer:
         encoded = self.generator.encode(sources, direction)
         steps = self.settings.diffusion_steps if plans else 0
         plan = self.generator.plan(encoded, generators, steps, tracer)
+        if plan and plan.sketches and not self.settings.always_plan:
+            # A reply is the same whether or not another in its batch is steered.
+            pairs = zip(plan.sketches, encoded.given * samples, strict=True)
+            plan = replace(plan, sketches=[sketch if given else () for sketch, given in pairs])
         if plan and direction is Direction.FORWARD and self.swap.is_on("plan"):
             plan = plan.rows(encoded.ids.new_tensor(self.swap("plan", range(len(generators)))))
         return encoded, plan, generators
