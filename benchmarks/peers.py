@@ -26,15 +26,15 @@ class Generate:
     """Greedy `generate` in fp32, with its key-value cache."""
 
     def __init__(self, backbone: str, length: int) -> None:
-        self._model, self._length = _load(backbone).eval(), length
+        self._model, self.length = _load(backbone).eval(), length
 
     def __call__(self, source: list[int]) -> None:
         ids = torch.tensor([source], device=DEVICE)
         self._model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
-            min_new_tokens=self._length,
-            max_new_tokens=self._length,
+            min_new_tokens=self.length,
+            max_new_tokens=self.length,
             num_beams=1,
             do_sample=False,
             no_repeat_ngram_size=0,

@@ -16,16 +16,18 @@ from benchmarks.server import Server, sentences, serving
 
 _CHATS, _ROUNDS = 8, 3
 _SAMPLE = files("kgdg_tasks") / "sample"
-_DOCUMENT = str(_SAMPLE / "lighthouse.txt")
+DOCUMENT, QUESTIONS = str(_SAMPLE / "lighthouse.txt"), str(_SAMPLE / "questions.txt")
 
 
 def server(options: Namespace) -> Iterator[str]:
-    questions = (_SAMPLE / "questions.txt").read_text(encoding="utf-8").splitlines()
+    questions = options.questions.read_text(encoding="utf-8").splitlines()
     large = sentences(options.conddl_task, options.large_document)
     yield f"{options.zoo_model}, with a large document of {len(large):,} sentences\n"
     yield "| | Measured | Against | Ratio |\n|---|---|---|---|"
     with TemporaryDirectory() as folder:
-        start = partial(serving, options.zoo_model, Path(folder), "--knowledge-path", _DOCUMENT)
+        start = partial(
+            serving, options.zoo_model, Path(folder), "--knowledge-path", str(options.document)
+        )
         with start() as first:
             unsaved = _seconds(lambda: first.reply(first.open(large), questions[0]))
             first_peak = first.memory_gb("VmHWM")
@@ -46,7 +48,7 @@ def start(options: Namespace) -> Iterator[str]:
 
     def run() -> None:
         with subprocess.Popen(
-            [*command, "--knowledge-path", _DOCUMENT],
+            [*command, "--knowledge-path", str(options.document)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -25,7 +25,7 @@ _ENCODED_AT_ONCE = 500
 _ZOO = {"conddl": "zoo:kgdg/conddl_wow/model", "dcdial": "zoo:kgdg/dcdial_personachat/model"}
 
 
-def _table(title: str, results: list[Result]) -> Iterator[str]:
+def table(title: str, results: list[Result]) -> Iterator[str]:
     """Speed is the median, over the jobs, of the first result's time divided by a result's own."""
     yield f"{title}\n\n| | Median seconds | Speed | Peak GB |\n|---|---|---|---|"
     for result in results:
@@ -125,7 +125,7 @@ def _replies(
             break
     about = f"{len(lengths)} replies of {REPLY_TOKENS} tokens"
     about += f", from a median of {median(lengths):.0f}"
-    return _table(f"{title}: {about}", [worker.finish() for worker in others + agents])
+    return table(f"{title}: {about}", [worker.finish() for worker in others + agents])
 
 
 def _turns(chats: Iterable[dialogues.Chat]) -> Iterator[tuple[int, dict[str, object]]]:
@@ -142,7 +142,7 @@ def encoding(options: Namespace) -> Iterator[str]:
     for start in range(0, len(texts), _ENCODED_AT_ONCE):
         for worker in workers:
             worker.run(texts[start : start + _ENCODED_AT_ONCE])
-    return _table(f"Vectors of {_ENCODED_AT_ONCE} sentences", [w.finish() for w in workers])
+    return table(f"Vectors of {_ENCODED_AT_ONCE} sentences", [w.finish() for w in workers])
 
 
 def conddl_training(options: Namespace) -> Iterator[str]:
@@ -166,7 +166,7 @@ def _training(
     for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
         peer.run(agent.run(batch, index > 0), index > 0)
     title = f"{name}: {options.updates} updates of {BATCH} turns of {task}"
-    return _table(title, [peer.finish(), agent.finish()])
+    return table(title, [peer.finish(), agent.finish()])
 
 
 def _wait_for(workers: Iterable[Worker]) -> None:

@@ -42,6 +42,9 @@ class Worker:
             self._seconds.append(seconds)
         return answer
 
+    def forget_last(self) -> None:
+        self._seconds.pop()
+
     def finish(self) -> Result:
         with self._pool:
             return Result(self._name, self._seconds, self._pool.submit(_peak_gb).result())

@@ -6,6 +6,7 @@ and a package index. Name some installs to check only those.
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,19 @@ AGENTS = {
     "conddl": "--backbone bart --plan-length 12 --plan-vocabulary 300",
     "dcdial": "--backbone gpt2 --encoder-width 16 --encoder-heads 2 --stage1-max-train-steps 2",
 }
+PROMPT, FOLLOWED_UP = "Enter Your Message: ", "metres"
+STREAMED_CHAT = """
+import sys
+sys.path.insert(0, "client")
+import openai
+chat, messages = openai.OpenAI(base_url=f"{sys.argv[1]}/v1", api_key="any").chat, []
+for text in ("When was the lighthouse built?", "How tall is it?"):
+    messages.append({"role": "user", "content": text})
+    chunks = chat.completions.create(model="any", messages=messages, stream=True)
+    reply = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    messages.append({"role": "assistant", "content": reply})
+    print(reply)
+"""
 
 
 class Place:
@@ -35,13 +49,17 @@ class Place:
         self.folder, self.clone, self.bin = folder, folder / "clone", folder / "env" / "bin"
         self.run("git", "clone", "--quiet", CHECKOUT, self.clone)
 
-    def run(self, *command, typed=""):
+    @property
+    def environment(self):
         inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
-        own = {"PARLAI_DATAPATH": str(self.folder / "data")}
+        own = {"PARLAI_DATAPATH": self.folder / "data", "KGDG_CACHE": self.folder / "cache"}
+        return inherited | own
+
+    def run(self, *command, typed=""):
         result = subprocess.run(
             [str(word) for word in command],
             cwd=self.folder,
-            env=inherited | own,
+            env=self.environment,
             input=typed,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -137,6 +155,28 @@ def use(place):
     assert "Against conddl" in (place.folder / "report" / "report.html").read_text()
 
 
+def use_as_the_readme_says(place):
+    """With the real models, which are downloaded if need be."""
+    readme = (place.clone / "README.md").read_text(encoding="utf-8").splitlines()
+    command = next(line for line in readme if line.startswith("parlai interactive")).split()
+    command[-1] = place.clone / command[-1]
+    asked, _, answered = readme[next(n for n, line in enumerate(readme) if PROMPT in line) :][:3]
+    said = place.tool(*command, typed=f"{asked.removeprefix(PROMPT)}\n")
+    assert answered in said, said
+    place.tool("pip", "install", "--target", "client", "openai")
+    serve = [place.bin / "kgdg", "serve", *command[2:], "--port", "0"]
+    with subprocess.Popen(
+        serve, cwd=place.folder, env=place.environment, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            found = (re.search(r"http://[\w.:]+", line) for line in server.stdout)
+            replies = place.tool("python", "-c", STREAMED_CHAT, next(filter(None, found))[0])
+        finally:
+            server.kill()
+    print(replies)
+    assert FOLLOWED_UP in replies, replies
+
+
 def check(install):
     with tempfile.TemporaryDirectory(prefix="kgdg-install-") as folder:
         place, began = Place(Path(folder).resolve()), time.monotonic()
@@ -144,6 +184,8 @@ def check(install):
         stack = ", ".join(f"{name} {place.version(name)}" for name in ("torch", "transformers"))
         before = fingerprint(parlai_folder(place))
         use(place)
+        if install in (wheel, git_url):
+            use_as_the_readme_says(place)
         place.tool("pip", "uninstall", "--yes", "kgdg-agents")
         said = place.tool("parlai", "eval_model", "-m", "repeat_label", "-t", "integration_tests")
         assert "accuracy" in said and "kgdg_agents" not in said, said

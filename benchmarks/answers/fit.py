@@ -17,13 +17,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.answers import tuning_set
+from benchmarks.answers.corpora import Corpora
 from kgdg_agents.answering import search
 from kgdg_agents.answering.decision import signs
 from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.query import Query
 from kgdg_agents.answering.search import Candidates, Findings, Ranking
-from kgdg_agents.answering.weights import PATH, Features, Weights
+from kgdg_agents.answering.weights import PATH, Features, Weights, shipped
 from kgdg_agents.dialogue import Evidence, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
@@ -43,6 +44,7 @@ class Case:
     kind: str
     turn: dict[str, Any]
     document: Document
+    turns: tuple[Turn, ...]
     query: Query
     # Whether each piece holds the answer.
     gold: np.ndarray
@@ -58,7 +60,7 @@ def cases_of(entries: Iterable[dict[str, Any]], encoder: SentenceEncoder) -> Ite
                 turns.append(Turn(turn["text"]))
                 gold = np.array([holds_answer(text, turn) for text in texts])
                 if turn.keys() - {"text"}:
-                    yield Case(entry["set"], turn, document, Query.of(turns), gold)
+                    yield Case(entry["set"], turn, document, tuple(turns), Query.of(turns), gold)
                 # The next message follows the right evidence, where the corpus marks it.
                 nearness = document.vectors @ document.encode([turn["text"]])[0]
                 cited = document.pieces[int(np.argmax(nearness + 2 * gold))]
@@ -176,5 +178,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Writes kgdg_agents/answering/weights.json.")
     parser.add_argument("corpora", type=Path)
     backbone = load_backbone(Architecture.selector_backbone, "The encoder", Role.SENTENCE_ENCODER)
-    entries = tuning_set.documents(parser.parse_args().corpora)
-    save(fit(list(cases_of(entries, SentenceEncoder(backbone, False).eval())), Judges())[0])
+    entries = tuning_set.documents(Corpora(parser.parse_args().corpora))
+    fitted, _ = fit(list(cases_of(entries, SentenceEncoder(backbone, False).eval())), Judges())
+    save(Weights(shipped().stages | fitted.stages))

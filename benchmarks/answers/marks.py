@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-_MOST_WORDS_OF_EVIDENCE, _MOST_WORDS_OF_A_REPLY = 80, 60
+_MOST_WORDS_OF_EVIDENCE, _MOST_WORDS_OF_A_REPLY, _MOST_WORDS_OF_A_SHORT_REPLY = 80, 60, 35
 _SHARED_RUN, _FEWEST_NEW_WORDS = 6, 3
 _ARTICLES = {"a", "an", "the"}
 _NEGATIVE = re.compile(r"n['\u2019]t|\b(?:cannot|never|no|not|unfortunately)\b")
@@ -30,7 +30,9 @@ def marks(turn: dict[str, Any], reply: Any) -> dict[str, bool]:
     if "yes" in turn:
         given["polarity"] = turn["yes"] == (not _NEGATIVE.search(reply.text.lower()))
     given = {name: is_answered and is_right for name, is_right in given.items()}
-    return given | {"quotes": reply.origin == "quote"} if given and is_answered else given
+    is_short = len(reply.text.split()) <= _MOST_WORDS_OF_A_SHORT_REPLY
+    of_an_answer = {"written": reply.origin == "model", "short": is_short}
+    return given | of_an_answer if given and is_answered else given
 
 
 def _words(text: str) -> tuple[str, ...]:

@@ -4,23 +4,19 @@ The search's weights are fitted on these. They must share no document with quest
 reported.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 from random import Random
-from typing import Any
 
+from benchmarks.answers.corpora import Corpora, Json
 from kgdg_agents.metrics.grounding import content_stems
-
-Json = dict[str, Any]
 
 _VERDICT = re.compile(r"(yes|no)[,.]\s+(\w.*)", re.IGNORECASE | re.DOTALL)
 
 
-def documents(folder: Path) -> Iterator[Json]:
+def documents(corpora: Corpora) -> Iterator[Json]:
     makers = (
         _articles,
         _followups,
@@ -31,12 +27,12 @@ def documents(folder: Path) -> Iterator[Json]:
         _faq_chats,
         _catalogues,
     )
-    return chain.from_iterable(make(folder, Random(0)) for make in makers)
+    return chain.from_iterable(make(corpora, Random(0)) for make in makers)
 
 
-def _articles(folder: Path, random: Random) -> Iterator[Json]:
+def _articles(corpora: Corpora, random: Random) -> Iterator[Json]:
     """SQuAD articles less a quarter of their paragraphs, whose questions lose their answers."""
-    for article in _read(folder / "squad2/train.json")["data"]:
+    for article in corpora.articles():
         paragraphs = article["paragraphs"]
         missing = random.sample(paragraphs, len(paragraphs) // 4)
         text = "\n\n".join(p["context"] for p in paragraphs if p not in missing)
@@ -61,9 +57,9 @@ def _sentence_at(text: str, answer: Json) -> str:
     return text[text.rfind(". ", 0, at) + 1 : end if end > 0 else None].strip()
 
 
-def _followups(folder: Path, random: Random) -> Iterator[Json]:
+def _followups(corpora: Corpora, random: Random) -> Iterator[Json]:
     """The start of a CoQA conversation, and then a question about another story."""
-    stories = random.sample(_read(folder / "coqa/train.json"), 70)
+    stories = _some(corpora.stories(), 70, random)
     for story, other in zip(stories, [*stories[1:], stories[0]], strict=True):
         turns = []
         for question, answer in story["dialogue"][:7]:
@@ -78,8 +74,8 @@ def _followups(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "followups", "document": story["meta"], "chats": [turns]}
 
 
-def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
-    pages, chats = _read(folder / "doc2dial/documents.json"), _openings(folder)
+def _help_pages(corpora: Corpora, random: Random) -> Iterator[Json]:
+    pages, chats = corpora.pages(), _openings(corpora)
     questions = [chat[0]["text"] for asked in chats.values() for chat in asked]
     for name, asked in chats.items():
         text = pages[name]["text"]
@@ -88,10 +84,10 @@ def _help_pages(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "help pages", "document": text, "chats": asked + unanswered}
 
 
-def _handbooks(folder: Path, random: Random) -> Iterator[Json]:
+def _handbooks(corpora: Corpora, random: Random) -> Iterator[Json]:
     """Many help pages as one long document, with chats that often change their subject."""
-    pages, domains = _read(folder / "doc2dial/documents.json"), defaultdict(list)
-    openings = _openings(folder)
+    pages, domains = corpora.pages(), defaultdict(list)
+    openings = _openings(corpora)
     for name in openings:
         domains[pages[name]["domain"]].append(name)
     for names in domains.values():
@@ -107,10 +103,10 @@ def _handbooks(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "handbook", "document": text, "chats": chats}
 
 
-def _openings(folder: Path) -> dict[str, list[list[Json]]]:
+def _openings(corpora: Corpora) -> dict[str, list[list[Json]]]:
     """For each page of doc2dial, the first questions of its dialogues, with any follow-up."""
-    pages, chats = _read(folder / "doc2dial/documents.json"), defaultdict(list)
-    for dialogue in _read_lines(folder / "doc2dial/train.jsonl"):
+    pages, chats = corpora.pages(), defaultdict(list)
+    for dialogue in corpora.help_dialogues():
         spans, turns, chat = pages[dialogue["document"]]["spans"], dialogue["turns"], []
         for asked, reply in zip(turns[:4:2], turns[1:4:2], strict=False):
             # An agent that asks back has cited a condition, and not the answer.
@@ -129,10 +125,10 @@ def _is_strange(question: str, text: str, new_words: int = 2) -> bool:
     return len(set(content_stems(question)) - set(content_stems(text))) >= new_words
 
 
-def _manuals(folder: Path, random: Random) -> Iterator[Json]:
+def _manuals(corpora: Corpora, random: Random) -> Iterator[Json]:
     """MTRAG's passages, pooled into one document for each collection."""
     collections = defaultdict(list)
-    for task in _read_lines(folder / "mtrag/reference.jsonl"):
+    for task in corpora.tasks():
         collections[task["Collection"]].append(task)
     for tasks in collections.values():
         passages = {c["text"].strip(): None for task in tasks for c in task["contexts"]}
@@ -148,9 +144,9 @@ def _manuals(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "manual", "document": "\n\n".join(passages), "chats": chats}
 
 
-def _faqs(folder: Path, random: Random) -> Iterator[Json]:
+def _faqs(corpora: Corpora, random: Random) -> Iterator[Json]:
     """A place's answers without their questions, and without their opening "Yes," or "No,"."""
-    for number, place in enumerate(random.sample(_places(folder), 80)):
+    for number, place in enumerate(_some(_places(corpora), 80, random)):
         faqs = _some(list(place["docs"].values()), 18, random)
         kept, missing = faqs[4:], faqs[:4]
         text = (" ", "\n", "\n\n")[number % 3].join(map(_statement, kept))
@@ -159,9 +155,9 @@ def _faqs(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "yes or no", "document": text, "chats": [[turn] for turn in turns]}
 
 
-def _faq_chats(folder: Path, random: Random) -> Iterator[Json]:
+def _faq_chats(corpora: Corpora, random: Random) -> Iterator[Json]:
     """Short questions in a row, each on a new matter. They look like follow-ups, and are none."""
-    for place in random.sample(_places(folder), 60):
+    for place in _some(_places(corpora), 60, random):
         faqs = _unnamed(place, random, 20)
         faqs.sort(key=lambda faq: len(content_stems(faq["title"])))
         missing, kept = faqs[:6:2], faqs[1:6:2] + faqs[6:]
@@ -174,9 +170,9 @@ def _faq_chats(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "changes of subject", "document": text, "chats": [chat]}
 
 
-def _catalogues(folder: Path, random: Random) -> Iterator[Json]:
+def _catalogues(corpora: Corpora, random: Random) -> Iterator[Json]:
     """Several places under their names. Templates make the chats move between them."""
-    places = _places(folder)
+    places = _places(corpora)
     for _ in range(50):
         chosen = random.sample(places, 3)
         faqs = {p["name"].title(): _unnamed(p, random) for p in chosen}
@@ -201,9 +197,8 @@ def _catalogues(folder: Path, random: Random) -> Iterator[Json]:
         yield {"set": "catalogue", "document": text, "chats": chats}
 
 
-def _places(folder: Path) -> list[Json]:
-    domains = _read(folder / "dstc9/knowledge.json").values()
-    return [p for domain in domains for p in domain.values() if p["name"] and len(p["docs"]) > 11]
+def _places(corpora: Corpora) -> list[Json]:
+    return [place for place in corpora.places() if place["name"] and len(place["docs"]) > 11]
 
 
 def _unnamed(place: Json, random: Random, count: int = 9) -> list[Json]:
@@ -256,12 +251,3 @@ def _shared(text: str, other: str) -> float:
 
 def _some(items: list[Json], count: int, random: Random) -> list[Json]:
     return random.sample(items, min(count, len(items)))
-
-
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
-def _read_lines(path: Path) -> list[Json]:
-    with path.open(encoding="utf-8") as lines:
-        return list(map(json.loads, lines))
