@@ -146,12 +146,9 @@ def test_doubt_is_the_odds_of_a_refusal_which_is_then_never_written(build):
     def follow(decoding, _):
         nonlocal chance
         for token in refusal[:3]:
-            chance *= logits_of(decoding).softmax(-1)[0, token].item()
+            chance *= decoding._scores.softmax(-1)[0, token].item()
             decoding.advance(torch.tensor([0]), torch.tensor([token]))
         return [[]]
-
-    def logits_of(decoding):
-        return model.generator.words.logits(decoding._states)
 
     (reply,) = model.reply([Example(contexts[0])], follow)
     assert reply.doubt == pytest.approx(math.log(chance / (1 - chance)), abs=1e-3)

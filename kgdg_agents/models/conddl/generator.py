@@ -81,6 +81,7 @@ class Generator(nn.Module):
         super().__init__()
         self.settings, self.plan_length = settings, architecture.plan_length
         self.reads_sketches = architecture.reads_sketches
+        self._can_guess = backbone.positions is None  # A guess could run past the last one.
         self.words = backbone.words
         self.sketcher = Sketcher(self.words, tokenizer)
         self.width: int = self.words.table.shape[1]
@@ -229,7 +230,8 @@ class Generator(nn.Module):
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
         memory = self._remember(encoded, plan)
-        return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources)
+        guesses = self._can_guess and self.settings.reads_passages and encoded.ids.is_cpu
+        return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources, guesses)
 
     def _remember(self, encoded: Encoded, plan: Plan | None) -> Memory:
         """Planned words pass through the encoder too, since the decoder copies from its states."""

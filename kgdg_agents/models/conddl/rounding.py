@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.given import Given, spans
+from kgdg_agents.models.conddl.guessing import continuation
 from kgdg_agents.models.conddl.inputs import Source
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
@@ -80,10 +81,18 @@ class Rounder(nn.Module):
 
 
 class RoundingInProgress:
-    """The `Decoding` of a rounder, with cached keys and values."""
+    """The `Decoding` of a rounder, with cached keys and values.
+
+    With `guesses`, a single reply is scored ahead along the words that it seems to be copying.
+    """
 
     def __init__(
-        self, rounder: Rounder, memory: Memory, task: Tensor, sources: Sequence[Source]
+        self,
+        rounder: Rounder,
+        memory: Memory,
+        task: Tensor,
+        sources: Sequence[Source],
+        guesses: bool = False,
     ) -> None:
         given = [source.given for source in sources]
         self._given = given if any(given) else []
@@ -99,11 +108,14 @@ class RoundingInProgress:
         lacks = [words.unknown not in sum(source.given.runs, source.ids) for source in sources]
         self._lacks_unknown = torch.tensor(lacks, device=task.device)
         self._written = torch.tensor([words.start] * len(sources), device=task.device)
-        self._feed(self._written)
+        self._guesses = guesses and len(sources) == 1 and not self._given
+        self._reply: list[int] = []
+        # Guessed tokens that are in the cache already, each with the scores that follow it.
+        self._ahead: list[tuple[int, Tensor]] = []
+        self._scores = self._feed(self._written)[:, 0]
 
     def logits(self) -> Tensor:
-        with in_float32(self._never.device):
-            logits = self._rounder.words.logits(self._states.float())
+        logits = self._scores.clone()
         for row, source in enumerate(self._opening):
             if source.refusal is not None:
                 logits[row, source.refusal] = -torch.inf
@@ -117,7 +129,12 @@ class RoundingInProgress:
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
         self._opening = []
-        if not keeps_rows(parents, len(self._states)):
+        self._guesses &= len(tokens) == 1
+        if self._guesses:
+            self._advance_alone(int(tokens))
+            return
+        self._forget_guesses()
+        if not keeps_rows(parents, len(self._scores)):
             source_of_row = self._source_of_row[parents]
             if not torch.equal(source_of_row, self._source_of_row):
                 self._memory = self._memory.rows(parents)
@@ -125,9 +142,25 @@ class RoundingInProgress:
         if self._given:
             self._given = [self._given[parent] for parent in parents.tolist()]
             self._written = torch.cat([self._written[parents], tokens[:, None]], dim=1)
-        self._feed(tokens[:, None])
+        self._scores = self._feed(tokens[:, None])[:, 0]
 
-    def _feed(self, ids: Tensor) -> None:
+    def _advance_alone(self, token: int) -> None:
+        self._reply.append(token)
+        if not self._ahead or self._ahead[0][0] != token:
+            self._forget_guesses()
+            ids = [token, *continuation(self._reply, self.sources[0])]
+            scores = self._feed(self._written.new_tensor([ids]), len(ids))
+            self._ahead = list(zip(ids, scores.unbind(1), strict=True))
+        _, self._scores = self._ahead.pop(0)
+
+    def _forget_guesses(self) -> None:
+        self._cache.length -= len(self._ahead)
+        self._ahead = []
+
+    def _feed(self, ids: Tensor, tail: int = 1) -> Tensor:
+        """The scores [rows, tail, V] after each of the last tokens."""
         needed = self._written if self._given else ids
         inputs = self._rounder.embed(needed, self._task, self._given)[:, -ids.shape[1] :]
-        self._states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -1]
+        states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -tail:]
+        with in_float32(states.device):
+            return self._rounder.words.logits(states.float().flatten(0, 1)).unflatten(0, (-1, tail))

@@ -1,0 +1,53 @@
+"""Scoring a reply ahead along its source saves passes, and changes no score."""
+
+import pytest
+import torch
+from tiny import EXAMPLES
+
+from kgdg_agents.models.conddl.guessing import continuation
+from kgdg_agents.models.runtime import int8
+
+SOURCE = (1, 2, 3, 9, 5, 2, 3, 4, *range(20, 40))
+
+
+@pytest.mark.parametrize(
+    ("reply", "guess"),
+    [
+        ([7], ()),
+        ([7, 3], (9, 5, 2)),
+        ([2, 3], (9, 5, 2, 3, 4, 20, 21)),
+        ([8, 5, 2, 3], (4, *range(20, 30))),
+        ([38, 39], ()),
+    ],
+)
+def test_a_guess_follows_the_longest_match(reply, guess):
+    assert continuation(reply, SOURCE) == guess
+
+
+def scores_along_the_source(model, guesses):
+    """It copies, jumps and copies again, and then forks as a beam search does."""
+    model.generator._can_guess, scores, passes = guesses, [], []
+    stack = model.generator.rounder.stack
+    stack.extend = lambda *given: passes.append(1) or type(stack).extend(stack, *given)
+
+    def follow(decoding, _):
+        source = decoding.sources[0]
+        copied = [[token] for token in (*source[2:12], 7, *source[4:9])]
+        for tokens in (*copied, [source[9], 8], [5, 6]):
+            decoding.advance(torch.zeros(len(tokens), dtype=torch.long), torch.tensor(tokens))
+            scores.append(decoding.logits())
+        return [[]]
+
+    model.reply(EXAMPLES[:1], follow)
+    return torch.cat(scores), len(passes)
+
+
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_guesses_save_passes_and_change_no_score(build, t5, in_int8):
+    model = build(**t5, reads_passages=True, always_plan=False, knowledge_mode="gold")
+    if in_int8:
+        int8.load("models").quantize(model)
+    guessed, few = scores_along_the_source(model, True)
+    plain, many = scores_along_the_source(model, False)
+    torch.testing.assert_close(guessed, plain, atol=0.05 if in_int8 else 1e-4, rtol=0)
+    assert few < many - 8
