@@ -5,9 +5,6 @@ DEMO := kgdg-runs/demo
 DOCUMENT := tasks/sample/lighthouse.txt
 ZOO_MODEL := zoo:kgdg/conddl_wow/model
 
-# ParlAI warns about one of its own imports at every start.
-export PYTHONWARNINGS := ignore:pkg_resources is deprecated
-
 .PHONY: install demo test lint bench check-install gpu-check
 
 install: $(VENV)/.installed

@@ -61,9 +61,13 @@ class _PresetImporter:
             run = spec.loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
+                import warnings
+
                 from kgdg_agents.agents.host import presets
 
-                run(module)
+                with warnings.catch_warnings():  # Of ParlAI's import, which no user can mend.
+                    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+                    run(module)
                 presets.install(module.Opt)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]

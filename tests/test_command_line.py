@@ -58,6 +58,7 @@ def test_a_failed_download_gives_one_message(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
     result = run(tmp_path, PARLAI, "train_model", *flags, **offline)
     assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "Warning:" not in result.stderr
     assert "Error: Cannot load --backbone facebook/bart-base" in result.stderr
     assert "connection" in result.stderr
 
