@@ -172,3 +172,9 @@ def test_a_chat_takes_the_path_that_its_model_was_saved_for(backbones, tmp_path)
         chat = load(tmp_path / "model", **flags).chat([Piece("The gate is locked at 11 pm.")])
         brief = chat._observe("When is the gate locked?", None, (), None, None)["brief"]
         assert isinstance(brief, Reading) == reads
+
+
+def test_tuning_without_passages_takes_the_models_say_away(backbones, tmp_path):
+    tiny.train(backbones, tmp_path / "first", "--reads-passages", "true")
+    tiny.train(backbones, tmp_path / "second", "--init-model", str(tmp_path / "first"))
+    assert not load(tmp_path / "second")._agent.reads_passages

@@ -129,8 +129,9 @@ def configure(
     values = config_flags.settings_values(opt, Settings)
     if not architecture.selects_knowledge and "knowledge_mode" not in typed:
         values["knowledge_mode"] = "none"
-    if is_training and opt.get("one_passage") and "reads_passages" not in typed:
-        values["reads_passages"] = True
+    # A model that is tuned on other turns forgets to decline, so its doubt must stop counting.
+    if is_training and "reads_passages" not in typed:
+        values["reads_passages"] = bool(opt.get("one_passage"))
     settings = Settings(**values)
     _check_conflicts(opt, architecture, settings, is_training)
     return architecture, settings
