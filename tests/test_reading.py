@@ -1,6 +1,7 @@
 """The reply path for a model that reads passages: real judges, and model-written documents."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import tiny
@@ -22,7 +23,7 @@ from kgdg_agents.models.decoding import greedy
 
 SHOP = """
 Delivery is free over £60. You can return a tent if it is unused. The shop takes card payments.
-Run the checker with --dry-run to change nothing.
+Run the checker with --dry-run to change nothing. The sale covers all goods except boots.
 
 Members may not:
 
@@ -61,7 +62,7 @@ def test_its_doubt_turns_the_decision_both_ways(brief_for):
     given = finished(brief_for(CAMPSITE, "When is the gate locked?"), "At 11 pm.", 2 * UNSURE)
     assert (given.text, given.evidence) == (STOCK_FALLBACK, ()) and given.nearest
     brief, text = brief_for(SHOP, "Do you sell stoves?"), "The shop takes card payments."
-    assert [finished(brief, text, doubt).origin for doubt in (None, SURE)] == ["fallback", "model"]
+    assert finished(brief, text, None).origin == "fallback" != finished(brief, text, SURE).origin
 
 
 def test_a_threshold_leaves_its_doubt_out(brief_for):
@@ -81,6 +82,7 @@ def test_a_threshold_leaves_its_doubt_out(brief_for):
         ),
         ("Can I pay by card?", "No, the shop does not take card payments.", "The shop takes card"),
         ("How do I run the checker?", "Run the checker with -dry-run to change nothing.", "--dry"),
+        ("How do I run the checker?", "Run the checker to change nothing.", "--dry"),
         ("Can I lend my card?", "Lend their card.", "Members may not:\n- Lend their card."),
         ("Do you take card payments?", "Yes.", "The shop takes card payments."),
     ],
@@ -89,6 +91,13 @@ def test_a_reply_that_says_more_than_its_source_gives_way_to_it(brief_for, quest
     given = finished(brief_for(SHOP, question), wrong)
     assert given.origin == "quote" and quote in given.text
     assert finished(brief_for(SHOP, question, strict=False), wrong).text == wrong
+
+
+def test_a_true_reply_on_another_matter_gives_way_to_the_searchs_pick(brief_for):
+    brief = brief_for(SHOP, "When can I return a tent?")
+    assert "card payments" in brief.context.pool[0].text
+    given = finished(replace(brief, span=""), "The shop takes card payments.")
+    assert (given.origin, given.text) == ("quote", "You can return a tent if it is unused.")
 
 
 def test_a_yes_stands_only_where_the_reason_bears_on_the_question(brief_for):
@@ -101,6 +110,8 @@ def test_a_yes_stands_only_where_the_reason_bears_on_the_question(brief_for):
         "Yes, dogs are not allowed on the beach.",
     )
     assert denial.text == "Dogs are not allowed on the beach."
+    reason = "The sale covers all goods except boots."
+    assert finished(brief_for(SHOP, "Does the sale cover boots?"), f"Yes. {reason}").text == reason
 
 
 @pytest.mark.parametrize(
@@ -109,10 +120,13 @@ def test_a_yes_stands_only_where_the_reason_bears_on_the_question(brief_for):
         (CAMPSITE, "How do I join the wifi?", ""),
         (CAMPSITE, "How much is it to hire a canoe?", ""),
         (FAQ, "Is parking free?", ""),
+        ("<p>tidy</p><p>Removes the built files.</p>", "What removes the built files?", ""),
         (CAMPSITE, "When is the gate locked?", "The gate ___"),
     ],
 )
-def test_commands_rows_faqs_and_sketches_are_not_retold(brief_for, knowledge, question, sketch):
+def test_commands_rows_faqs_terms_and_sketches_are_not_retold(
+    brief_for, knowledge, question, sketch
+):
     brief = brief_for(knowledge, question, sketch=sketch)
     assert brief.origins and not isinstance(brief, Reading)
 

@@ -97,7 +97,10 @@ def can_be_retold(pieces: Sequence[Piece], passage: Sequence[int], best: int) ->
     """
     items = [p for p in completed(pieces, best) if pieces[p].layout.kind == "item" and p > best]
     is_faq = any(pieces[place].layout.question for place in passage)
-    return not (is_faq or _has_code(pieces, passage) or len(items) > 1)
+    # A word on a line of its own is the name that the text defines, and a retelling would lose it.
+    texts = [pieces[place].text for place in passage]
+    has_term = any(" " not in text and not has_stop(text) for text in texts[:-1])
+    return not (is_faq or has_term or _has_code(pieces, passage) or len(items) > 1)
 
 
 def as_told(evidence: Evidence, reply: str) -> Evidence:

@@ -15,6 +15,7 @@ from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.metrics.grounding import best_support, content_stems
 
 _SURE_MARGIN = 1.5
+_FEWEST_WORDS_TO_POINT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class Reading(Brief):
         (evidence,) = self.origins.values()
         verdict, reason = split_verdict(text)
         if self.check is not Check.NONE:
+            if self._strays(reason, evidence):
+                return Answer(self.likeliest.text, "quote", (evidence,))
             question, is_sure = self.question, margin >= _SURE_MARGIN
             if not (
                 self._answers(reason) and retelling.is_true(reason, question, evidence, judges)
@@ -44,6 +47,14 @@ class Reading(Brief):
             if verdict and not retelling.settles(text, question, evidence, is_sure, judges):
                 text = reason if reason in evidence.text else reason[0].upper() + reason[1:]
         return Answer(text, "model", (_about(reason, evidence),))
+
+    def _strays(self, reason: str, evidence: Evidence) -> bool:
+        """Whether it retells a sentence to which neither the search nor the question points."""
+        asked, told = set(content_stems(self.question)), retelling.sources(reason, evidence)
+        found = self.likeliest.passage or (self.likeliest.piece,)
+        is_found = any(piece in found for piece in told)
+        is_named = len(asked) < _FEWEST_WORDS_TO_POINT or asked & set(content_stems(quoted(told)))
+        return not (is_found or is_named)
 
     def _answers(self, text: str) -> bool:
         return set(content_stems(self.span)) <= set(content_stems(text))

@@ -18,7 +18,9 @@ from kgdg_agents.metrics.grounding import likely_sources
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s+\[\d+\]")
 # The checker lets a reply drop these, although it then claims more than its source.
 _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided)\b", re.IGNORECASE)
+_EXCEPTION = re.compile(r"\b(except|unless|apart from|other than)\b", re.IGNORECASE)
 # An option, a path or an address is wrong with one character changed.
+_OPTION = re.compile(r"(?<!\S)(?:--?|~?/)[A-Za-z]\S*")
 _LITERAL = re.compile(r"(?<!\S)[-/~$.]+\w\S*|\S*\w[_/=@\\.:]\w\S*")
 _MOST_WORDS_TO_KEEP_WHOLE = 20
 
@@ -37,7 +39,8 @@ def settles(reply: str, question: str, evidence: Evidence, is_sure: bool, judges
     """
     verdict, reason = split_verdict(reply)
     if denies(reason) == (verdict == "no"):
-        if is_sure:
+        # "Yes, all are removed except X" is a no to a question about X.
+        if is_sure and not _EXCEPTION.search(reason):
             return True
     elif verdict == "yes" and not denies(question):
         return False
@@ -65,7 +68,8 @@ def _is_true_to(claim: str, question: str, evidence: Evidence, judges: Judges) -
     if wording(claim) in (wording(stated), wording(plain)):
         return True
     drops_a_condition = len(_CONDITION.findall(claim)) < len(_CONDITION.findall(plain))
-    if drops_a_condition or denies(claim) != denies(plain):
+    drops_the_command = _OPTION.search(plain) and not _OPTION.search(claim)
+    if drops_a_condition or drops_the_command or denies(claim) != denies(plain):
         return False
     # In a short sentence, a figure is likely to bear on all the rest: "free over £60".
     is_short = len(plain.split()) <= _MOST_WORDS_TO_KEEP_WHOLE

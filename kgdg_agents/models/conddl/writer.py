@@ -45,6 +45,10 @@ class Writer:
             self.layout.forward(example.context, [item.piece for item in chosen])
             for example, chosen in zip(examples, evidence, strict=True)
         ]
+        is_scored = any(example.reference is not None for example in examples)
+        if not (search or is_scored or drafts):
+            pairs = zip(evidence, sources, strict=True)
+            return [Reply("", chosen, source.knowledge_cut, None) for chosen, source in pairs]
         count, samples = len(sources), self.settings.num_samples if search and not drafts else 1
         is_planned = [self.settings.always_plan or bool(source.given) for source in sources]
         plans = (search is not None and any(is_planned)) or not generator.reads_sketches
@@ -55,7 +59,7 @@ class Writer:
         picked = [row + count * consensus(texts[row::count]) for row in range(count)]
         sketches = generator.sketches(repeated, plan) if generator.reads_sketches else ()
         first_plan, loss = plan and plan.rows(rows[:count]), None
-        if any(example.reference is not None for example in examples):
+        if is_scored:
             loss = self._loss(encoded, first_plan, [e.reference or "" for e in examples])
         own = self._loss(encoded, first_plan, texts) if drafts else None
         doubts = self._doubts(encoded, first_plan) if search else [None] * count
