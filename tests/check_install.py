@@ -160,7 +160,8 @@ def use_as_the_readme_says(place):
     readme = (place.clone / "README.md").read_text(encoding="utf-8").splitlines()
     command = next(line for line in readme if line.startswith("parlai interactive")).split()
     command[-1] = place.clone / command[-1]
-    asked, _, answered = readme[next(n for n, line in enumerate(readme) if PROMPT in line) :][:3]
+    asked, *shown = readme[next(n for n, line in enumerate(readme) if PROMPT in line) :]
+    answered = shown[shown.index("```") - 1]
     said = place.tool(*command, typed=f"{asked.removeprefix(PROMPT)}\n")
     assert answered in said, said
     place.tool("pip", "install", "--target", "client", "openai")

@@ -26,7 +26,8 @@ from kgdg_agents.cli import reproduce
 
 ROOT = Path(__file__).parent.parent
 MARKDOWN = MarkdownIt().enable("table")
-CONDDL, DCDIAL = "zoo:kgdg/conddl_wow/model", "zoo:kgdg/dcdial_personachat/model"
+CONDDL, DCDIAL = "zoo:kgdg/conddl_docs/model", "zoo:kgdg/dcdial_chat/model"
+ON_BART = "zoo:kgdg/conddl_wow/model"
 PUFFINS = "Puffins nest on the cliffs below the tower."
 # Tiny judges have random weights, so their decision to decline would be random too.
 NEVER_DECLINE = {"evidence_threshold": -1}
@@ -87,7 +88,7 @@ def shell(trained_for_keywords, judges, tmp_path, monkeypatch):
     (tmp_path / "tasks").symlink_to(ROOT / "tasks")
     monkeypatch.chdir(tmp_path)
     level = logging.logger.level
-    yield Shell({CONDDL: trained_for_keywords}, judges, monkeypatch)
+    yield Shell(dict.fromkeys([CONDDL, ON_BART], trained_for_keywords), judges, monkeypatch)
     logging.logger.setLevel(level)  # A chat quiets ParlAI's log.
 
 

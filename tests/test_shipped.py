@@ -1,5 +1,6 @@
 """The zoo's own weights, with default flags. The first run downloads their backbones."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kgdg_agents import load
+from kgdg_agents.answering.checking import denies
 
 BAKERY = """
 # Orchard Bakery
@@ -23,14 +25,14 @@ The seeded loaf weighs 600 grams. It costs £2.90.
 """
 
 
-@pytest.fixture(scope="module")
-def bot():
-    return load("zoo:kgdg/conddl_wow/model")
+@pytest.fixture(scope="module", params=["conddl_docs", "conddl_wow"])
+def bot(request):
+    return load(f"zoo:kgdg/{request.param}/model")
 
 
 def test_a_denial_is_not_reversed(bot):
     reply = bot.chat(BAKERY).reply("Do you deliver to Scotland?")
-    assert reply.evidence[0].text == "We do not deliver to Scotland."
+    assert reply.evidence[0].piece.text == "We do not deliver to Scotland."
     assert "not" in reply.text or "n't" in reply.text
 
 
@@ -72,3 +74,19 @@ def test_the_demos_conversation_script(bot, tmp_path, monkeypatch, capsys):
     _, answered, declined = capsys.readouterr().out.split("You: ")
     assert "nine" in answered and "notes.txt:3" in answered
     assert "nearest: notes.txt:" in declined
+
+
+def test_a_sketch_is_planned_and_kept(bot):
+    reply = bot.chat(BAKERY).reply("When did the bakery open?", sketch="Two sisters ___ 1987 ___")
+    assert reply.plan and reply.origin == "model"
+    assert "two sisters" in reply.text.lower() and "1987" in reply.text
+
+
+def test_the_chat_model_keeps_to_its_persona_and_does_not_repeat_itself():
+    persona = ["I cannot swim.", "My wife is a vet.", "I work as a plumber."]
+    chat = load("zoo:kgdg/dcdial_chat/model").chat(persona, strict=False)
+    asked = ["Can you swim?", "What does your wife do?", "What is your job?", "Nice!", "Nice!"]
+    swim, wife, job, *_ = replies = [chat.reply(text).text for text in asked]
+    assert denies(swim) and "plumber" in job
+    assert re.search(r"\b(she|wife)\b.* vet", wife, re.IGNORECASE)
+    assert len(set(replies)) == len(replies) and all(text[0].isupper() for text in replies)

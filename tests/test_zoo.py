@@ -13,11 +13,11 @@ from kgdg_agents.models.storage.model_file import read_model_file
 NAME = "zoo:kgdg/conddl_wow/model"
 
 
-@pytest.mark.parametrize("name", ["conddl_wow", "dcdial_personachat"])
+@pytest.mark.parametrize("name", ["conddl_docs", "conddl_wow", "dcdial_chat", "dcdial_personachat"])
 def test_a_shipped_model_is_whole_small_and_portable(name, tmp_path):
     shipped.install(name, tmp_path)
     folder = tmp_path / "models" / "kgdg" / name
-    assert sum(file.stat().st_size for file in folder.iterdir()) <= 12_000_000
+    assert sum(file.stat().st_size for file in folder.iterdir()) <= 25_000_000
     assert read_model_file(folder / "model", name.split("_")[0])["architecture"]["lora_rank"]
     flags = json.loads((folder / "model.opt").read_text())
     assert not [value for value in flags.values() if str(value).startswith("/")]

@@ -1,4 +1,4 @@
-"""Marks a reply by what its question's corpus knows. docs/chat.md defines the marks."""
+"""Marks a reply by what its question's corpus knows. The document model's card has the marks."""
 
 import re
 from typing import Any

@@ -91,7 +91,7 @@ def _check_is_ours(model_file: str) -> None:
 def _checked(path: Path) -> Path:
     if not path.is_file():
         raise InputError(
-            f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_wow/model."
+            f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_docs/model."
         )
     model = read_flags(Path(f"{path}.opt")).get("model")
     # Those that share another's kind of file, such as the backward model, do not chat.

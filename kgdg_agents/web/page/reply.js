@@ -46,7 +46,7 @@ function sketchView(sketch, onRewrite) {
   input.setAttribute("aria-label", "Edit the words of this reply");
   const form = element(
     "form", "sketch",
-    element("p", "label", "Edit the sketch, and the reply follows. ___ is a gap for the model to fill."),
+    element("p", "label", `${sketch ? "Edit the" : "Type a"} sketch, and the reply follows. ___ is a gap for the model to fill.`),
     element("div", "row", input, element("button", "", "Write again")),
   );
   form.onsubmit = (event) => { event.preventDefault(); onRewrite(input.value); };
