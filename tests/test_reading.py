@@ -62,7 +62,7 @@ def test_its_doubt_turns_the_decision_both_ways(brief_for):
     given = finished(brief_for(CAMPSITE, "When is the gate locked?"), "At 11 pm.", 2 * UNSURE)
     assert (given.text, given.evidence) == (STOCK_FALLBACK, ()) and given.nearest
     brief, text = brief_for(SHOP, "Do you sell stoves?"), "The shop takes card payments."
-    assert finished(brief, text, None).origin == "fallback" != finished(brief, text, SURE).origin
+    assert [finished(brief, text, doubt).origin for doubt in (None, SURE)] == ["fallback", "quote"]
 
 
 def test_a_threshold_leaves_its_doubt_out(brief_for):
