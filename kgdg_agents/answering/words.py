@@ -12,6 +12,8 @@ from kgdg_agents.metrics.grounding import content_stems
 _SPLIT_CODE = re.compile(r"\b([A-Za-z]{1,3})[- ](\d+)\b")
 # A flag or an identifier is a term of its own, beside the words in it.
 _IDENTIFIER = re.compile(r"(?<![\w-])--\w[\w-]*|\b[^\W_]+_\w+")
+# It keeps its case, as -r and -R are two flags.
+_SHORT_FLAG = re.compile(r"(?<![\w)\]-])-[A-Za-z]\w*")
 _COMMON_SHARE, _FEWEST_USES_OF_A_COMMON_WORD = 0.2, 4
 
 
@@ -19,9 +21,13 @@ def terms(text: str) -> list[str]:
     codes = ["".join(parts).lower() for parts in _SPLIT_CODE.findall(text)]
     return [
         *content_stems(text),
-        *_IDENTIFIER.findall(text.lower()),
+        *identifiers(text),
         *(code for code in codes if content_stems(code.rstrip("0123456789"))),
     ]
+
+
+def identifiers(text: str) -> list[str]:
+    return [*_IDENTIFIER.findall(text.lower()), *_SHORT_FLAG.findall(text)]
 
 
 def without(text: str, other: str) -> str:
@@ -50,7 +56,7 @@ class WordIndex:
 
     def with_identifier(self, query: str) -> np.ndarray:
         """Whether each text has one of the query's flags or identifiers, spelled the same."""
-        known = [self._columns[w] for w in _IDENTIFIER.findall(query.lower()) if w in self._columns]
+        known = [self._columns[w] for w in identifiers(query) if w in self._columns]
         return self._by_term[:, known].toarray().any(1)
 
     def share_among(self, term: str, places: Sequence[int]) -> float:

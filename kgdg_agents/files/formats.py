@@ -9,6 +9,7 @@ from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block, Spot
 from kgdg_agents.files.pieces.documents import block_pieces
+from kgdg_agents.files.readers.entries import is_man_page
 from kgdg_agents.files.readers.markdown import markdown_blocks
 from kgdg_agents.files.readers.outline import settle_outline
 from kgdg_agents.files.readers.plain import plain_blocks
@@ -31,7 +32,7 @@ def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[S
         from kgdg_agents.files.readers.html.page import html_blocks
 
         return _marked_pieces(html_blocks(document))
-    if is_markdown:
+    if is_markdown and not is_man_page(document):
         return outlined_pieces(markdown_blocks(textwrap.dedent(document)))
     return outlined_pieces(plain_blocks(document))
 

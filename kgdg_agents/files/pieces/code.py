@@ -1,25 +1,34 @@
 """Cuts a long block of code."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from kgdg_agents.files.blocks import Block, Spot
 
 _LINES_OF_A_PIECE = 25
+_OPTION_WITH_ITS_USE = re.compile(r" {0,8}(-[^\s-]|--\w)(\S*,? --\w|.*\S {2,}\w)")
 
 
 def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
-    """The code as written. A long block is cut at blank lines, if it has any."""
+    """The code as written. A long block is cut at blank lines, if it has any, and at entries."""
     part: list[tuple[Spot, str]] = []
+    is_listing = len(block.lines) > _LINES_OF_A_PIECE
     for index, (spot, line) in enumerate(block.lines):
         is_blank = not line.strip()
         is_long = len(part) >= _LINES_OF_A_PIECE * (0.8 if is_blank else 2)
-        if is_long and len(block.lines) - index > _LINES_OF_A_PIECE / 5:
+        opens_entry = is_listing and part and _opens_entry(part[-1][1], line)
+        if opens_entry or (is_long and len(block.lines) - index > _LINES_OF_A_PIECE / 5):
             yield _joined(part)
             part = []
         if part or not is_blank:
             part.append((spot, line))
     if part:
         yield _joined(part)
+
+
+def _opens_entry(before: str, line: str) -> bool:
+    """An option in a program's help, or the comment over a setting in its configuration."""
+    return bool(_OPTION_WITH_ITS_USE.match(line)) or (line.startswith("#") and not before.strip())
 
 
 def _joined(part: Sequence[tuple[Spot, str]]) -> tuple[Spot, str]:

@@ -68,6 +68,8 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
     is_deeper = bool(lead) and indent > (len(marker[0]) if marker else indent_of(lead))
     is_literal = is_deeper and bool(_LITERAL.fullmatch(lead))
     has_prompt = bool(_PROMPT.match(lines[start]))
+    if is_literal and is_tight and not _DIRECTIVE.match(lead) and _is_worded(lines[start]):
+        return start  # In AsciiDoc, two colons end a term, and its description follows at once.
     is_led = is_deeper and lead.rstrip().endswith(":")
     if not (is_literal or has_prompt or is_led or (is_deeper and not is_tight)):
         return start
@@ -106,8 +108,15 @@ def reads_as_text(lines: Sequence[str]) -> bool:
     )
 
 
+def _share_of_words(text: str) -> float:
+    return sum(bool(_WORD.fullmatch(word)) for word in text.split()) / len(text.split())
+
+
+def _is_worded(line: str) -> bool:
+    return _share_of_words(line) >= 0.6 and (line.lstrip()[0].isupper() or len(line.split()) > 4)
+
+
 def _is_prose(text: str) -> bool:
-    words = text.split()
-    share = sum(bool(_WORD.fullmatch(word)) for word in words) / len(words)
+    words, share = text.split(), _share_of_words(text)
     ends = has_stop(words[-1]) and len(words[-1]) > 2
     return share >= 0.6 if ends else share >= 0.85 and len(words) >= 10 and "," in text

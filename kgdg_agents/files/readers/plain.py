@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot, shield
 from kgdg_agents.files.questions import ANSWER_MARKER, QUESTION_MARKER
 from kgdg_agents.files.readers.code import code_block, code_runs, indent_of
+from kgdg_agents.files.readers.entries import (
+    OPTION,
+    description_column,
+    is_term,
+    with_words_joined,
+)
 from kgdg_agents.files.readers.outline import LEADERS
 from kgdg_agents.files.sentences import ends_in_abbreviation, has_stop
 from kgdg_agents.files.text import tidy
 
 LIST_MARKER = re.compile(r"([-*+•◦▪●]|\d{1,2}[.)])\s+")
-OPTION = re.compile(r"--?[a-zA-Z?][\w-]*(?=[\s,=\[]|$)")
 _HEADING = re.compile(r"(#{1,6})\s+(.*)")
+_SECTION = re.compile(r"[A-Z]{3,}([ /&-]+[A-Z]+){0,4}")
 _WRAPPED_NUMBER = re.compile(r"(?!1\.)\d+\.")
 _RULE = re.compile(r"([=~^*+_#-])\1{2,}")
 _RULES_BY_RANK = "#*=-~^+_"
@@ -23,6 +29,8 @@ _INLINE_CODE = re.compile(r"(?<![\w`])(``?)[^`\s][^`]*\1(?![\w`])")
 # A date or a time among the first words, as in a log or a programme.
 _STAMP = re.compile(r"((?:\S+ ){0,3}?)\W?(\d+[/-]\w+[/-]\d+|\d\d?:\d\d)")
 _LABEL = re.compile(r"[A-Z\[][\w-]*( [\w-]+){0,2}[:\]] ")
+# As in Markdown, a "#" that is set in this far opens no heading.
+_INDENT_OF_A_COMMENT = 4
 _NARROWEST_COLUMN = 30
 # No one wraps text at more than this.
 _WIDEST_COLUMN = 160
@@ -36,6 +44,8 @@ class Line(NamedTuple):
     is_bold: bool = False
     # Its markup says that it only points to another part of the document.
     is_link: bool = False
+    # It names what the next line describes.
+    is_term: bool = False
 
 
 def plain_blocks(text: str) -> list[Block]:
@@ -46,7 +56,7 @@ def typed_blocks(typed: Sequence[str], first: int) -> Iterator[Block]:
     """`first` is the number of the first line."""
     done = 0
     for start, end, code in [*code_runs(typed), (len(typed), len(typed), range(0))]:
-        lines = (_line(first + index, typed[index]) for index in range(done, start))
+        lines = _lines(typed[done:start], first + done)
         for has_text, group in groupby(lines, lambda line: bool(line.text)):
             if has_text:
                 yield from line_blocks(list(group))
@@ -55,9 +65,20 @@ def typed_blocks(typed: Sequence[str], first: int) -> Iterator[Block]:
         done = end
 
 
-def _line(number: int, typed: str) -> Line:
+def _lines(typed: Sequence[str], first: int) -> Iterator[Line]:
+    """A term and the description beside it are given as two lines."""
+    spaced = [line.expandtabs().rstrip() for line in typed]
+    for index, (line, after) in enumerate(pairwise([*with_words_joined(spaced), ""])):
+        number, width = first + index, len(spaced[index])
+        if column := description_column(line, after):
+            yield _line(number, line[:column], width)._replace(is_term=True)
+            line = " " * column + line[column:]
+        yield _line(number, line, width)
+
+
+def _line(number: int, typed: str, width: int) -> Line:
     text = tidy(_INLINE_CODE.sub(lambda code: shield(code[0]), typed))
-    return Line(number, text, len(text), indent_of(typed))
+    return Line(number, text, width, indent_of(typed))
 
 
 def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
@@ -79,12 +100,16 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
             continue
         if block and block.kind != "heading":
             is_deeper = line.indent > block.depth
-            if is_deeper and _is_term(block) and not OPTION.match(line.text):
-                block.kind = "term"
+            if previous.is_term or (is_deeper and _is_term(block) and not _opens_entry(line)):
+                block.kind, block.lines = "term", [(block.spot, block.text.removesuffix("::"))]
+            elif is_deeper and _is_section_of_a_man_page(block):
+                block.kind, block.level = "heading", 2
+            elif _is_option(block) and OPTION.match(line.text) and line.indent == block.depth:
+                block.kind = "term"  # One of several ways to spell it
             elif line.text.startswith(": ") and len(block.lines) == 1:
                 block.kind = "term"
                 line = line._replace(text=line.text[2:], indent=block.depth + 1)
-            elif not (labelled or line in stamped or block.kind == "contents"):
+            elif not (labelled or line in stamped or line.is_term or block.kind == "contents"):
                 hangs = block.kind == "item" and is_deeper and not has_stop(previous.text)
                 wraps = hangs or (is_prose and _wraps(previous, line, width))
                 is_open = block.kind == "paragraph" and previous.text[-1] != ":"
@@ -102,7 +127,8 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
                 was_full = has_stop(previous.text) and _was_full(previous, line, width)
                 is_wrapped = width <= _WIDEST_COLUMN and not all(has_stop(x.text) for x in lines)
                 hangs = block.kind == "item" and line.indent > block.depth
-                if block.is_prose and not _opens(line) and (hangs or (was_full and is_wrapped)):
+                goes_on = not (_opens(line) or _is_next_entry(previous, line))
+                if block.is_prose and goes_on and (hangs or (was_full and is_wrapped)):
                     opened.gap, opened.kind, opened.depth = " ", block.kind, block.depth
         block, previous = opened, line
     if block:
@@ -115,7 +141,7 @@ def _opened_by(line: Line) -> Block:
     block = Block("item" if marker else "paragraph", [(line.spot, text)], depth=line.indent)
     if line.is_link or LEADERS.search(text):
         block.kind = "contents"
-    elif heading := _HEADING.fullmatch(text):
+    elif (heading := _HEADING.fullmatch(text)) and (marker or line.indent < _INDENT_OF_A_COMMENT):
         block.lines = [(line.spot, heading[2])]
         if not marker:
             block.kind, block.level = "heading", len(heading[1])
@@ -129,7 +155,8 @@ def _underlined(block: Block, rule: str) -> Block:
     # Other signs, and a numbered line, make a heading only if the rule was cut to its length.
     fits = abs(len(rule) - len(block.text)) <= 4
     is_plain = block.kind == "paragraph" and rule[0] in "=-"
-    if len(block.lines) == 1 and block.is_prose and not states and (fits or is_plain):
+    is_line = len(block.lines) == 1 and any(map(str.isalnum, block.text))
+    if is_line and block.is_prose and not states and (fits or is_plain):
         block.kind, block.level = "heading", max(1, _RULES_BY_RANK.index(rule[0]) - 1)
     return block
 
@@ -142,13 +169,27 @@ def _stamped(lines: Sequence[Line]) -> set[Line]:
 
 
 def _is_term(block: Block) -> bool:
+    is_line = len(block.lines) == 1 and block.kind == "paragraph"
+    return _is_option(block) or (is_line and is_term(block.text, block.depth > 0))
+
+
+def _is_section_of_a_man_page(block: Block) -> bool:
+    is_line = len(block.lines) == 1 and block.kind == "paragraph" and not block.depth
+    return is_line and bool(_SECTION.fullmatch(block.text))
+
+
+def _opens_entry(line: Line) -> bool:
+    return line.is_term or bool(OPTION.match(line.text))
+
+
+def _is_option(block: Block) -> bool:
     """An option, with its arguments but none of its description."""
     words = [word for word in block.text.split() if word.isalpha() and word.islower()]
     return bool(len(block.lines) == 1 and OPTION.match(block.text) and len(words) <= 1)
 
 
 def _opens(line: Line) -> bool:
-    return line.is_link or bool(LEADERS.search(line.text)) or opens_block(line.text)
+    return line.is_link or line.is_term or bool(LEADERS.search(line.text)) or opens_block(line.text)
 
 
 def opens_block(text: str) -> bool:
@@ -160,11 +201,16 @@ def _wraps(previous: Line, line: Line, width: int) -> bool:
         return ends_in_abbreviation(previous.text)
     if _UNFINISHED.search(previous.text):
         return True
-    if OPTION.match(line.text) and (line.indent < previous.indent or OPTION.match(previous.text)):
+    if _is_next_entry(previous, line) or (OPTION.match(line.text) and OPTION.match(previous.text)):
         return False
     return _was_full(previous, line, width) or (
         line.text[0].islower() and not previous.text.islower()
     )
+
+
+def _is_next_entry(previous: Line, line: Line) -> bool:
+    is_name = bool(OPTION.match(line.text)) or line.text.endswith("::")
+    return is_name and line.indent < previous.indent
 
 
 def _was_full(previous: Line, line: Line, width: int) -> bool:
