@@ -117,7 +117,8 @@ def test_t5_trains_on_passages_from_the_real_search(t5, judges, tmp_path, monkey
     flags = ["-t", "kgdg:boolq", "--corpus-path", str(tmp_path), "--one-passage", "true"]
     valid, _ = tiny.train(t5, tmp_path / "model", *flags, "--plan-share", "0.5")
     assert valid["exs"] == 4 and valid["ppl"] > 1
-    assert tiny.load(tmp_path / "model").reads_passages
+    agent = tiny.load(tmp_path / "model")
+    assert agent.reads_passages and agent.beam_block_ngram == -1
 
 
 def test_a_corpus_with_no_answers_in_it_is_refused(t5, tmp_path):

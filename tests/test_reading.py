@@ -192,3 +192,9 @@ def test_tuning_without_passages_takes_the_models_say_away(backbones, tmp_path):
     tiny.train(backbones, tmp_path / "first", "--reads-passages", "true")
     tiny.train(backbones, tmp_path / "second", "--init-model", str(tmp_path / "first"))
     assert not load(tmp_path / "second")._agent.reads_passages
+
+
+@pytest.mark.parametrize(("name", "origin"), [("Quill", "model"), ("Quillon", "quote")])
+def test_a_name_must_be_exact(brief_for, name, origin):
+    brief = brief_for("The mill was built by Martha Quill, who was a widow.", "Who built the mill?")
+    assert finished(brief, f"The mill was built by Martha {name}.").origin == origin

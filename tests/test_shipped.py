@@ -90,3 +90,9 @@ def test_the_chat_model_keeps_to_its_persona_and_does_not_repeat_itself():
     assert denies(swim) and "plumber" in job
     assert re.search(r"\b(she|wife)\b.* vet", wife, re.IGNORECASE)
     assert len(set(replies)) == len(replies) and all(text[0].isupper() for text in replies)
+
+
+def test_the_document_model_copies_a_name_that_its_passage_has_twice():
+    fact = "In 1880 Buenos Aires was removed from Buenos Aires Province."
+    reply = load("zoo:kgdg/conddl_docs/model").chat([fact]).reply("What happened in 1880?")
+    assert reply.origin == "model" and "from Buenos Aires Province" in reply.text

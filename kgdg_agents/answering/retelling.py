@@ -63,7 +63,7 @@ def _is_true_to(claim: str, question: str, evidence: Evidence, judges: Judges) -
     if not pieces or stated.endswith(":") or not _literals(claim) <= _literals(premise):
         return False
     numbers = set(NUMBER.findall(claim))
-    if not numbers <= set(NUMBER.findall(premise)):
+    if not numbers <= set(NUMBER.findall(premise)) or checking.invents(claim, [evidence], question):
         return False
     if wording(claim) in (wording(stated), wording(plain)):
         return True

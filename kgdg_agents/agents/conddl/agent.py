@@ -12,6 +12,7 @@ from parlai.utils.distributed import get_rank
 
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl.flags import TRAINING_FLAGS, add_conddl_flags, configure
+from kgdg_agents.agents.flags.shared import typed_flags
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags
 from kgdg_agents.agents.messages import EvidenceField
@@ -45,6 +46,9 @@ class ConddlAgent(GroundedAgent):
             check_resumed_flags(self.opt, model_file, TRAINING_FLAGS)
         self.built = storage.build(architecture, settings, model_file)
         self.opt.update(self.built.architecture, reads_passages=settings.reads_passages)
+        if trains and settings.reads_passages and "beam_block_ngram" not in typed_flags(self.opt):
+            # Blocking would misspell a name or a command that its passage has twice.
+            self.opt["beam_block_ngram"] = -1
         del self.opt["selects_knowledge"], self.opt["length_head"]
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
