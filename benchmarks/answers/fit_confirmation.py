@@ -26,7 +26,7 @@ from kgdg_agents.answering.weights import Features, Weights, shipped
 from kgdg_agents.dialogue import Context, Example
 
 # The shares of all unanswerable questions that are to be declined, by whether they ask yes or no.
-_DECLINED = {False: 0.85, True: 0.85}
+_DECLINED = {False: 0.8, True: 0.8}
 # Or the many short FAQs would outweigh all else.
 _MOST_DOCUMENTS = {"yes or no": 50, "changes of subject": 14, "catalogue": 12}
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from random import Random
 
+from benchmarks.answers import tools
 from benchmarks.answers.corpora import Corpora, Json
 from kgdg_agents.metrics.grounding import content_stems
 
@@ -27,7 +28,9 @@ def documents(corpora: Corpora) -> Iterator[Json]:
         _faq_chats,
         _catalogues,
     )
-    return chain.from_iterable(make(corpora, Random(0)) for make in makers)
+    return chain(
+        *(make(corpora, Random(0)) for make in makers), tools.documents(corpora.folder / "manuals")
+    )
 
 
 def _articles(corpora: Corpora, random: Random) -> Iterator[Json]:

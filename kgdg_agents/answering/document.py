@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from kgdg_agents.answering import passages
+from kgdg_agents.answering.commands import Commands
 from kgdg_agents.answering.persona import persona_places
 from kgdg_agents.answering.sections import Sections
 from kgdg_agents.answering.vector_store import VectorStore
@@ -47,7 +48,7 @@ class Document:
     def preparation(self) -> Iterator[float]:
         """`prepare` in short steps, of which each gives the share that is done."""
         yield from self._vectorize()
-        _ = self.sections, self.paragraphs, self.places, self.lengths
+        _ = self.sections, self.paragraphs, self.places, self.lengths, self.commands
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
@@ -68,6 +69,10 @@ class Document:
     @cached_property
     def sections(self) -> Sections:
         return Sections(self.pieces, self.words)
+
+    @cached_property
+    def commands(self) -> Commands:
+        return Commands(self.pieces, self.follows)
 
     @cached_property
     def follows(self) -> np.ndarray:

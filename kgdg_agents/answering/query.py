@@ -24,6 +24,11 @@ _REQUEST = re.compile(
     r"\b((can|could|will|would) you (please )?(\w+ me|explain|describe)|do you know)\b",
     re.IGNORECASE,
 )
+_FOR_A_METHOD = re.compile(
+    r"\bhow (do|can|to|would|should|could)\b|\bis there (a|any|some) way\b"
+    r"|\bwhat (should|can|do) (i|we) do\b",
+    re.IGNORECASE,
+)
 
 
 def is_polar(message: str) -> bool:
@@ -49,6 +54,10 @@ class Query:
     @property
     def is_polar(self) -> bool:
         return is_polar(self.message)
+
+    @property
+    def asks_how(self) -> bool:
+        return bool(_FOR_A_METHOD.search(self.repeated or self.message))
 
     @property
     def repeated(self) -> str:

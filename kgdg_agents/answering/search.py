@@ -19,7 +19,7 @@ from kgdg_agents.models.backbones.cross_encoder import Span
 
 Candidates = tuple[np.ndarray, Features]
 
-RERANKED, READ = 8, 4
+RERANKED, READ = 12, 4
 _LOWEST_MARGIN = -15.0
 _SURE_MARGIN, _SURE_CHANCE = 2.0, 0.8
 
@@ -138,6 +138,9 @@ def _retrieve(document: Document, query: Query) -> Features:
     for name in ("opens the document", "opens a section", "opens a paragraph"):
         features[f"{name}, broad"] = features[name] * breadth
     features["dense, start of the paragraph"] = dense[starts, 0][paragraphs]
+    forms = document.commands.forms
+    features |= forms | {f"{name}, how": query.asks_how * v for name, v in forms.items()}
+    features["defines what is named"] = document.commands.defining(message)
     history = _history(document, query, dense[:, 1:3])
     # A message leans on what came before it as far as it has few words of its own.
     leaning = query.leaning(heading_words)
