@@ -98,6 +98,7 @@ def test_broken_words_are_joined_wherever_the_lines_end(seed):
     ("entry", "gap"),
     [
         ("-{n} --cup-{n}   fill cup {n}\n             to the brim", "\n"),
+        ("cup{n}:\n  full: true", "\n"),
         ("# Cup {n}\ncup{n} = 1", "\n\n"),
     ],
 )
@@ -109,3 +110,10 @@ def test_a_long_listing_is_cut_into_its_entries(entry, gap):
 def test_a_short_flag_keeps_its_case():
     index = WordIndex(["-r: Remove it.", "-R: Replace it.", "An e-R mark."])
     assert index.with_identifier("What does -R do?").tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("is_markdown", [False, True])
+def test_phrases_that_are_set_in_stay_with_the_line_over_them(is_markdown):
+    text = "Do not\n    run\n    use the lift in a fire\n    eat in the hall"
+    (piece,) = (piece for _, piece in split_document(text, is_markdown))
+    assert piece.text == "Do not: run, use the lift in a fire, eat in the hall"

@@ -198,3 +198,18 @@ def test_tuning_without_passages_takes_the_models_say_away(backbones, tmp_path):
 def test_a_name_must_be_exact(brief_for, name, origin):
     brief = brief_for("The mill was built by Martha Quill, who was a widow.", "Who built the mill?")
     assert finished(brief, f"The mill was built by Martha {name}.").origin == origin
+
+
+@pytest.mark.parametrize(("state", "origin"), [("unused", "model"), ("not unused", "quote")])
+def test_a_condition_may_go_unsaid_only_if_the_question_grants_it(brief_for, state, origin):
+    brief = brief_for(SHOP, f"Can I return a tent if it is {state}?")
+    assert finished(brief, "Yes, you can return a tent.").origin == origin
+
+
+def test_a_question_about_an_option_gets_its_entry_word_for_word(brief_for):
+    manual = (
+        "NAME\n    pack - pack files.\n\nOPTIONS\n    What -z does can fail on a tape.\n\n"
+        "    --lzo Filter the files through lzop.\n\n    -z    Filter the files through gzip.\n"
+    )
+    given = brief_for(manual, "What does -z do?").settled
+    assert (given.text, given.origin) == ("-z: Filter the files through gzip.", "quote")

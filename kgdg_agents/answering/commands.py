@@ -12,29 +12,34 @@ from kgdg_agents.dialogue import SUBHEADING, Piece
 
 _OPTION = re.compile(r"(?<![\w)\]-])--?[A-Za-z]")
 # The options that open an entry, up to its description.
-_DEFINED = re.compile(r"\W?--?\w.*?(?=:|\s{2}|$)")
+_DEFINED = re.compile(r"\W?--?(?:[^\W\d]|\d\b(?![.,:/]\d| \w)).*?(?=:|\s{2}|$)")
+
+
+def defined_by(text: str) -> str:
+    found = _DEFINED.match(text.strip())
+    return found[0] if found else ""
 
 
 class Commands:
     def __init__(self, pieces: Sequence[Piece], follows: np.ndarray) -> None:
         is_code = np.array([piece.layout.kind == "code" for piece in pieces])
-        defined = [_DEFINED.match(piece.text.strip()) for piece in pieces]
-        headings = (piece.title.rpartition(SUBHEADING)[2] for piece in pieces)
+        defined = [defined_by(piece.text) for piece in pieces]
+        headings = [defined_by(piece.title.rpartition(SUBHEADING)[2]) for piece in pieces]
         forms = {
             "code": is_code,
             "leads in to code": np.append(is_code[1:] & follows[1:], False) & ~is_code,
             "has an option": [bool(_OPTION.search(piece.text)) for piece in pieces],
             "defines an option": list(map(bool, defined)),
-            "under an option": [bool(_DEFINED.match(heading)) for heading in headings],
+            "under an option": list(map(bool, headings)),
         }
         self.forms: Features = {name: np.array(has, dtype=float) for name, has in forms.items()}
         self._count, self._definitions = len(pieces), defaultdict(list)
-        for place, found in enumerate(defined):
-            for name in identifiers(found[0]) if found else ():
+        for place, (own, heading) in enumerate(zip(defined, headings, strict=True)):
+            for name in identifiers(f"{own} {heading}"):
                 self._definitions[name].append(place)
 
     def defining(self, message: str) -> np.ndarray:
-        """1 for each piece that defines an option of the message."""
+        """1 for each piece of the entry of an option that the message names."""
         defines = np.zeros(self._count)
         for name in identifiers(message):
             defines[self._definitions.get(name, [])] = 1

@@ -13,11 +13,12 @@ from kgdg_agents.answering.judges import Judges
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.text import wording
-from kgdg_agents.metrics.grounding import likely_sources
+from kgdg_agents.metrics.grounding import content_stems, likely_sources
 
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s+\[\d+\]")
 # The checker lets a reply drop these, although it then claims more than its source.
 _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided)\b", re.IGNORECASE)
+_IF_CLAUSE = re.compile(r"\bif\b([^,.;?]+)", re.IGNORECASE)
 _EXCEPTION = re.compile(r"\b(except|unless|apart from|other than)\b", re.IGNORECASE)
 # An option, a path or an address is wrong with one character changed.
 _OPTION = re.compile(r"(?<!\S)(?:--?|~?/)[A-Za-z]\S*")
@@ -67,7 +68,8 @@ def _is_true_to(claim: str, question: str, evidence: Evidence, judges: Judges) -
         return False
     if wording(claim) in (wording(stated), wording(plain)):
         return True
-    drops_a_condition = len(_CONDITION.findall(claim)) < len(_CONDITION.findall(plain))
+    kept = len(_CONDITION.findall(claim)) + len(_supposed(plain) & _supposed(question))
+    drops_a_condition = kept < len(_CONDITION.findall(plain))
     drops_the_command = _OPTION.search(plain) and not _OPTION.search(claim)
     if drops_a_condition or drops_the_command or denies(claim) != denies(plain):
         return False
@@ -76,6 +78,11 @@ def _is_true_to(claim: str, question: str, evidence: Evidence, judges: Judges) -
     if is_short and not set(NUMBER.findall(plain)) <= numbers:
         return False
     return checking.follows(claim, question, premise, judges)
+
+
+def _supposed(text: str) -> set[frozenset[str]]:
+    """A reply need not repeat a condition that its question has granted."""
+    return {frozenset(content_stems(clause)) for clause in _IF_CLAUSE.findall(text)}
 
 
 def _literals(text: str) -> set[str]:

@@ -14,7 +14,7 @@ from kgdg_agents.answering.document import Document, titled
 from kgdg_agents.answering.judges import Judges
 from kgdg_agents.answering.query import Query
 from kgdg_agents.answering.weights import Features, Weights
-from kgdg_agents.answering.words import terms, without
+from kgdg_agents.answering.words import identifiers, terms, without
 from kgdg_agents.models.backbones.cross_encoder import Span
 
 Candidates = tuple[np.ndarray, Features]
@@ -74,6 +74,10 @@ def retrieve(document: Document, query: Query) -> Candidates:
     places = document.citable
     # To a model, --dry-run and --dry-run-level are much the same.
     is_wanted = document.words.with_identifier(query.message)
+    # What an option does is in its entry, but more than that may be said anywhere.
+    entry = document.commands.defining(query.message) > 0
+    if entry.any() and query.leaning(" ".join(identifiers(query.message))) >= 0.5:
+        is_wanted = entry
     if query.repeated:  # Or "And on Sundays?" would get the answer for the day asked before.
         is_wanted = document.words.matches(query.message).sum(1) > 0
     wanted = np.isin(document.blocks, document.blocks[is_wanted])[places]

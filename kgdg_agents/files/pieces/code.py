@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from kgdg_agents.files.blocks import Block, Spot
 
-_LINES_OF_A_PIECE = 25
+_LINES_OF_A_PIECE, _FEWEST_OPTIONS_OF_A_LISTING = 25, 6
+_SETTING = re.compile(r"\s*#|\[[\w .-]+\]$|[\w-]+:$")
 _OPTION_WITH_ITS_USE = re.compile(r" {0,8}(-[^\s-]|--\w)(\S*,? --\w|.*\S {2,}\w)")
 
 
 def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
     """The code as written. A long block is cut at blank lines, if it has any, and at entries."""
     part: list[tuple[Spot, str]] = []
-    is_listing = len(block.lines) > _LINES_OF_A_PIECE
+    options = sum(bool(_OPTION_WITH_ITS_USE.match(line)) for _, line in block.lines)
+    is_listing = len(block.lines) > _LINES_OF_A_PIECE or options >= _FEWEST_OPTIONS_OF_A_LISTING
     for index, (spot, line) in enumerate(block.lines):
         is_blank = not line.strip()
         is_long = len(part) >= _LINES_OF_A_PIECE * (0.8 if is_blank else 2)
@@ -27,8 +29,9 @@ def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
 
 
 def _opens_entry(before: str, line: str) -> bool:
-    """An option in a program's help, or the comment over a setting in its configuration."""
-    return bool(_OPTION_WITH_ITS_USE.match(line)) or (line.startswith("#") and not before.strip())
+    """An option in a program's help, or a comment or section in its configuration."""
+    is_apart = not before.strip() or (before[0].isspace() and not line[:1].isspace())
+    return bool(_OPTION_WITH_ITS_USE.match(line) or (is_apart and _SETTING.match(line)))
 
 
 def _joined(part: Sequence[tuple[Spot, str]]) -> tuple[Spot, str]:

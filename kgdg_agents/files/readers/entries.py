@@ -9,6 +9,7 @@ OPTION = re.compile(r"--?[a-zA-Z?][\w-]*(?=[\s,=\[]|$)")
 _OPTIONS_AND_A_GAP = re.compile(r"\s*(-[^\s,-]|--\w)\S*( \S+){0,4}? {2,}(?=[^\s-])")
 _MARKER = re.compile(r"\W|\(?\w{1,2}[.)]|o|.*[:.]")
 _PROSE = re.compile(r"[A-Z][a-z]+ [a-z]+ ")
+_OPTION_AND_A_SENTENCE = re.compile(rf"\s+--?\w[\w-]* (?={_PROSE.pattern})")
 _NAME_SECTION = re.compile(r"^NAME\n[ \t]+\S", re.MULTILINE)
 # `man` breaks words with this hyphen, which no keyboard has.
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])\u2010$")
@@ -46,7 +47,7 @@ def description_column(line: str, after: str) -> int:
         is_name = len(tag.split()) <= _MOST_WORDS_OF_A_TAG and not _MARKER.fullmatch(tag.strip())
         if is_set_apart and is_name:
             return column
-    found = _OPTIONS_AND_A_GAP.match(line)
+    found = _OPTIONS_AND_A_GAP.match(line) or _OPTION_AND_A_SENTENCE.match(line)
     if not found or _ends_a_clause(found[0].strip()):
         return 0
     is_justified = "  " in line[found.end() :].replace(".  ", "")

@@ -31,6 +31,7 @@ _STAMP = re.compile(r"((?:\S+ ){0,3}?)\W?(\d+[/-]\w+[/-]\d+|\d\d?:\d\d)")
 _LABEL = re.compile(r"[A-Z\[][\w-]*( [\w-]+){0,2}[:\]] ")
 # As in Markdown, a "#" that is set in this far opens no heading.
 _INDENT_OF_A_COMMENT = 4
+_MOST_WORDS_OF_A_PHRASE = 10
 _NARROWEST_COLUMN = 30
 # No one wraps text at more than this.
 _WIDEST_COLUMN = 160
@@ -83,6 +84,7 @@ def _line(number: int, typed: str, width: int) -> Line:
 
 def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
     """The blocks of a run of lines that has no blank one."""
+    lines = _with_list_marked(lines)
     # With no full stop anywhere, the lines are separate facts rather than wrapped prose.
     is_prose = any(has_stop(line.text) for line in lines) or any(
         line.text.endswith(":") for line in lines[1:]
@@ -133,6 +135,22 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
         block, previous = opened, line
     if block:
         yield block
+
+
+def _with_list_marked(lines: Sequence[Line]) -> Sequence[Line]:
+    """Phrases that are set in under "Do not" are its list, with or without bullets and a colon."""
+    head, *rest = lines
+    if len(rest) < 2 or head.text[-1] in ",;?" or _SECTION.fullmatch(head.text):
+        return lines
+    are_phrases = all(
+        len(line.text.split()) <= _MOST_WORDS_OF_A_PHRASE
+        and not (has_stop(line.text) or _opens(line) or OPTION.match(line.text) or line.is_bold)
+        for line in lines
+    )
+    if not (are_phrases and all(line.indent == rest[0].indent > head.indent for line in rest)):
+        return lines
+    lead_in = head._replace(text=f"{head.text.removesuffix(':')}:")
+    return [lead_in, *(line._replace(text=f"- {line.text}") for line in rest)]
 
 
 def _opened_by(line: Line) -> Block:
