@@ -99,6 +99,7 @@ def test_broken_words_are_joined_wherever_the_lines_end(seed):
     [
         ("-{n} --cup-{n}   fill cup {n}\n             to the brim", "\n"),
         ("cup{n}:\n  full: true", "\n"),
+        ("-{n} or --cup{n} - fill it", "\n"),
         ("# Cup {n}\ncup{n} = 1", "\n\n"),
     ],
 )

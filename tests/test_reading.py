@@ -213,3 +213,8 @@ def test_a_question_about_an_option_gets_its_entry_word_for_word(brief_for):
     )
     given = brief_for(manual, "What does -z do?").settled
     assert (given.text, given.origin) == ("-z: Filter the files through gzip.", "quote")
+
+
+def test_a_long_definition_keeps_its_name(brief_for):
+    manual = f"NAME\n    RESCAN\n        Reload the settings.\n\n        {'It is slow. ' * 3}"
+    assert "RESCAN: Reload" in brief_for(manual, "How do I reload the settings?").settled.text

@@ -15,7 +15,13 @@ _OPTION = re.compile(r"(?<![\w)\]-])--?[A-Za-z]")
 _DEFINED = re.compile(r"\W?--?(?:[^\W\d]|\d\b(?![.,:/]\d| \w)).*?(?=:|\s{2}|$)")
 
 
-def defined_by(text: str) -> str:
+def is_entry(piece: Piece) -> bool:
+    """Whether it opens with the name that it defines, which a retelling would lose."""
+    heading = piece.title.rpartition(SUBHEADING)[2]
+    return bool(_defined_by(piece.text) or (heading and piece.text.startswith(f"{heading}: ")))
+
+
+def _defined_by(text: str) -> str:
     found = _DEFINED.match(text.strip())
     return found[0] if found else ""
 
@@ -23,8 +29,8 @@ def defined_by(text: str) -> str:
 class Commands:
     def __init__(self, pieces: Sequence[Piece], follows: np.ndarray) -> None:
         is_code = np.array([piece.layout.kind == "code" for piece in pieces])
-        defined = [defined_by(piece.text) for piece in pieces]
-        headings = [defined_by(piece.title.rpartition(SUBHEADING)[2]) for piece in pieces]
+        defined = [_defined_by(piece.text) for piece in pieces]
+        headings = [_defined_by(piece.title.rpartition(SUBHEADING)[2]) for piece in pieces]
         forms = {
             "code": is_code,
             "leads in to code": np.append(is_code[1:] & follows[1:], False) & ~is_code,

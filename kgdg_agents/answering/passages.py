@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, product
 
-from kgdg_agents.answering.commands import defined_by
+from kgdg_agents.answering.commands import is_entry
 from kgdg_agents.answering.query import Query
 from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
 from kgdg_agents.files.sentences import has_stop
@@ -101,7 +101,7 @@ def can_be_retold(pieces: Sequence[Piece], passage: Sequence[int], best: int) ->
     # A word on a line of its own is the name that the text defines, and a retelling would lose it.
     texts = [pieces[place].text for place in passage]
     has_term = any(" " not in text and not has_stop(text) for text in texts[:-1])
-    has_term |= bool(defined_by(pieces[best].text))
+    has_term |= is_entry(pieces[best])
     return not (is_faq or has_term or _has_code(pieces, passage) or len(items) > 1)
 
 

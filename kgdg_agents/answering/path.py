@@ -14,7 +14,7 @@ from scipy.special import expit
 from kgdg_agents.answering import decision, passages
 from kgdg_agents.answering.brief import Answer, Brief, Check
 from kgdg_agents.answering.checking import quotation
-from kgdg_agents.answering.commands import defined_by
+from kgdg_agents.answering.commands import is_entry
 from kgdg_agents.answering.document import Document
 from kgdg_agents.answering.intents import MORE, QUESTION, Intent, intent_of
 from kgdg_agents.answering.judges import Judges
@@ -177,7 +177,7 @@ class _Turn:
         passage = evidence.passage or (piece,)
         is_prose = len(passage) == 1 or all(p.layout.kind == "text" for p in passage)
         is_prose &= piece.layout.kind not in ("code", "row") and has_stop(piece.answer)
-        is_prose &= not defined_by(piece.text)
+        is_prose &= not is_entry(piece)
         # A lead-in or a heading has nothing to say without what it leads in to.
         whole = passages.completed(self.document.pieces, self.document.places[piece])
         read = passages.as_one(self.document.pieces, whole, piece)

@@ -7,7 +7,7 @@ from kgdg_agents.files.blocks import Block, Spot
 
 _LINES_OF_A_PIECE, _FEWEST_OPTIONS_OF_A_LISTING = 25, 6
 _SETTING = re.compile(r"\s*#|\[[\w .-]+\]$|[\w-]+:$")
-_OPTION_WITH_ITS_USE = re.compile(r" {0,8}(-[^\s-]|--\w)(\S*,? --\w|.*\S {2,}\w)")
+_OPTION_WITH_ITS_USE = re.compile(r" {0,8}(-[^\s-]|--\w)(\S*,? (or )?--\w|.*\S {2,}(- )?\w)")
 
 
 def code_parts(block: Block) -> Iterator[tuple[Spot, str]]:
