@@ -49,5 +49,7 @@ def test_guesses_save_passes_and_change_no_score(build, t5, in_int8):
         int8.load("models").quantize(model)
     guessed, few = scores_along_the_source(model, True)
     plain, many = scores_along_the_source(model, False)
-    torch.testing.assert_close(guessed, plain, atol=0.05 if in_int8 else 1e-4, rtol=0)
+    # int8 kernels round one row and several differently, by up to 0.06 with the processor.
+    # The scores of a neighbouring position differ by more than 1 on average.
+    torch.testing.assert_close(guessed, plain, atol=0.2 if in_int8 else 1e-4, rtol=0)
     assert few < many - 8
