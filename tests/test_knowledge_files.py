@@ -175,6 +175,15 @@ AS_PEOPLE_TYPE = [
     ("a.csv", "Questions,Response\nWhy?,So.", ["Why? So."]),
     ("a.csv", "Name,Title\nBob,Manager", ["Bob|Title: Manager"]),
     ("a.csv", ",Price\nKettle,30", ["Kettle|Price: 30"]),
+    ("a.csv", "name,load\n,(kg)\nK2,30\nK3,45", ["K2|load (kg): 30", "K3|load (kg): 45"]),
+    ("a.csv", "name,price\n,20\nK2,30", ["price: 20", "K2|price: 30"]),
+    (
+        "a.csv",
+        "Shop,,Prices,\nname,size,net,tax\nK2,big,30,6",
+        ["Shop, Prices > K2|size: big; net: 30; tax: 6"],
+    ),
+    ("a.txt", "\x1b[1;32mIt boils.\x1b[0m It hums.\x1b]0;shell\a", ["It boils.", "It hums."]),
+    ("a.txt", "N\bNA\bAM\bME\bE\n\nIt cuts _\bt_\be_\bx_\bt.", ["NAME|It cuts text."]),
     ("a.json", '{"id": "K2", "price": 30, "new": true}', ["K2|price: 30", "K2|new: yes"]),
     ("a.json", '[{"question": "Hot?", "answer": true}]', ["Hot? yes"]),
 ]

@@ -137,6 +137,7 @@ REFUSED = [
     ("a.csv", TABLE.encode("utf-16"), "line 1: .* not UTF-8"),
     ("a.csv", FIRST_ROW + SECOND_ROW, "Found: `1`, `user`, .* a table needs a header"),
     ("a.csv", HEADER, "no rows"),
+    ("a.csv", "\n", "is empty"),
     ("a.csv", "speaker,text\nuser,Hi\n", "line 2, dialogue_id: .* Give a `dialogue_id` column"),
     ("a.csv", TABLE + ",user,Hi\n", "line 4, dialogue_id"),
     ("a.csv", "id,text\n1,Hi, you\n", "line 2: the row has a cell under no heading"),

@@ -15,6 +15,7 @@ from kgdg_agents.files.text import Notes
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl.config import Architecture
+from kgdg_agents.models.runtime.precision import cpu_has_bf16
 
 _TURNS_SHOWN, _MOST_TOKENS = 5, 64
 
@@ -71,7 +72,7 @@ def silent(context: Context) -> tuple[str, Sequence[Evidence]]:
 
 
 def prompted(name: str) -> Writer:
-    model = LocalChat(name, _MOST_TOKENS, in_bf16=True, device="cpu")
+    model = LocalChat(name, _MOST_TOKENS, in_bf16=cpu_has_bf16(), device="cpu")
 
     def write(context: Context) -> tuple[str, Sequence[Evidence]]:
         messages = prompt.messages_for(prompt.DEFAULT, context, context.pool, _TURNS_SHOWN)

@@ -21,6 +21,8 @@ DOCUMENT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx"
 _WHOLE_PAGE = re.compile(
     r"\s*((<\?xml|<!--)[^>]*>\s*)*<(!doctype html|html|head|body)[\s>]", re.IGNORECASE
 )
+# In text that was captured from a terminal: colours, links and titles, and a man page's overstrike.
+_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B)?|.\x08")
 
 # Takes a text, and whether it is Markdown.
 Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
@@ -28,6 +30,7 @@ Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
 
 def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
     """Pieces and where they start."""
+    document = _TERMINAL_CODES.sub("", document)
     if _WHOLE_PAGE.match(document):
         from kgdg_agents.files.readers.html.page import html_blocks
 

@@ -95,6 +95,15 @@ def stands_out(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     )
 
 
+def is_units(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the row under a header has no label, and only words over columns of numbers."""
+    given = [pair for pair in zip(first, _columns(rows), strict=False) if pair[0]]
+    return bool(given and not first[0]) and all(
+        not _NUMBER.fullmatch(cell) and _mostly(map(_NUMBER.fullmatch, below))
+        for cell, below in given
+    )
+
+
 def _is_like(cell: str, below: Sequence[str]) -> bool:
     if _YEAR.fullmatch(cell):
         return _mostly(map(_YEAR.fullmatch, below))

@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema
 from kgdg_agents.files.headers import SEPARATORS, find_header, first_full_line, widest_line
-from kgdg_agents.files.rows import faq_columns, is_data, stands_out
+from kgdg_agents.files.rows import faq_columns, is_data, is_units, stands_out
 from kgdg_agents.files.text import Notes, Place, read_text, tidy
 
 _PADDING = SEPARATORS + ' "\n'
@@ -83,7 +84,8 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
     above = [n for n in range(start) if _has_text(lines[n])]
     title = ""
     if above:
-        title, lines[above[0]] = tidy(lines[above[0]].strip(_PADDING + "#")), "\n"
+        parts = re.split(f"{re.escape(separator)}{{2,}}", lines[above[0]].strip(_PADDING + "#"))
+        title, lines[above[0]] = tidy(", ".join(parts)), "\n"
     _note_lines_above(path, lines[:start], notes)
     rows = list(_rows(path, lines, start, separator))
     if not rows:
@@ -95,7 +97,11 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
             return Sheet(title, cells=rows)
         if not (stands_out(header, below) or faq_columns(header, below)):
             notes.add(place, f"{', '.join(header)!r:.80} is taken as the names of the columns.")
-    return Sheet(title, _records(place, header, _checked(iter(rows[1:]), header, separator, notes)))
+    body, names = _checked(iter(rows[1:]), header, separator, notes), header
+    if below and is_units(below[0], below[1:]):
+        pairs = zip(header, chain(next(body)[1], repeat("")), strict=False)
+        names = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
+    return Sheet(title, _records(place, names, body))
 
 
 def _records(

@@ -25,6 +25,8 @@ _SAID = {"question", "reply"}
 def from_table(path: Path, reader: Reader) -> Iterator[Transcript]:
     names = reader.names
     sample = _sample(path, names.row, ["text"])
+    if not sample[0]:
+        raise InputError(f"The {ROLE} {path} is empty. Check that it is the right file.")
     columns = names.row.glance(sample[0])
     if not {"text", "dialogue_id"} <= columns.keys():
         keys = ["reply", "candidates"]
