@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
+from kgdg_agents.files.readers.html.page import html_blocks
 from kgdg_agents.files.sources import read_given, read_path
 from kgdg_agents.files.text import Notes
 
@@ -164,10 +165,18 @@ def test_a_page_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content,
     [
         f"<table><tr><td colspan=1000 rowspan=999>{FACT}<td>x" + "<tr><td>x" * 900,
         f"<h1>{FACT * 200}</h1>" + "<p>It is." * 900,
+        FACT + "<br>" * 60_000,
     ],
-    ids=["merged cells", "a long title"],
+    ids=["merged cells", "a long title", "tags"],
 )
 def test_a_small_page_cannot_expand_past_the_limit(tmp_path, monkeypatch, body):
     monkeypatch.setattr(limits, "MOST_KNOWLEDGE_BYTES", 1_000_000)
     with pytest.raises(InputError, match=r"a\.html: the knowledge expands to over the limit"):
         read(tmp_path, page(body))
+
+
+def test_too_many_paragraphs_are_refused_before_any_is_read(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_PIECES", 100)
+    assert len(html_blocks("<p>It is.<p> " * 100)) == 100
+    with pytest.raises(InputError, match="over 100 pieces"):
+        html_blocks("<p>It is." * 101)

@@ -77,8 +77,13 @@ def check_size(size: int, place: Place) -> None:
 
 
 def check_count(pieces: Sized, place: Place) -> None:
-    if len(pieces) > MOST_PIECES:
-        raise place.error(f"the knowledge has over {MOST_PIECES:,} pieces. {_USE_LESS}")
+    with naming(place):
+        check_pieces(len(pieces))
+
+
+def check_pieces(count: int) -> None:
+    if count > MOST_PIECES:
+        raise OverLimitError(f"the knowledge has over {MOST_PIECES:,} pieces. {_USE_LESS}")
 
 
 def check_lines(text: str, place: Place) -> None:

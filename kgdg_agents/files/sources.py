@@ -172,7 +172,7 @@ def _file_pieces(path: Path, notes: Notes, split: Splitter) -> list[Piece]:
             pieces.append(piece)
             size += len(piece.text) + len(piece.title)
             limits.check_expanded(size)
-            limits.check_count(pieces, Place(path))
+            limits.check_pieces(len(pieces))
     return pieces
 
 

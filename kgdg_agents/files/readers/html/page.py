@@ -26,6 +26,7 @@ _APART = {
     *("main", "ol", "p", "section", "table", "td", "th", "tr", "ul", "button", "menu"),
 }
 _DEEPER = ("li", "dd", "details")
+_COUNT_OF_PARAGRAPHS = "count(.//*[self::p or self::li][text()[normalize-space()]])"
 _ELSEWHERE = re.compile(r"[a-z]+:|//", re.I)
 
 
@@ -46,6 +47,7 @@ def read_html(path: Path, role: str) -> list[Block]:
 
 def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[Block]:
     """Only a whole page has a title, and anchors that a source can name."""
+    limits.check_expanded(markup.count("<") * limits.BYTES_OF_AN_ELEMENT)
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # XHTML's empty script would take in the rest of the page.
     markup = re.sub(r"<(script|title|iframe|textarea)\b[^<>]*/>", "", markup)
@@ -56,6 +58,8 @@ def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[
     reader = _Reader(first_line, is_page)
     title = root.find("head/title")
     for part in content_of(root):
+        # Counting takes a moment, where reading as many would take half a minute.
+        limits.check_pieces(int(part.xpath(_COUNT_OF_PARAGRAPHS)))
         reader.read(part, _Style())
     reader.close()
     if title is not None and text_of(title) and not any(b.level == 1 for b in reader.blocks):
