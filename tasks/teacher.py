@@ -21,6 +21,7 @@ from kgdg_agents.agents.flags.shared import (
     spelled,
     typed_flags,
 )
+from kgdg_agents.agents.host.run_data import teachers_of_run
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.agents.host.scoring import (
     StraightQuotesMetrics,
@@ -154,16 +155,23 @@ class GroundedTeacher(FixedDialogTeacher):
                         "Give another -mf."
                     )
 
-    def _load(self) -> None:
-        fold = DatatypeHelper.fold(self.datatype)
+    def _source(self) -> tuple[Any, ...]:
+        flags = [self.opt[name] for name in self.flags | _SHARED_FLAGS]
+        return type(self), DatatypeHelper.fold(self.datatype), self.opt["datapath"], flags
+
+    def _chosen_episodes(self, fold: str) -> list[Episode]:
+        for other in teachers_of_run():
+            if isinstance(other, GroundedTeacher) and other._source() == self._source():
+                return other._unsharded
         episodes = [episode for episode in self.read(fold) if episode.replies()]
         if fold == "train":
-            episodes = share_of(
-                episodes, self.opt["train_fraction"], self.opt["train_fraction_seed"]
-            )
-        elif self.opt["eval_dialogues"]:
-            episodes = some_of(episodes, self.opt["eval_dialogues"])
-        self._unsharded = episodes
+            return share_of(episodes, self.opt["train_fraction"], self.opt["train_fraction_seed"])
+        count = self.opt["eval_dialogues"]
+        return some_of(episodes, count) if count else episodes
+
+    def _load(self) -> None:
+        fold = DatatypeHelper.fold(self.datatype)
+        self._unsharded = episodes = self._chosen_episodes(fold)
         drawn: Sequence[Any] = episodes
         if self.opt["one_passage"] and not (drawn := passage_turns(episodes)):
             raise InputError(

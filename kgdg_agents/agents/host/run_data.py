@@ -1,7 +1,8 @@
-"""Tells whether a run's data is still what it was."""
+"""A run's data: who holds it, and whether it is still what it was."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,22 @@ from kgdg_agents.dialogue import Piece
 # How the flags end in which ParlAI's own teachers keep the file that they read.
 _FILE_FLAGS = ("datafile", "_datapath")
 _CHUNK = 2**20
+_teachers_of_run: list[Any] = []
+
+
+@contextmanager
+def sharing_data(world: Any) -> Iterator[None]:
+    """DcDial makes more teachers as it trains, which need not parse the corpus again."""
+    before = len(_teachers_of_run)
+    _teachers_of_run.extend(_teachers(world))
+    try:
+        yield
+    finally:
+        del _teachers_of_run[before:]
+
+
+def teachers_of_run() -> Iterator[Any]:
+    return iter(_teachers_of_run)
 
 
 def data_fingerprint(worlds: Iterable[Any], document: Iterable[Piece]) -> str:

@@ -21,7 +21,7 @@ from parlai.scripts.train_model import TrainLoop, load_eval_worlds, set_seed
 from parlai.utils import logging
 from parlai.utils.distributed import get_rank, is_distributed, is_primary_worker, num_workers
 
-from kgdg_agents.agents.host.run_data import data_fingerprint
+from kgdg_agents.agents.host.run_data import data_fingerprint, sharing_data
 from kgdg_agents.agents.host.saving import CHECKPOINT, sole_trainer
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.errors import InputError, as_command_error
@@ -53,7 +53,7 @@ class SafeLoop(TrainLoop):
     def train_steps(self) -> Iterator[Any]:
         self._restore(self.agent.progress)
         self.agent.before_batch = self._heed_sigterm_in_validation
-        with _noting_sigterm(), ExitStack() as held:
+        with _noting_sigterm(), sharing_data(self.world), ExitStack() as held:
             with as_command_error():
                 held.enter_context(sole_trainer(Path(self.opt["model_file"])))
                 self._check_data((self.agent.progress or {}).get("data"))
