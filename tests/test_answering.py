@@ -230,6 +230,16 @@ def test_a_persona_converses_and_is_only_kept_from_contradiction(talk):
 
 
 @pytest.mark.parametrize(
+    ("text", "origin"), [("I don't have any dogs.", "quote"), ("No, I have dogs.", "model")]
+)
+def test_a_reply_that_cites_nothing_may_not_reverse_the_fact_asked_about(text, origin):
+    fact = Evidence(Piece("I have two dogs."), 1.0)
+    brief = Brief(Context(), {fact.piece: fact}, check=Check.NO_CONTRADICTION, question="Any cats?")
+    given = brief.finish(text, (), JUDGES)
+    assert (given.origin, given.evidence) == (origin, (fact,) if origin == "quote" else ())
+
+
+@pytest.mark.parametrize(
     ("fact", "reply", "is_wrong"),
     [
         ("My wife is a vet.", "Yes, I'm a vet.", True),

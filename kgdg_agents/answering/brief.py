@@ -53,11 +53,20 @@ class Brief:
         """Only a model that reads passages has a `doubt`: its log-odds of declining."""
         if self.settled:
             return self.settled
-        if not (evidence := self.restore(cited)):
+        if evidence := self.restore(cited):
+            if self._passes(text, cited, judges):
+                return Answer(text, "model", evidence)
+        elif not (evidence := self._reversed_fact(text, judges)):
             return self.uncited or Answer(text, "model")
-        if self._passes(text, cited, judges):
-            return Answer(text, "model", evidence)
         return Answer(checking.quotation(evidence, self.question, judges), "quote", evidence)
+
+    def _reversed_fact(self, text: str, judges: Judges) -> tuple[Evidence, ...]:
+        """A model whose gate stays shut cites nothing, though it was asked about this one fact."""
+        given = tuple(self.origins.values())
+        is_checked = self.check is Check.NO_CONTRADICTION and len(given) == 1
+        # Its yes or no answers the question, which the nearest fact may have no bearing on.
+        _, claim = checking.split_verdict(text)
+        return given if is_checked and checking.contradicts(claim, given, judges) else ()
 
     def _passes(self, text: str, cited: Sequence[Evidence], judges: Judges) -> bool:
         evidence = self.restore(cited)
