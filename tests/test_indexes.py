@@ -47,6 +47,16 @@ def test_only_changed_pieces_are_encoded_again_and_no_text_is_kept(index):
     assert b"Locker" not in index.file.read_bytes()
 
 
+def test_an_int8_vector_does_not_depend_on_its_batch(index):
+    lines, encoder = [*LINES[:12], "Eggs?", *LINES[140:]], index.encoder
+    exact = encoder.unremembered(lines)
+    encoder.quantize(keep=False)
+    together = encoder.unremembered(lines)
+    alone = np.concatenate([encoder.unremembered([line]) for line in lines])
+    np.testing.assert_allclose(together, alone, atol=1e-3)
+    np.testing.assert_allclose(together, exact, atol=0.02)
+
+
 def test_another_encoder_does_not_get_them(index):
     index()
     index.encoder.network.embeddings.LayerNorm.bias.data[3] += 1

@@ -133,10 +133,14 @@ class SentenceEncoder(nn.Module):
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
         if layers := self._int8_layers:
-            # Each is read alone, which wastes nothing on padding.
+            # Rows of one length go together: nothing is padded, and each keeps its own scales.
+            sums = torch.empty(len(rows), self.width)
             with torch.no_grad(), in_float32(device), lending_cores():
-                embedded = (self.network.embeddings(torch.tensor([row])) for row in rows)
-                return F.normalize(torch.cat([layers(each).sum(1) for each in embedded]), dim=-1)
+                for length in set(map(len, rows)):
+                    places = [place for place, row in enumerate(rows) if len(row) == length]
+                    ids = torch.tensor([rows[place] for place in places])
+                    sums[places] = layers(self.network.embeddings(ids)).sum(1)
+                return F.normalize(sums, dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
         visible = attention_mask(self.network, mask)
         with in_float32(device):

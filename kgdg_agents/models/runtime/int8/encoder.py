@@ -1,4 +1,4 @@
-"""The layers of a BERT or RoBERTa encoder, as a graph that reads one sequence."""
+"""The layers of a BERT or RoBERTa encoder, as a graph that reads sequences of one length."""
 
 from collections.abc import Sequence
 from typing import Any
