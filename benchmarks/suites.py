@@ -159,7 +159,9 @@ def dcdial_training(options: Namespace) -> Iterator[str]:
 def _training(
     name: str, flags: list[str], task: str, backbone: str, options: Namespace
 ) -> Iterator[str]:
-    agent = Worker(name, ours.Training, [*flags, "-t", task])
+    # As the peer's. By default, ours would train in bf16 on a processor that has it.
+    precision = "bf16" if peers.DEVICE == "cuda" else "fp32"
+    agent = Worker(name, ours.Training, [*flags, "-t", task, "--precision", precision])
     peer = Worker("A plain transformers loop", peers.Training, backbone)
     batches = dialogues.training_batches(task, 1 + options.updates, BATCH)
     _wait_for([agent, peer])
