@@ -84,7 +84,8 @@ def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
         )
     if not isinstance(knowledge, list | tuple):
         raise InputError(
-            f"The knowledge is a {type(knowledge).__name__}. Give a list, a string or a Path."
+            f"The knowledge has the type {type(knowledge).__name__}. "
+            "Give a list, a string or a Path."
         )
     limits.check_count(knowledge, _GIVEN)
     limits.check_nesting(knowledge, _GIVEN)

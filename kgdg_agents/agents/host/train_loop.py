@@ -100,7 +100,11 @@ class SafeLoop(TrainLoop):
                 f"{news}, and that run's budget is spent. To train on, raise its -eps, -tstep or "
                 "-ttim. To start anew, give another -mf."
             )
-        logging.warning(f"{news}. Training goes on with the new data.")
+        logging.warning(
+            f"{news}. Training goes on with the new data. Where one file is split, an edited "
+            "dialogue can move from training to validation or test, and flatter the scores. "
+            "For scores to report, give another -mf."
+        )
         self.best_valid, self.impatience = None, 0
         if self.agent.run_files.has_best_model():
             self._score_best_model_again()
