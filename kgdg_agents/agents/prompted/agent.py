@@ -19,6 +19,7 @@ from kgdg_agents.agents.prompted.local import LocalChat
 from kgdg_agents.agents.prompted.remote import RemoteChat
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.files.reasoning import without_reasoning
 
 
 class PromptedAgent(UntrainedAgent):
@@ -60,7 +61,7 @@ class PromptedAgent(UntrainedAgent):
             return kept
         start = time.perf_counter()
         try:
-            text = clean(prompt.without_reasoning(self._chat.complete(messages)))
+            text = clean(without_reasoning(self._chat.complete(messages)))
         except InputError as error:
             if not journal:
                 raise

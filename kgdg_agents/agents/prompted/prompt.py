@@ -45,11 +45,6 @@ def messages_for(prompt: str, context: Context, pieces: Sequence[Piece], turns: 
     return [{"role": "system", "content": system}, *said]
 
 
-def without_reasoning(text: str) -> str:
-    """Some models think aloud first. One that is cut short there has given no reply."""
-    return re.sub(r"^\s*<think>.*?(</think>|$)", "", text, flags=re.DOTALL)
-
-
 def _listed(pieces: Sequence[Piece]) -> str:
     sections: dict[str, dict[str, None]] = {"": {}}
     for piece in pieces:
