@@ -66,11 +66,17 @@ class CmuDogTeacher(GroundedTeacher):
             "default": "clean",
             "help": "clean: ParlAI's, with no leak. official: 13%% of test is in train. "
             "papers: those dropped from valid and test, and replies from the fourth turn.",
-        }
+        },
+        "cmu_dog_pool": {
+            "choices": ["section", "document"],
+            "default": "section",
+            "help": "A turn's knowledge: the section on show, or all four sections of the film.",
+        },
     }
 
     def read(self, fold: str) -> list[Episode]:
-        return cmu_dog.read(self.opt["datapath"], fold, self.opt["cmu_dog_split"])
+        split, pool = self.opt["cmu_dog_split"], self.opt["cmu_dog_pool"]
+        return cmu_dog.read(self.opt["datapath"], fold, split, pool)
 
 
 class PersonachatTeacher(GroundedTeacher):

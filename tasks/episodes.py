@@ -30,6 +30,8 @@ class Utterance:
     is_history: bool = False
     # The corpus has no reply here, and `text` only fills the label that ParlAI needs.
     is_placeholder: bool = False
+    # A smaller test set that has this reply too, which a report scores apart.
+    subset: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,7 @@ def message_for(episode: Episode, number: int, knowledge_in_text: str) -> Messag
         "chosen_topic": episode.topic,
         "label_candidates": reply.candidates,
         "placeholder_label": reply.is_placeholder,
+        "subset": reply.subset,
     }
     message.update({field: value for field, value in known.items() if value})
     return message

@@ -11,43 +11,52 @@ from ..episodes import Episode, Utterance
 from .download import corpus_file, read_json
 
 _SECTIONS = 4
+# The `papers` split asks for no reply before the fourth turn.
+_FIRST_OF_PAPERS = 3
 
 
 class _Film:
-    def __init__(self, page: dict[str, Any]) -> None:
+    def __init__(self, page: dict[str, Any], pool: str) -> None:
         self.title = clean(page["0"]["movieName"])
-        self.sections: list[tuple[Piece, ...]] = [
-            section_pieces(page[str(index)]) for index in range(_SECTIONS)
-        ]
-        self.passages = [" ".join(piece.text for piece in pieces) for pieces in self.sections]
+        sections = [section_pieces(page[str(index)]) for index in range(_SECTIONS)]
+        self.passages = [" ".join(piece.text for piece in pieces) for pieces in sections]
+        document: tuple[Piece, ...] = sum(sections, ())
+        self.pools = sections if pool == "section" else [document] * _SECTIONS
 
 
-def read(datapath: str, fold: str, split: str) -> list[Episode]:
+def read(datapath: str, fold: str, split: str, pool: str) -> list[Episode]:
     def load(name: str) -> dict[str, Any]:
         return read_json(corpus_file(datapath, "cmu_dog", f"{name}.json"))
 
-    films = {int(index): _Film(page) for index, page in load("wiki_data").items()}
+    films = {int(index): _Film(page, pool) for index, page in load("wiki_data").items()}
     conversations = load(f"conversations/{fold}{'_deduped' if split == 'clean' else ''}")
-    seen = load("conversations/train") if split == "papers" and fold != "train" else {}
-    first_reply = 3 if split == "papers" else 1
+    repeated = set() if fold == "train" else set(load("conversations/train"))
+    episodes: list[Episode] = []
     # ParlAI stores them in the order of a folder listing, which differs between machines.
-    return [
-        episode
-        for name, talk in sorted(conversations.items())
-        if name not in seen
-        for episode in _sides(name, talk["history"], films[talk["wikiDocumentIdx"]], first_reply)
-    ]
+    for name, talk in sorted(conversations.items()):
+        if split != "papers" or name not in repeated:
+            is_marked = split != "papers" and fold != "train" and name not in repeated
+            film = films[talk["wikiDocumentIdx"]]
+            first_reply = _FIRST_OF_PAPERS if split == "papers" else 1
+            for turns in _sides(talk["history"], film, is_marked):
+                episodes.append(Episode(name, turns, film.title, first_reply))
+    return episodes
 
 
 def _sides(
-    name: str, history: list[dict[str, Any]], film: _Film, first_reply: int
-) -> Iterator[Episode]:
+    history: list[dict[str, Any]], film: _Film, is_marked: bool
+) -> Iterator[list[Utterance]]:
     runs = [list(run) for _, run in groupby(history, key=lambda said: said["uid"])]
     # The next section can appear in the middle of a run.
     merged = [(clean(" ".join(said["text"] for said in run)), run[-1]["docIdx"]) for run in runs]
     for side in (1, 0):
-        turns = [
-            Utterance(text, i % 2 == side, film.sections[shown], gold_passage=film.passages[shown])
-            for i, (text, shown) in enumerate(merged)
+        yield [
+            Utterance(
+                text,
+                index % 2 == side,
+                film.pools[shown],
+                gold_passage=film.passages[shown],
+                subset="papers" if is_marked and index >= _FIRST_OF_PAPERS else "",
+            )
+            for index, (text, shown) in enumerate(merged)
         ]
-        yield Episode(name, turns, film.title, first_reply)
