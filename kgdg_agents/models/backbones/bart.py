@@ -3,10 +3,10 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Stack, Words
-from kgdg_agents.models.backbones.layers import Attention, LayerStack, dropped
+from kgdg_agents.models.backbones.layers import Attention, LayerStack
+from kgdg_agents.models.runtime.kernels import dropped
 
 # BART's position table starts with two unused rows.
 _POSITION_OFFSET = 2
@@ -40,7 +40,7 @@ class Positioned(nn.Module):
         """Add positions to embeddings [B, T, D], and normalise."""
         first = _POSITION_OFFSET + start
         placed = self.norm(embeddings + self.positions[first : first + embeddings.shape[1]])
-        return F.dropout(placed, self.dropout, self.training)
+        return dropped(placed, self.dropout * self.training)
 
 
 class BartStack(Positioned, LayerStack):

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues
 from kgdg_agents.models.backbones.families import family_of
+from kgdg_agents.models.runtime.kernels import linear
 from kgdg_agents.models.tensors import precast
 
 
@@ -55,7 +56,7 @@ class Words(nn.Module):
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else F.linear(states, precast(self.outputs))
+        return self.output(states) if self.output else linear(states, precast(self.outputs))
 
 
 class Stack(nn.Module, ABC):

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import (
     KeyValueCache,
@@ -20,6 +19,7 @@ from kgdg_agents.models.backbones.attention import (
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
+from kgdg_agents.models.runtime.kernels import dropped
 
 
 class Attention(nn.Module):
@@ -129,7 +129,3 @@ class LayerStack(Stack):
         for index in range(self.depth):
             packed = run_layer(through, index, packed, recomputes=self.recomputes and not cache)
         return packing.unpack(self.finish(packed))
-
-
-def dropped(update: Tensor, share: float) -> Tensor:
-    return F.dropout(update, share) if share else update

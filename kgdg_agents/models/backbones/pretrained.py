@@ -20,6 +20,7 @@ from transformers.pytorch_utils import Conv1D
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.families import family_of
 from kgdg_agents.models.backbones.revisions import commit_of, revision_for
+from kgdg_agents.models.runtime.kernels import Linear
 
 _Loaded = TypeVar("_Loaded")
 _IS_VERSION_4 = transformers.__version__.startswith("4.")
@@ -228,6 +229,8 @@ def _prepared(network: nn.Module) -> nn.Module:
                 setattr(parent, name, _as_linear(child))
             elif isinstance(child, NewGELUActivation):  # The same function in one kernel.
                 setattr(parent, name, nn.GELU(approximate="tanh"))
+            elif type(child) is nn.Linear:
+                child.__class__ = Linear
     if has_conv1d:  # What is left of the mapped file would keep all of it in memory.
         for parameter in network.parameters():
             parameter.data = parameter.data.clone()
@@ -235,7 +238,7 @@ def _prepared(network: nn.Module) -> nn.Module:
 
 
 def _as_linear(layer: Any) -> nn.Linear:
-    linear = nn.Linear(len(layer.weight), len(layer.bias), device="meta")
+    linear = Linear(len(layer.weight), len(layer.bias), device="meta")
     linear.weight, linear.bias = nn.Parameter(layer.weight.detach().T.contiguous()), layer.bias
     return linear
 

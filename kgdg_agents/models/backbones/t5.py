@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Stack, Words
-from kgdg_agents.models.backbones.layers import Attention, LayerStack, dropped
+from kgdg_agents.models.backbones.layers import Attention, LayerStack
+from kgdg_agents.models.runtime.kernels import dropped
 
 # T5's embeddings are about this much larger than BART's. Models add embeddings of their own to
 # words of BART's size, and the stack makes all of it loud again, so the same rates suit both.
@@ -79,7 +79,7 @@ class T5Stack(LayerStack):
 
     def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
         # The residual stream reaches tens of thousands, so it stays in fp32 under autocast.
-        return F.dropout(embeddings.float() * LOUDNESS, self.dropout, self.training)
+        return dropped(embeddings.float() * LOUDNESS, self.dropout * self.training)
 
     def sight(
         self, visible: Tensor | None, queries: int, keys: int, earlier: Tensor | int
