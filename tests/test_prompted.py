@@ -3,11 +3,14 @@
 import csv
 import json
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import tiny
+import torch
 import transformers
 from driving import messages, write
 from parlai.scripts.eval_model import EvalModel
@@ -15,6 +18,7 @@ from test_scoring import evaluate
 
 from kgdg_agents.agents.prompted import prompt
 from kgdg_agents.agents.prompted.local import LocalChat
+from kgdg_agents.agents.prompted.remote import RemoteChat
 from kgdg_agents.cli import main, reproduce
 from kgdg_agents.dialogue import Context, Piece, Turn
 from kgdg_agents.errors import InputError
@@ -34,6 +38,13 @@ class StandIn(BaseHTTPRequestHandler):
         server.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
         if fault == "hangs":
             server.is_over.wait()
+            return
+        if isinstance(fault, tuple):
+            status, answer, wait = fault
+            self.send_response(status)
+            self.send_header("Retry-After", wait)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
             return
         content = None if fault == "empty" else f"You said: {body['messages'][-1]['content']}"
         if fault == "thinks":
@@ -127,6 +138,91 @@ def test_an_empty_or_filtered_reply_is_scored_as_empty_and_not_kept(server, faul
     assert evaluate(*server.flags)["empty_rate"] == 0 and len(server.requests) == asked + 1
 
 
+def wrote(text, ending="stop"):
+    return 200, {"choices": [{"message": {"content": text}, "finish_reason": ending}]}, "0"
+
+
+def refused(status, message, wait="0"):
+    return status, {"error": {"message": message}}, wait
+
+
+def ask(server, *faults, tokens=96, options="{}"):
+    server.faults = dict(enumerate(faults))
+    chat = RemoteChat("model", tokens, server.flags[-1], options, 5, 2)
+    return chat.complete([{"role": "user", "content": "Tea?"}])
+
+
+@pytest.mark.parametrize(
+    "fault", [wrote("You sa", "error"), refused(200, "The model fell over."), refused(529, "Busy.")]
+)
+def test_a_reply_that_failed_is_asked_for_again_and_never_scored(server, fault):
+    assert ask(server, fault) == "You said: Tea?"
+    server.requests.clear()
+    with pytest.raises(InputError, match="raise --chat-retries"):
+        ask(server, fault, fault, fault)
+
+
+def test_the_wait_is_as_long_as_the_server_asks(server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    for wait in ("0.5", formatdate(time.time() + 100, usegmt=True), "soon"):
+        server.requests.clear()
+        assert ask(server, refused(429, "Slow down.", wait)) == "You said: Tea?"
+    assert waits == [0.5, pytest.approx(100, abs=20), 0]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        refused(400, "Invalid prompt: it was flagged."),
+        refused(403, "This model requires moderation."),
+        wrote("You sa", "content_filter"),
+    ],
+)
+def test_a_flagged_prompt_has_an_empty_reply(server, fault):
+    assert ask(server, fault, fault) == ""
+
+
+def test_fields_that_a_model_refuses_give_way_unless_the_user_set_them(server):
+    limit = refused(400, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
+    heat = refused(400, "'temperature' does not support 0 with this model.")
+    assert ask(server, limit, heat) == "You said: Tea?"
+    last = server.requests[-1]
+    assert last["max_completion_tokens"] == 96 and not {"max_tokens", "temperature"} & set(last)
+    server.requests.clear()
+    with pytest.raises(InputError, match="temperature"):
+        ask(server, heat, options='{"temperature": 0}')
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        [wrote("<think>The user", "length")],
+        [wrote(None, "length")],
+        [wrote("The user", "length"), wrote("A greeting.</think>Hi.")],
+    ],
+)
+def test_reasoning_that_is_cut_short_is_never_scored(server, faults):
+    with pytest.raises(InputError, match="--reply-tokens 4096"):
+        ask(server, *faults)
+    server.requests.clear()
+    assert ask(server, *faults, faults[0], tokens=4096) == ""
+
+
+def test_a_reply_is_what_follows_the_reasoning_even_if_cut_short(server):
+    assert ask(server, wrote("They ask.\n</think>\n\nYes.")) == "Yes."
+    server.requests.clear()
+    assert ask(server, wrote("Yes, and", "length")) == "Yes, and"
+
+
+def test_a_model_file_cannot_have_the_key_sent_to_its_own_address(server):
+    write(Path("model"), "Weights.")
+    write(Path("model.opt"), json.dumps({"model": PROMPTED[1], "chat_url": server.flags[-1]}))
+    with pytest.raises(InputError, match="has no model file"):
+        evaluate("-mf", "model", "-t", "kgdg:sample")
+    assert not server.requests
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -182,6 +278,24 @@ def test_a_local_model_writes_what_transformers_would(tmp_path, template, laid_o
     assert LocalChat(name, 8, False, "cpu").complete(said) == expected != ""
     with pytest.raises(InputError, match="has room for 1024"):
         LocalChat(name, 1020, False, "cpu").complete(said)
+
+
+def test_a_local_models_reasoning_is_left_out_when_its_marks_are_special(tmp_path):
+    name = save_chat_model(tmp_path, TEMPLATE + "<think>\n")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
+    tokenizer.save_pretrained(name)
+    said = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Tea?"}]
+
+    def writing(text):
+        ids = tokenizer.encode(text, add_special_tokens=False)
+        chat = LocalChat(name, len(ids), False, "cpu")
+        chat._network.generate = lambda given, **_: torch.cat([given, torch.tensor([ids])], 1)
+        return chat.complete(said)
+
+    assert writing("They ask.</think>Yes.</s>") == "Yes."
+    with pytest.raises(InputError, match="on reasoning"):
+        writing("They ask")
 
 
 def test_a_model_that_is_not_for_chat_is_refused(llama):

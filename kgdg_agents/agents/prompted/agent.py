@@ -58,10 +58,11 @@ class PromptedAgent(UntrainedAgent):
         journal, request = self._journal, [self._chat.settings, messages]
         if journal and (kept := journal.find(request)):
             warn_once(f"Reusing the replies in {journal.path}. Remove it to ask for new ones.")
-            return kept
+            # Earlier releases kept some replies with their reasoning.
+            return kept | {"text": without_reasoning(kept["text"])}
         start = time.perf_counter()
         try:
-            text = clean(without_reasoning(self._chat.complete(messages)))
+            text = clean(self._chat.complete(messages))
         except InputError as error:
             if not journal:
                 raise

@@ -38,7 +38,7 @@ def add_prompted_flags(parser: ParlaiParser) -> None:
         help="A longer pool is cut to its closest sentences by TF-IDF.",
     )
     add("--history-size", type=int, default=16, help="The most turns that the model reads.")
-    add("--reply-tokens", type=int, default=96, help="The most tokens of a reply.")
+    add("--reply-tokens", type=int, default=96, help="The most tokens, with any reasoning.")
     add(
         "--reply-file",
         default=None,
@@ -65,6 +65,8 @@ def add_prompted_flags(parser: ParlaiParser) -> None:
 
 
 def check_prompted_flags(opt: Opt) -> None:
+    if opt.get("model_file"):  # Its flags could name any address, which would be sent the key.
+        raise InputError("A prompted model has no model file. Leave out -mf, and see --chat-model.")
     for name in ("knowledge_words", "history_size", "reply_tokens", "chat_timeout"):
         require(opt, name, lambda value: value > 0, "a number above 0")
     require(opt, "chat_retries", lambda value: value >= 0, "0 or more")

@@ -6,10 +6,10 @@ from typing import Any
 
 import jinja2
 import torch
-from parlai.utils.misc import warn_once
 
-from kgdg_agents.agents.prompted.prompt import CUT_SHORT, Messages
+from kgdg_agents.agents.prompted.prompt import THINKS, Messages, reply_in
 from kgdg_agents.errors import InputError
+from kgdg_agents.files.reasoning import without_reasoning
 from kgdg_agents.models.backbones.pretrained import load_chat_model
 
 
@@ -20,16 +20,19 @@ class LocalChat:
         network, self._tokenizer = load_chat_model(name, "--chat-model")
         self._network = network.to(device, torch.bfloat16 if in_bf16 else torch.float32).eval()
         self._name, self._most_tokens = name, most_tokens
-        added = self._tokenizer.added_tokens_decoder.values()
-        special = [re.escape(token.content) for token in added if token.special]
-        self._special = re.compile("|".join(special) or "$^")
+        added = self._tokenizer.added_tokens_decoder.items()
+        special = {index: token.content for index, token in added if token.special}
+        self._special = re.compile("|".join(map(re.escape, special.values())) or "$^")
+        # Those that mark reasoning must stay in the text, to show where the reply starts.
+        self._unspoken = {index for index, text in special.items() if without_reasoning(text)}
         # A folder may be trained further under the same name.
         saved = max((file.stat().st_mtime for file in _files_of(name)), default=None)
         self.settings = [name, saved, most_tokens, in_bf16]
 
     @torch.no_grad()
     def complete(self, messages: Messages) -> str:
-        ids = self._tokenizer.encode(self._laid_out(messages), add_special_tokens=False)
+        laid_out = self._laid_out(messages)
+        ids = self._tokenizer.encode(laid_out, add_special_tokens=False)
         positions = getattr(self._network.config, "max_position_embeddings", None)
         if positions and len(ids) + self._most_tokens > positions:
             raise InputError(
@@ -45,9 +48,10 @@ class LocalChat:
             num_beams=1,
             pad_token_id=self._tokenizer.eos_token_id,
         )
-        if written.shape[1] == len(ids) + self._most_tokens:
-            warn_once(CUT_SHORT)
-        return self._tokenizer.decode(written[0, len(ids) :], skip_special_tokens=True)
+        new = written[0, len(ids) :].tolist()
+        text = self._tokenizer.decode([token for token in new if token not in self._unspoken])
+        opened = THINKS if laid_out.rstrip().endswith(THINKS) else ""
+        return reply_in(opened + text, len(new) if len(new) == self._most_tokens else None)
 
     def _laid_out(self, messages: Messages) -> str:
         system, first, *rest = [{**m, "content": self._as_text(m["content"])} for m in messages]

@@ -1,11 +1,15 @@
-"""Lays a turn out as the messages that a chat model takes."""
+"""Lays a turn out as the messages that a chat model takes, and reads what it writes."""
 
 import re
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
+from parlai.utils.misc import warn_once
+
 from kgdg_agents.answering import tfidf
 from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.reasoning import without_reasoning
 
 Messages = list[dict[str, str]]
 
@@ -15,7 +19,9 @@ DEFAULT = (
     "You are chatting with a person. Reply in one or two short sentences, with facts only from "
     f"what you have read. If you are asked for a fact that is not there, say: {STOCK_FALLBACK}"
 )
-CUT_SHORT = "Some replies were cut short. Raise --reply-tokens, above all for a model that reasons."
+THINKS = "<think>"
+# A model that reasons for longer than this has failed by itself, and not for lack of room.
+_TOKENS_TO_REASON = 4096
 
 
 def within(context: Context, words: int) -> tuple[Piece, ...]:
@@ -43,6 +49,19 @@ def messages_for(prompt: str, context: Context, pieces: Sequence[Piece], turns: 
     if said[-1]["role"] == "assistant":
         said.append({"role": "user", "content": "Go on."})
     return [{"role": "system", "content": system}, *said]
+
+
+def reply_in(written: str, cut_at: int | None) -> str:
+    """`cut_at` is the limit on tokens, if that is what stopped the model."""
+    reply = without_reasoning(written)
+    if cut_at and cut_at < _TOKENS_TO_REASON and not reply.strip():
+        raise InputError(
+            f"The model spent all {cut_at} tokens on reasoning, and gave no reply. "
+            f"Give --reply-tokens {_TOKENS_TO_REASON} or more."
+        )
+    if cut_at:
+        warn_once("Some replies were cut short. Raise --reply-tokens.")
+    return reply
 
 
 def _listed(pieces: Sequence[Piece]) -> str:
