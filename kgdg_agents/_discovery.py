@@ -46,8 +46,8 @@ class _AliasImporter:
         sys.modules[module.__name__] = import_module(_real_name(module.__name__))
 
 
-class _PresetImporter:
-    """Loads ParlAI's own module for options, and then tells it of our presets."""
+class _OptionsImporter:
+    """Loads ParlAI's own module for options, and gives it our presets and a safe reader."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
@@ -63,12 +63,13 @@ class _PresetImporter:
             def exec_module(module: ModuleType) -> None:
                 import warnings
 
-                from kgdg_agents.agents.host import presets
+                from kgdg_agents.agents.host import presets, saved_flags
 
                 with warnings.catch_warnings():  # Of ParlAI's import, which no user can mend.
                     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
                     run(module)
                 presets.install(module.Opt)
+                saved_flags.install(module)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
@@ -76,4 +77,4 @@ class _PresetImporter:
 
 def install() -> None:
     if not any(isinstance(finder, _AliasImporter) for finder in sys.meta_path):
-        sys.meta_path[:0] = [_AliasImporter(), _PresetImporter()]
+        sys.meta_path[:0] = [_AliasImporter(), _OptionsImporter()]

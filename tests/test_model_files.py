@@ -213,7 +213,6 @@ def test_a_file_with_parts_amiss_is_refused(trained, tmp_path, damage, message):
         kgdg_agents.load,
         lambda path: main(["serve", "-mf", path]),
         lambda path: main(["fetch", "-mf", path]),
-        lambda path: main(["fetch", "-m", "kgdg_agents/conddl", f"--init-model={path}"]),
         lambda path: main(["fetch", "-o", f"{path}.opt"]),
         lambda path: main(["fetch", "-o", str(write(Path(f"{path}-o"), [{"model_file": path}]))]),
         lambda path: attention.main(["-mf", path, "--output", f"{path}.json"]),

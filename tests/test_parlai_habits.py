@@ -12,7 +12,7 @@ from parlai.tasks.blended_skill_talk.build import _create_parlai_format
 from tiny import FACTS, as_flags, evaluate, load, replies, train_dcdial
 
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.loading import parse_safely
+from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.agents.messages import read_gold
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
@@ -189,7 +189,7 @@ def test_presets_are_found_by_name_unless_a_file_has_it(tmp_path, monkeypatch):
     flags = ["-o", "conddl/wow,conddl/small"]
     opt = TrainModel.setup_args().parse_args(flags)
     assert (opt["task"], opt["lora_rank"]) == ("kgdg:wow", 16)
-    assert parse_safely(TrainModel.setup_args(), flags)["lora_rank"] == 16
+    assert parse_flags(TrainModel.setup_args(), flags)["lora_rank"] == 16
     write(tmp_path / "conddl" / "small", '{"lora_rank": 3}')
     assert TrainModel.setup_args().parse_args(flags)["lora_rank"] == 3
     with pytest.raises(FileNotFoundError):

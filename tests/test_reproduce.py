@@ -184,9 +184,6 @@ def test_an_interrupted_command_goes_on_without_redoing_work(gpt2, tmp_path, cap
     (folder / "model.test").unlink()
     main([*flags, "--gradient-checkpointing", "true", "--no-cuda"])
     assert "started" not in capsys.readouterr().out
-    (folder / "model.opt").write_bytes(b"\x80\x04.")
-    with pytest.raises(InputError, match="is not JSON"):
-        main(flags)
 
 
 def test_runs_need_nothing_that_windows_lacks(tmp_path, monkeypatch):

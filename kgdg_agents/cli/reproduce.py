@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kgdg_agents.agents.host.saved_flags import read_flags
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.papers import CORPORA, PAPERS, SIZES, load_paper
 from kgdg_agents.research.plan import Job, Request, checkpoint_job, plan_jobs, read_options
@@ -107,9 +106,6 @@ def _check_folder(request: Request, jobs: Sequence[Job]) -> None:
     now = ["--size", request.size, *(jobs[0][0].added_flags if jobs else ())]
     for step in filter(Step.has_work, steps_in(request.folder)):
         require_same_flags(request.folder, ["--size", step.size, *step.added_flags], now)
-    for path in request.folder.rglob("model*.opt"):
-        if path.parent.suffix != ".partial":
-            read_flags(path)  # ParlAI would unpickle one that is not JSON.
 
 
 def _described(request: Request, jobs: Sequence[Job]) -> str:

@@ -18,7 +18,7 @@ from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.utils import logging
 
-from kgdg_agents.agents.host.loading import parse_safely
+from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
@@ -154,7 +154,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--modules", nargs="+", choices=list(MEASURES), help="Only these.")
     parser.set_params(datatype="valid", batchsize=16)
     with as_command_error():
-        opt = parse_safely(parser, sys.argv[1:] if arguments is None else arguments)
+        opt = parse_flags(parser, sys.argv[1:] if arguments is None else arguments)
         agent = create_agent(opt, requireModelExists=True)
         if not getattr(getattr(agent, "model", None), "swappable", None):
             raise InputError("This model has no module to swap. Give -mf a ConDDL or a DcDial.")

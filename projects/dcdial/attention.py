@@ -17,7 +17,7 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from torch import Tensor
 
 from kgdg_agents.agents.dcdial.agent import DcdialAgent
-from kgdg_agents.agents.host.loading import parse_safely
+from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", required=True, help="A JSON file, which `kgdg report` draws.")
     parser.set_params(datatype="valid", precision="fp32")
     with as_command_error():
-        opt = parse_safely(parser, sys.argv[1:] if arguments is None else arguments)
+        opt = parse_flags(parser, sys.argv[1:] if arguments is None else arguments)
         agent = create_agent(opt, requireModelExists=True)
         is_dcdial = isinstance(agent, DcdialAgent) and agent.model.encoder is not None
         if not (is_dcdial and isinstance(agent.model.decoder.language, Gpt2)):

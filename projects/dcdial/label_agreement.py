@@ -14,7 +14,7 @@ from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.loading import parse_safely
+from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--non-informative-path", help="In place of the built-in list.")
     parser.set_defaults(task="wizard_of_wikipedia", datatype="valid")
     with as_command_error(), torch.no_grad():
-        opt = parse_safely(parser, sys.argv[1:])
+        opt = parse_flags(parser, sys.argv[1:])
         opt["include_knowledge_separator"] = True
         path = opt["non_informative_path"]
         utterances = read_non_informative(Path(path)) if path else read_non_informative()

@@ -13,7 +13,7 @@ from parlai.tasks.tasks import ids_to_tasks
 
 from kgdg_agents.agents.chatting import add_judge_flags
 from kgdg_agents.agents.flags.shared import flag, typed_flags
-from kgdg_agents.agents.host.loading import our_agent, parse_safely
+from kgdg_agents.agents.host.loading import our_agent, parse_flags
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
 from kgdg_agents.errors import InputError
@@ -27,7 +27,7 @@ def fetch(arguments: Sequence[str]) -> Iterator[str]:
     """Yields a line for each thing that is ready."""
     parser = TrainModel.setup_args()
     add_judge_flags(parser)
-    opt = parse_safely(parser, arguments)
+    opt = parse_flags(parser, arguments)
     tasks = ",".join(filter(None, (opt["task"], opt["evaltask"])))
     if not (tasks or opt.get("model") or opt.get("model_file")):
         raise InputError(

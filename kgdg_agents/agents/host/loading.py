@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
 from logging import LogRecord, getLevelName
 from pathlib import Path
 from typing import NoReturn
@@ -18,13 +17,11 @@ from parlai.scripts.interactive import Interactive
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
-from kgdg_agents.agents.host.presets import preset_file
-from kgdg_agents.agents.host.saved_flags import flags_beside, read_flags
+from kgdg_agents.agents.host.saved_flags import OURS, flags_beside
 from kgdg_agents.errors import InputError
 
-_OURS = "kgdg_agents/"
 _ZOO = "zoo:kgdg/"
-# ParlAI would unpickle the flags of whatever file these name.
+# Each could put another agent in the place of the one that was checked.
 _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
 
 
@@ -49,7 +46,7 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
 
 def our_agent(model: object) -> type[GroundedAgent] | None:
     """The class of `-m kgdg_agents/NAME`. Any other name could import code that is not ours."""
-    if not (isinstance(model, str) and re.fullmatch(rf"{_OURS}\w+", model)):
+    if not (isinstance(model, str) and re.fullmatch(rf"{OURS}\w+", model)):
         return None
     try:
         found = load_agent_module(model)
@@ -58,19 +55,15 @@ def our_agent(model: object) -> type[GroundedAgent] | None:
     return found if issubclass(found, GroundedAgent) else None
 
 
-def parse_safely(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
-    """ParlAI reads the presets and the flags of the models that are named, and would unpickle."""
+def parse_flags(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
     arguments = _spaced(arguments)
     parser.error = partial(_refuse, remedy="Check its spelling.")
-    early = vars(parser.parse_known_args(list(arguments), nohelp=True)[0])
-    presets = [
-        read_flags(preset_file(name)) for name in (early["init_opt"] or "").split(",") if name
-    ]
-    for flags, name in product([early, *presets], ("model_file", "init_model")):
-        if model_file := flags.get(name):
-            _check_is_ours(model_file)
-            flags_beside(model_file)
-    return parser.parse_args(list(arguments))
+    early = vars(parser.parse_known_args(arguments, nohelp=True)[0])
+    _check_is_ours(early["model_file"] or "")  # Before ParlAI downloads it.
+    try:
+        return parser.parse_args(arguments)
+    except FileNotFoundError as error:
+        raise InputError(f"-o {early['init_opt']} is no file or preset. Check it.") from error
 
 
 def _spaced(arguments: Sequence[str]) -> list[str]:
@@ -93,9 +86,10 @@ def _checked(path: Path) -> Path:
         raise InputError(
             f"{path} is not a model file. Give one, such as zoo:kgdg/conddl_docs/model."
         )
-    model = read_flags(Path(f"{path}.opt")).get("model")
+    if not (model := flags_beside(path).get("model")):
+        raise InputError(f"{path}.opt is missing, or names no agent. Copy it along with its model.")
     # Those that share another's kind of file, such as the backward model, do not chat.
-    if not ((found := our_agent(model)) and model == f"{_OURS}{found.kind}"):
+    if not ((found := our_agent(model)) and model == f"{OURS}{found.kind}"):
         raise InputError(f"{path} is not a model that kgdg-agents can chat with. Give one that is.")
     return path
 

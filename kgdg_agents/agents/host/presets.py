@@ -4,18 +4,10 @@ ParlAI reads `-o` before it imports any agent, and looks only in its own folder 
 So `_discovery` runs `install` as ParlAI loads. It acts only on our names, if ParlAI finds none.
 """
 
-from pathlib import Path
 from typing import Any
 
 from kgdg_agents.errors import as_command_error
 from kgdg_agents.research.papers import PAPERS, preset_path
-
-
-def preset_file(name: str) -> Path:
-    """The file of that name if there is one, or else our preset."""
-    return (
-        preset_path(*name.split("/")) if _is_ours(name) and not Path(name).is_file() else Path(name)
-    )
 
 
 def install(opt_class: Any) -> None:
@@ -29,7 +21,7 @@ def install(opt_class: Any) -> None:
             if not _is_ours(optfile):
                 raise
         with as_command_error():
-            return cls.load(str(preset_file(optfile)))
+            return cls.load(str(preset_path(*optfile.split("/"))))
 
     opt_class.load_init = classmethod(load_init)
 
