@@ -154,12 +154,8 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch, t
     def offline(url, folder, name):
         raise RuntimeError("Connection broken")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(build_data, "download", offline)
-        with pytest.raises(InputError, match=f"broken. Download http.* as {tmp_path / archive} "):
-            teacher(task, "-dp", tmp_path)
-    write(tmp_path / archive, "Not the archive.")  # Shows that this is where ParlAI looks.
-    with pytest.raises(InputError, match="checksum is wrong"):
+    monkeypatch.setattr(build_data, "download", offline)
+    with pytest.raises(InputError, match=f"broken. .* download http.* as {tmp_path / archive} "):
         teacher(task, "-dp", tmp_path)
 
 

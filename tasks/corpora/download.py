@@ -10,6 +10,7 @@ from typing import Any
 from parlai.core import build_data
 from parlai.core.build_data import DownloadableFile
 
+from kgdg_agents.agents.host import downloads
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place, read_text
 
@@ -27,7 +28,7 @@ _FOLDERS = {
 def built_folder(datapath: str, task: str) -> Path:
     """The folder of a task that ParlAI has a builder for."""
     folder = Path(datapath, _FOLDERS[task])
-    with _explaining_failure(task, folder, _resources(task)):
+    with _building(folder):
         import_module(f"parlai.tasks.{task}.build").build({"datapath": datapath})
     return folder
 
@@ -36,7 +37,7 @@ def unpacked_folder(datapath: str, task: str, archive: DownloadableFile) -> Path
     """The same for a task that it has none for."""
     folder = Path(datapath, task)
     if not build_data.built(str(folder)):
-        with _explaining_failure(task, folder, [archive]):
+        with _building(folder):
             build_data.make_dir(str(folder))
             archive.download_file(str(folder))
             build_data.mark_done(str(folder))
@@ -83,19 +84,12 @@ def _resources(task: str) -> Sequence[DownloadableFile]:
 
 
 @contextmanager
-def _explaining_failure(
-    task: str, folder: Path, resources: Sequence[DownloadableFile]
-) -> Iterator[None]:
+def _building(folder: Path) -> Iterator[None]:
+    downloads.install()
     try:
         yield
-    except (RuntimeError, OSError, AssertionError) as error:
-        # ParlAI asserts the checksum. It keeps a bad archive, and never fetches it again.
-        cause = "its checksum is wrong" if isinstance(error, AssertionError) else str(error)
-        steps = [
-            f"Download {file.url} elsewhere, and save it as {folder / file.file_name}"
-            + (" without unpacking it." if file.zipped else " unchanged.")
-            for file in resources
-        ]
+    except OSError as error:
         raise InputError(
-            f"Cannot get {task}: {cause.rstrip('.')}. {' '.join(steps)} Then run this again."
+            f"Cannot build {folder}: {error}. Check the disk's space and --datapath. If an earlier "
+            "try was stopped, move that folder away."
         ) from error

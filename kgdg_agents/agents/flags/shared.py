@@ -15,6 +15,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
+from kgdg_agents.agents.host import downloads
 from kgdg_agents.agents.host.flattening import is_told_to_flatten
 from kgdg_agents.errors import InputError
 
@@ -134,6 +135,7 @@ def _pacing(partial_opt: Opt) -> dict[str, float]:
 
 
 def adjust_stock_teachers(parser: ParlaiParser) -> None:
+    downloads.install()
     for action in parser._actions:
         if action.dest == "include_knowledge_separator":
             # Without it, Wizard of Wikipedia's titles cannot be told from its sentences.
