@@ -38,7 +38,7 @@ class BertScore:
                 f"The usual layer is known only for {', '.join(_LAYERS)}."
             )
         with without_load_report():
-            backbone = load_backbone(name, "--bertscore-model", Role.SENTENCE_ENCODER)
+            backbone = load_backbone(name, "--bertscore-model", Role.TOKEN_ENCODER)
         self._layer, depth = chosen, backbone.network.config.num_hidden_layers
         if not 0 <= chosen <= depth:
             raise InputError(f"--bertscore-layer {chosen} is out of range. Give 0 to {depth}.")

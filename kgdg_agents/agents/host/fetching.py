@@ -19,6 +19,7 @@ from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
+from kgdg_agents.models.backbones.pooling import MEAN
 from kgdg_agents.models.backbones.pretrained import load_backbone, load_chat_model
 from kgdg_agents.models.storage.model_file import read_architecture, read_model_file
 
@@ -71,7 +72,8 @@ def _backbones(opt: Opt) -> Iterator[str]:
             yield f"{path} holds its own backbones"
     for field, role in roles.items():
         if names[field]:
-            load_backbone(names[field], flag(field), role, revisions.get(names[field]))
+            pooling = MEAN if path else None  # A stored model has its own, so none is fetched.
+            load_backbone(names[field], flag(field), role, revisions.get(names[field]), pooling)
             yield f"{names[field]} is ready"
 
 

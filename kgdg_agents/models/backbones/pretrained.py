@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,9 @@ from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.families import family_of
-from kgdg_agents.models.backbones.revisions import commit_of, revision_for
+from kgdg_agents.models.backbones.pooling import MEAN, POOLINGS, pooling_of
+from kgdg_agents.models.backbones.revisions import PINNED, commit_of, revision_for
+from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime.kernels import Linear
 
 _Loaded = TypeVar("_Loaded")
@@ -28,12 +30,17 @@ _IS_VERSION_4 = transformers.__version__.startswith("4.")
 ENCODE_ADDS_PREFIX_SPACE = _IS_VERSION_4
 # It would otherwise ask the hub, from a thread, to convert any model that has no safetensors.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+# transformers 5 would fetch unpinned code from the hub: for layers on a GPU, and for any attention
+# that a model's configuration names.
+_KERNEL_CHOICES = ("attn_implementation", "experts_implementation")
+_NO_HUB_CODE = {} if _IS_VERSION_4 else {"use_kernels": False, **dict.fromkeys(_KERNEL_CHOICES)}
 
 
 class Role(Enum):
     ENCODER_DECODER = auto()
     LANGUAGE_MODEL = auto()
     SENTENCE_ENCODER = auto()
+    TOKEN_ENCODER = auto()
     PAIR_CLASSIFIER = auto()
     SPAN_READER = auto()
 
@@ -51,6 +58,8 @@ class Backbone:
     serialized_tokenizer: str
     # The hub's commit.
     revision: str | None = None
+    # A sentence encoder's.
+    pooling: str = MEAN
 
     def blueprint(self) -> dict[str, Any]:
         """What `rebuild_backbone` needs to make this network again, without its weights."""
@@ -58,12 +67,34 @@ class Backbone:
         return {"config": config, "tokenizer": self.serialized_tokenizer}
 
 
-def load_backbone(name: str, flag: str, role: Role, revision: str | None = None) -> Backbone:
-    """Load by hub name or folder. `flag` is the one that the user would have to change."""
+def load_backbone(
+    name: str, flag: str, role: Role, revision: str | None = None, pooling: str | None = None
+) -> Backbone:
+    """Load by hub name or folder. `flag` is the one that the user would have to change.
+
+    A stored model gives the `revision` and the `pooling` that it was trained with.
+    """
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
-    return _cached_first(partial(_load, name, flag, role, revision=revision_for(name, revision)))
+    revision = revision_for(name, revision)
+    backbone = _cached_first(partial(_load, name, flag, role, revision=revision))
+    # Those that we pin take the mean, and need no more files for it.
+    if role is Role.SENTENCE_ENCODER and not pooling and revision != PINNED.get(name):
+        pooling = _cached_first(partial(_pooling, backbone, flag))
+    if (pooling := pooling or MEAN) not in POOLINGS:
+        raise InputError(
+            f"{flag} {name} makes its vectors with {pooling}, which kgdg-agents cannot do. Name "
+            f"an encoder whose only step is one of these poolings: {', '.join(POOLINGS)}."
+        )
+    return replace(backbone, pooling=pooling)
+
+
+def _pooling(backbone: Backbone, flag: str, local_files_only: bool, **_: Any) -> str:
+    tokenizer = Tokenizer(backbone.serialized_tokenizer)
+    is_uncased = tokenizer.encode("The Sea") == tokenizer.encode("the sea")
+    with _explained(backbone.name, flag):
+        return pooling_of(backbone.name, backbone.revision or "main", local_files_only, is_uncased)
 
 
 def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
@@ -110,7 +141,7 @@ def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
             if not tokenizer.chat_template:
                 return None, tokenizer
-            return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
+            return _network(transformers.AutoModelForCausalLM, source, **options), tokenizer
 
     network, tokenizer = _cached_first(partial(load, revision=revision_for(name)))
     if network is None:
@@ -118,11 +149,13 @@ def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
     return network, tokenizer
 
 
-def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role) -> Backbone:
+def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role, pooling: str) -> Backbone:
     """A network of the right shape with random weights, for a model file to fill."""
-    config = transformers.AutoConfig.for_model(**blueprint["config"])
+    settings = {k: v for k, v in blueprint["config"].items() if not k.endswith(_KERNEL_CHOICES)}
+    config = transformers.AutoConfig.for_model(**settings)
     network = _auto_class(role, config).from_config(config, trust_remote_code=False)
-    return Backbone(name, _prepared(network), _readable_everywhere(blueprint["tokenizer"]))
+    tokenizer = _readable_everywhere(blueprint["tokenizer"])
+    return Backbone(name, _prepared(network), tokenizer, pooling=pooling)
 
 
 @contextmanager
@@ -179,7 +212,7 @@ def checkpoint_layers(network: Any) -> None:
 def _unfit(config: Any, role: Role) -> str | None:
     if role is Role.ENCODER_DECODER and not (config.is_encoder_decoder and family_of(config)):
         return f"is a {config.model_type} model. Name a bart or t5 model"
-    if role is Role.SENTENCE_ENCODER and config.is_encoder_decoder:
+    if role in (Role.SENTENCE_ENCODER, Role.TOKEN_ENCODER) and config.is_encoder_decoder:
         return "has a decoder. Name a sentence encoder"
     if role in _HEADS and not any(n.endswith(_HEADS[role]) for n in config.architectures or ()):
         return f"has no head for this task. Name a model that was trained {_HEADS[role]}"
@@ -196,7 +229,7 @@ def _network(auto_class: Any, name: str, **options: Any) -> Any:
     # transformers 5 warns of every Flan-T5 that its two tables differ, as they should.
     is_t5 = auto_class is transformers.AutoModelForSeq2SeqLM
     with without_load_report() if is_t5 else nullcontext():
-        return auto_class.from_pretrained(name, **options)
+        return auto_class.from_pretrained(name, **options, **_NO_HUB_CODE)
 
 
 def _auto_class(role: Role, config: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Unit vectors for sentences, from a pretrained encoder with mean pooling."""
+"""Unit vectors for sentences, from a pretrained encoder with its own pooling."""
 
 import hashlib
 from collections import OrderedDict
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example
+from kgdg_agents.models.backbones.pooling import MEAN, POOLINGS
 from kgdg_agents.models.backbones.pretrained import Backbone, attention_mask
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
@@ -45,7 +46,7 @@ class SentenceEncoder(nn.Module):
         super().__init__()
         self.network = backbone.network.requires_grad_(trainable).eval()
         self.width: int = self.network.config.hidden_size
-        self.trainable = trainable
+        self.trainable, self._pooling = trainable, backbone.pooling
         self._max_tokens = min(MAX_TOKENS, self.network.config.max_position_embeddings - 4)
         self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
         self._vocabulary_hash = hashlib.sha256(backbone.serialized_tokenizer.encode()).hexdigest()
@@ -126,23 +127,26 @@ class SentenceEncoder(nn.Module):
         if self._int8_layers:
             return self._int8_fingerprint
         digest = hashlib.sha256(f"{self._vocabulary_hash} {self._max_tokens}".encode())
+        digest.update(b"" if self._pooling == MEAN else self._pooling.encode())
         for weight in self.network.parameters():
             digest.update(sample_of(weight).detach().cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def _encode(self, texts: list[str], device: torch.device) -> Tensor:
         rows = [self._tokenizer.encode_framed(text, self._max_tokens) for text in texts]
+        pool = POOLINGS[self._pooling]
         if layers := self._int8_layers:
             # Rows of one length go together: nothing is padded, and each keeps its own scales.
-            sums = torch.empty(len(rows), self.width)
+            pooled = torch.empty(len(rows), self.width)
             with torch.no_grad(), in_float32(device), lending_cores():
                 for length in set(map(len, rows)):
                     places = [place for place, row in enumerate(rows) if len(row) == length]
                     ids = torch.tensor([rows[place] for place in places])
-                    sums[places] = layers(self.network.embeddings(ids)).sum(1)
-                return F.normalize(sums, dim=-1)
+                    states = layers(self.network.embeddings(ids))
+                    pooled[places] = pool(states, torch.ones_like(ids, dtype=torch.bool))
+                return F.normalize(pooled, dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
         visible = attention_mask(self.network, mask)
         with in_float32(device):
             states = self.network(input_ids=ids, attention_mask=visible)[0]
-        return F.normalize((states * mask[..., None]).sum(1), dim=-1)
+        return F.normalize(pool(states, mask), dim=-1)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.pooling import MEAN
 from kgdg_agents.models.backbones.pretrained import Backbone, Role, load_backbone, rebuild_backbone
 from kgdg_agents.models.storage.model_file import frozen_fingerprint, load_weights, read_model_file
 
@@ -26,6 +27,8 @@ class Built(Generic[Model]):
     blueprints: dict[str, Any]
     fingerprint: str
     revisions: dict[str, str]
+    # Of each sentence encoder that does not take the mean, by its field.
+    poolings: dict[str, str]
 
     def contents(self) -> dict[str, Any]:
         return {
@@ -34,6 +37,7 @@ class Built(Generic[Model]):
             "blueprints": self.blueprints,
             "fingerprint": self.fingerprint,
             "revisions": self.revisions,
+            "poolings": self.poolings,
         }
 
 
@@ -46,7 +50,8 @@ def build_model(
     path: Path | None,
 ) -> Built[Model]:
     """`roles` names the fields of `architecture` that are backbones. `make` gets them in order."""
-    saved = read_model_file(path, kind, "blueprints", "fingerprint", "revisions") if path else {}
+    sections = ("blueprints", "fingerprint", "revisions", "poolings")
+    saved = read_model_file(path, kind, *sections) if path else {}
     # ParlAI applies --seed only after the model is built.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -63,6 +68,7 @@ def build_model(
         {field: backbone.blueprint() for field, backbone in backbones.items() if whole},
         frozen_fingerprint(model),
         {backbone.name: backbone.revision for backbone in backbones.values() if backbone.revision},
+        {field: each.pooling for field, each in backbones.items() if each.pooling != MEAN},
     )
     if saved and not whole and built.fingerprint != saved["fingerprint"]:
         raise InputError(
@@ -76,9 +82,12 @@ def build_model(
 
 
 def _backbone(name: str, field: str, role: Role, saved: Mapping[str, Any]) -> Backbone:
-    if field in saved.get("blueprints", ()):
-        return rebuild_backbone(name, saved["blueprints"][field], role)
-    return load_backbone(name, _flag(field), role, saved.get("revisions", {}).get(name))
+    if not saved:
+        return load_backbone(name, _flag(field), role)
+    pooling = saved["poolings"].get(field, MEAN)
+    if field in saved["blueprints"]:
+        return rebuild_backbone(name, saved["blueprints"][field], role, pooling)
+    return load_backbone(name, _flag(field), role, saved["revisions"].get(name), pooling)
 
 
 def _flag(field: str) -> str:

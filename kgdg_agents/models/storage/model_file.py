@@ -64,6 +64,7 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
             contents["architecture"] = _FORMAT_1.get(kind, {}) | contents["architecture"]
         if "architecture" in contents:
             contents.setdefault("revisions", {})
+            contents.setdefault("poolings", {})
         return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
 
 
