@@ -17,6 +17,9 @@ if not TYPE_CHECKING:  # Otherwise a type checker would take any name for one of
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from kgdg_agents.errors import require_parlai
+
+        require_parlai()
         from kgdg_agents import api
 
         return getattr(api, name)

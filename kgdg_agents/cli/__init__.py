@@ -3,11 +3,16 @@
 import argparse
 from collections.abc import Sequence
 
-from kgdg_agents.cli import compare, fetch, preset, report, reproduce, score, serve, study
-from kgdg_agents.errors import as_command_error
+from kgdg_agents.errors import as_command_error, require_parlai
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        require_parlai()
+    except ModuleNotFoundError as error:
+        raise SystemExit(f"Error: {error}") from error
+    from kgdg_agents.cli import compare, fetch, preset, report, reproduce, score, serve, study
+
     parser = argparse.ArgumentParser("kgdg", description="Tools for knowledge-grounded dialogue.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (score, serve, fetch, preset, reproduce, compare, report, study):

@@ -7,6 +7,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from torch import nn
 
+from kgdg_agents.agents.flags.device import choose_device
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel
@@ -41,7 +42,7 @@ def add_speed_flags(parser: ParlaiParser) -> None:
 
 
 def choose_precision(opt: Opt, trains: bool) -> str:
-    on_gpu = not opt["no_cuda"] and torch.cuda.is_available()
+    on_gpu = choose_device(opt) == "cuda"
     precision, chats = opt["precision"], bool(opt.get("interactive_mode")) and not trains
     if opt["cuda_graphs"] and not on_gpu:
         raise InputError("--cuda-graphs true needs a GPU. Leave it out.")

@@ -4,13 +4,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.chatting import read_knowledge
+from kgdg_agents.agents.flags.device import choose_device
 from kgdg_agents.agents.host.untrained import UntrainedAgent
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.agents.prompted import flags, prompt
@@ -86,8 +86,7 @@ def _chat_for(opt: Opt) -> LocalChat | RemoteChat:
     if url := opt["chat_url"]:
         waits = opt["chat_timeout"], opt["chat_retries"]
         return RemoteChat(name, tokens, url, opt["chat_options"], *waits)
-    device = "cuda" if torch.cuda.is_available() and not opt["no_cuda"] else "cpu"
-    return LocalChat(name, tokens, opt["precision"] == "bf16", device)
+    return LocalChat(name, tokens, opt["precision"] == "bf16", choose_device(opt))
 
 
 def _journal_for(opt: Opt) -> Journal | None:
