@@ -147,6 +147,7 @@ REFUSED = [
     ("a.csv", "id,turn,text\n1,1,A\n1,2,B\n1,1,C\n", "line 4, turn: line 2 has the same"),
     ("a.jsonl", [chat("ann", "bo")], "turn 1, speaker: .* ann, bo. Name the bot with --kgdg-bot"),
     ("a.jsonl", [chat("user", "system")], "--kgdg-bot"),
+    ("a.jsonl", [chat("ann", "agent bob", "agent")], "turn 2, speaker: .*`agent bob` is the bot"),
     ("a.jsonl", [chat("user", "assistant", "user", "asistant")], "turn 4, speaker: .*`asistant`"),
 ]
 
@@ -165,7 +166,7 @@ def test_what_is_wrong_is_refused_with_its_place(tmp_path, name, content, messag
         ("a.jsonl", [DIALOGUE | {"rating": 5}], "line 1: `rating` is not read"),
         ("a.jsonl", [chat("user", "bot"), chat("user")], "line 2: the dialogue has no turn by"),
         ("a.csv", HEADER + FIRST_ROW + "1,bot,Yes, it is", "line 3: the row has fewer cells"),
-        ("a.jsonl", [chat("ann", "agent bob", "agent")], "several speakers are read as one"),
+        ("a.jsonl", [chat("ann", "bo", "agent")], "all speakers but the bot are read as"),
         ("a.jsonl", [chat("bot", "user")], "line 1, turn 2: the last turn has no reply"),
         ("a.jsonl", [{"turns": ["A", "B"]}], "line 1: the dialogue has no `knowledge`"),
         ("a.jsonl", [{"knowledge": ["a " * 200], "turns": ["A", "B"]}], "item 1: a piece has over"),

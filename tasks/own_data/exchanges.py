@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from kgdg_agents.agents.messages import SILENCE
-from kgdg_agents.files.fields import as_text, is_blank
-from kgdg_agents.files.text import Place
+from kgdg_agents.files.fields import as_text, is_blank, plain_name
+from kgdg_agents.files.text import Place, tidy
 
 from .columns import are_parallel, one_by_one
-from .order import in_order
-from .passages import in_sentences
+from .order import by_number
 from .scripts import is_chat, is_named_history, opener, script_turns
-from .speakers import SILENT_ROLES, is_side_of
-from .transcripts import Reader, Record, Transcript, TranscriptTurn, text_of
-from .turns import listed_turns
+from .speakers import PARTNERS, SILENT_ROLES, is_side_of
+from .transcripts import Reader, Record, Transcript, TranscriptTurn, is_reasoning, text_of
+from .turns import in_sentences, listed_turns
 
 _ANSWERABLE = {"true": True, "answerable": True, "false": False, "unanswerable": False}
 # One sentence may be split in two. More is a document, of which the reply used an unknown part.
@@ -40,9 +40,25 @@ def from_exchanges(records: Sequence[Record], reader: Reader) -> Iterator[Transc
         if _is_script(fields, name, reader)
     }
     reader = replace(reader, speakers=reader.speakers | openers - SILENT_ROLES - {""})
+    _refuse_broken_turns(records, reader)
     for name, group in groups.items():
         about = Transcript(group[0][0], name if isinstance(name, str) else "")
         yield from conversation_of(group, about, reader)
+
+
+def _refuse_broken_turns(records: Sequence[Record], reader: Reader) -> None:
+    """A history with no names has a turn a line, unless it holds a turn that has several."""
+
+    def line_pairs(value: object) -> set[tuple[str, str]]:
+        lines = value.split("\n") if isinstance(value, str) else []
+        return set(pairwise(filter(None, map(tidy, lines))))
+
+    said = {p for _, own in records for n in ("question", "reply") for p in line_pairs(own.get(n))}
+    for place, fields in records if said else ():
+        if said & line_pairs(fields.get("history")) and not _is_script(fields, "history", reader):
+            raise place.at("history").error(
+                "a turn has several lines, so lines do not tell the turns apart. Give a list."
+            )
 
 
 def conversation_of(
@@ -52,7 +68,7 @@ def conversation_of(
     topics = (text_of(fields, "topic", place) for place, fields in records)
     about.topic = about.topic or next(filter(None, topics), "")
     if not any(_has_history(fields) for _, fields in records):
-        ordered = in_order(list(records), reader.notes) if len(records) > 1 else records
+        ordered = by_number(list(records)) if len(records) > 1 else records
         yield replace(about, turns=[t for record in ordered for t in _turns(*record, reader)])
         return
     conversation = object() if len(records) > 1 else None
@@ -77,12 +93,27 @@ def _turns(place: Place, fields: dict[str, Any], reader: Reader) -> list[Transcr
     question = list(_said(fields, "question", place, reader))
     if history and [turn.text for turn in question] == [history[-1].text]:
         question = []
-    if not fields.keys() & {"history", "question"}:
-        reader.notes.add(place, "the reply answers nothing, so the bot speaks first.")
     before = list(_with_sides(history + question, reply.speaker))
+    before += list(_input(fields, before, place, reader))
+    if not before:
+        reader.notes.add(place, "the reply answers nothing, so the bot speaks first.")
     if before and not before[-1].by_bot:
         before[-1] = replace(before[-1], knowledge=reply.knowledge or before[-1].knowledge)
     return [*before, reply]
+
+
+def _input(
+    fields: Mapping[str, Any], before: list[TranscriptTurn], place: Place, reader: Reader
+) -> Iterator[TranscriptTurn]:
+    """Beside an instruction, `input` holds what it is about, unless a template has put it in."""
+    for name, value in fields["unread"].items():
+        is_input = reader.names.words(name) - {"user", "text"} == {"input"}
+        if is_input and type(value) in (str, int, float):
+            reader.use(name)
+            text = as_text(value, place.at(name))
+            is_asked = any(f" {text} " in f" {tidy(turn.text)} " for turn in before[-1:])
+            if not (is_asked or plain_name(text) == "noinput"):
+                yield TranscriptTurn(place.at(name), text, by_bot=False, hashed_text="")
 
 
 def _said(
@@ -97,7 +128,7 @@ def _said(
     elif name == "history" and isinstance(value, str):
         lines = [line for line in value.split("\n") if line.strip()]
         if len(lines) > 1:
-            reader.notes.add(place, "each line is read as a turn. If it is not, give a list.")
+            reader.notes.add(place, "each line is read as a turn.")
         yield from listed_turns(lines, reader.names.other_turn, place, reader)
     else:
         yield replace(reader.turn({"text": value}, place), by_bot=False)
@@ -106,6 +137,9 @@ def _said(
 def _with_sides(turns: Sequence[TranscriptTurn], replier: str) -> Iterator[TranscriptTurn]:
     """The partner spoke last, and unnamed turns alternate. The bot's are only history here."""
     asker = turns[-1].speaker if turns else ""
+    named = [turn.speaker for turn in turns if turn.speaker and turn.speaker not in SILENT_ROLES]
+    if len(set(named)) > 1 and not (asker or replier) and PARTNERS.isdisjoint(named):
+        replier = named[-1]  # A question with no name follows a turn of the bot.
     for index, turn in enumerate(turns):
         by_bot = turn.by_bot
         if turn.speaker:
@@ -123,7 +157,10 @@ def _reply(place: Place, fields: dict[str, Any], reader: Reader) -> TranscriptTu
         if isinstance(item, dict)
         else {"text": item}
         for item in (given if isinstance(given, list) else [given])
+        if not is_reasoning(item)
     ]
+    if any(str(reply.get("speaker")).casefold() in PARTNERS for reply in replies[:-1]):
+        raise at_reply.error("this is a whole dialogue. Name it with --kgdg-fields turns=NAME.")
     replies = [reply for reply in replies if not is_blank(reply.get("text"))]
     texts = list(dict.fromkeys(t for reply in replies for t in _texts(reply["text"], at_reply)))
     if not texts:
@@ -131,7 +168,8 @@ def _reply(place: Place, fields: dict[str, Any], reader: Reader) -> TranscriptTu
             "the reply is empty. Write what the bot should say, even if it is "
             '"I don\'t know", or remove the record.'
         )
-    fields = fields | replies[0] | {"text": texts[0]}
+    unread = fields["unread"] | replies[0].get("unread", {})
+    fields = fields | replies[0] | {"text": texts[0], "unread": unread}
     if "knowledge" in fields:
         fields["knowledge"] = in_sentences(fields["knowledge"])
     turn = reader.turn(fields, place)

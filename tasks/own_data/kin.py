@@ -1,13 +1,19 @@
 """Keeps in one fold the logs that tell of one conversation, but cannot be merged into one."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
 from ..episodes import Utterance
 from .logs import Log, words_of
-from .repeats import MOST_BRANCHES_OF_A_WHOLE_LOG, telling_words
 
-# This limit decides folds, so it must not change between releases.
+# These words and limits decide folds, so they must not change between releases.
+_GREETING = re.compile(
+    "hi|hello|hey|there|good|morning|afternoon|evening|day|how|are|is|it|going|you|u|doing|today|"
+    "tonight|what|s|up|i|m|am|fine|well|great|ok|okay|thanks|thank|and|too"
+)
+# An opening that goes on in more ways is a button or a template.
+MOST_BRANCHES_OF_A_WHOLE_LOG = 20
 _TELLING_WORDS = 5
 
 
@@ -42,6 +48,10 @@ def telling_prompt(log: Log) -> int | None:
     if not (last.by_bot and _is_telling(before)):
         return None
     return hash((*(words_of(turn.text) for turn in before), last.pool))
+
+
+def telling_words(turn: Utterance) -> Iterator[str]:
+    return (word for word in words_of(turn.text).split() if not _GREETING.fullmatch(word))
 
 
 def _starts(log: Log) -> Iterator[int]:

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import groupby
 
 from kgdg_agents.files.knowledge import Knowledge, find_gold, read_knowledge
+from kgdg_agents.files.reasoning import without_reasoning
 from kgdg_agents.files.text import Notes, Place, tidy, wording
 
 from ..episodes import Utterance, digest
@@ -33,17 +34,18 @@ class Log:
 
 
 def settle(transcript: Transcript, bots: set[str], common: Knowledge, notes: Notes) -> Log | None:
-    """None if there is nothing to learn."""
+    """None if there is nothing to learn. Rejected replies stay until they have had their fold."""
     sides = list(_sides(transcript.turns, bots))
     turns = list(_utterances(transcript, sides, common, notes))
-    if not any(turn.by_bot and not turn.is_history for turn in turns):
+    is_rejected = any(by_bot and turn.is_rejected for turn, by_bot in sides)
+    if not any(turn.by_bot and (is_rejected or not turn.is_history) for turn in turns):
         notes.add(
             transcript.place, "the dialogue has no turn by the bot to learn, and is left out."
         )
         return None
     speakers = {turn.speaker for turn, by_bot in sides if not by_bot}
     if len(speakers - SILENT_ROLES) > 1:
-        notes.add(transcript.place, "several speakers are read as one partner. See --kgdg-bot.")
+        notes.add(transcript.place, "all speakers but the bot are read as one partner.")
     names_knowledge = transcript.knowledge or any(turn.knowledge for turn in transcript.turns)
     if not (names_knowledge or common.pieces or any(turn.pool for turn in turns)):
         notes.add(
@@ -51,7 +53,7 @@ def settle(transcript: Transcript, bots: set[str], common: Knowledge, notes: Not
             "the dialogue has no `knowledge`. If another field holds it, add --kgdg-fields "
             "knowledge=NAME. If none is meant, give it as [].",
         )
-    fingerprint = _fingerprint(sides)
+    fingerprint = _fingerprint(list(_sides(transcript.as_filed, bots)))
     return Log(
         transcript.place,
         transcript.turns[-1].place,
@@ -84,10 +86,15 @@ def _sides(turns: Sequence[TranscriptTurn], bots: set[str]) -> Iterator[_Side]:
 
 
 def _fingerprint(sides: Sequence[_Side]) -> str:
-    """Splits and ids rest on this, so it may not change, even as more roles become silent."""
-    said = (side for side in sides if side[1] or side[0].speaker not in CHAT_API_ROLES)
+    """Splits and ids rest on this, so it may not change, even where a file's reading does."""
+    said = [
+        (text, by_bot)
+        for turn, by_bot in sides
+        if by_bot or turn.speaker not in CHAT_API_ROLES
+        if (text := turn.text if turn.hashed_text is None else turn.hashed_text)
+    ]
     runs = (run for _, run in groupby(said, key=lambda side: side[1]))
-    return digest("\n".join(words_of(tidy(" ".join(t.text for t, _ in run))) for run in runs))
+    return digest("\n".join(words_of(tidy(" ".join(text for text, _ in run))) for run in runs))
 
 
 def _utterances(
@@ -105,6 +112,10 @@ def _utterances(
             pool = tuple(dict.fromkeys(p for scope in (recent, *lasting) for p in scope.pieces))
         if is_document or (turn.speaker in CALL_ROLES and not by_bot):
             continue
+        text = tidy(without_reasoning(turn.text) if by_bot else turn.text)
+        if not text:
+            notes.add(turn.place, "the turn holds only reasoning, and is left out.")
+            continue
         gold = None
         if by_bot and turn.gold is not None:
             gold = find_gold(turn.gold, (recent, *lasting, common), turn.place.at("gold"))
@@ -116,14 +127,14 @@ def _utterances(
                 "If the bot speaks here, give each turn a `speaker`."
             )
         yield Utterance(
-            tidy(turn.text),
+            text,
             by_bot,
             pool,
             gold,
-            candidates=turn.candidates,
+            candidates=tuple(filter(None, map(without_reasoning, turn.candidates))),
             answerable=turn.answerable,
-            other_references=turn.other_references,
-            is_history=by_bot and turn.is_history,
+            other_references=tuple(filter(None, map(without_reasoning, turn.other_references))),
+            is_history=by_bot and (turn.is_history or turn.is_rejected),
         )
 
 

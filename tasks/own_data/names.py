@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from kgdg_agents.errors import InputError
@@ -32,7 +33,6 @@ _ROW = {
     "topic": "chosen_topic",
 }
 _USE = {"weight": "", "tool_calls": "function_call"}
-_OF_A_ROW = {"weight": "", "time": "timestamp datetime date created_at created sent_at ts"}
 # The other shapes know more names.
 _MORE_KNOWLEDGE = f"{_KNOWLEDGE} personality contexts context passages passage story"
 _OTHER_DIALOGUE = {
@@ -53,6 +53,7 @@ _EXCHANGE = {
     "knowledge": _MORE_KNOWLEDGE,
     "gold": _SAID["gold"],
     "answerable": "answerability",
+    "weight": "",
     "topic": "chosen_topic title",
 }
 _REPLY = {
@@ -61,8 +62,10 @@ _REPLY = {
     "gold": f"{_SAID['gold']} selected_sentences",
     "weight": "",
 }
-_OURS = list(dict.fromkeys(["turns", "text", *_EXCHANGE, "weight"]))
-_MOST_LISTED = 20
+_OURS = list(
+    dict.fromkeys(["turns", "text", *_EXCHANGE, "input", "time", "public", "private", "ignore"])
+)
+_MOST_LISTED = 40
 
 
 class Names:
@@ -70,18 +73,30 @@ class Names:
 
     def __init__(self, flag: str | None) -> None:
         self.given = _parsed(flag) if flag else {}
+        self._ours = {plain_name(name): field for field, name in self.given.items()}
+        self.ours, self.words = cache(self._find_ours), cache(self._find_words)
         self._seen: dict[str, None] = {}
         given = dict(self.given)
         if "dialogue_id" in given:  # A whole dialogue calls it `id`.
             given["id"] = given["dialogue_id"]
         self.dialogue = Schema(**_DIALOGUE).renamed(given, _DIALOGUE)
         self.turn = Schema(**_TURN, **_USE).renamed(given, _TURN)
-        self.row = Schema(**_ROW, **_OF_A_ROW).renamed(given, _ROW)
+        self.row = Schema(**_ROW, weight="").renamed(given, _ROW)
         self.other_dialogue, self.other_turn, self.exchange = (
             Schema(**fields).renamed(given, ["knowledge"])
-            for fields in (_OTHER_DIALOGUE, _OTHER_TURN, _EXCHANGE | _OF_A_ROW)
+            for fields in (_OTHER_DIALOGUE, _OTHER_TURN, _EXCHANGE)
         )
         self.reply = Schema(**_REPLY).renamed(given, [])
+
+    def _find_ours(self, name: str) -> str:
+        return self._ours.get(plain_name(name), name)
+
+    def _find_words(self, name: str) -> frozenset[str]:
+        """Of `is_public`, `isPublic` or `Is public?`."""
+        return frozenset(map(str.casefold, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", self.ours(name))))
+
+    def is_ignored(self, name: str) -> bool:
+        return self.ours(name).startswith("ignore ")
 
     def see(self, names: Iterable[str]) -> None:
         if self.given:
@@ -93,15 +108,9 @@ class Names:
         for field, name in self.given.items():
             if plain_name(name) not in seen:
                 raise InputError(
-                    f"--kgdg-fields {field}={name}: {path} has no `{name}`. "
+                    f"--kgdg-fields {field.split()[0]}={name}: {path} has no `{name}`. "
                     f"Give one of {listed(self._seen)}."
                 )
-
-    def flag_with(self, more: Mapping[str, str]) -> str:
-        """The flag as given, with more names, ready for a shell."""
-        kept = {field: name for field, name in self.given.items() if name not in more.values()}
-        pairs = (f"{field}={re.sub('[,+]', ' ', name)}" for field, name in {**kept, **more}.items())
-        return f"--kgdg-fields {shlex.quote(','.join(pairs))}"
 
 
 def _parsed(flag: str) -> dict[str, str]:
@@ -115,10 +124,30 @@ def _parsed(flag: str) -> dict[str, str]:
                 f"--kgdg-fields has `{pair}`. Write OURS=YOURS, as in reply=answer,knowledge=page, "
                 f"or reply;answer+knowledge;page inside -t. Ours are {', '.join(_OURS)}."
             )
+        if field == "ignore":  # It alone may be given several times.
+            field += f" {len(given)}"
         if field in given or plain_name(theirs[0]) in map(plain_name, given.values()):
             raise InputError(f"--kgdg-fields uses a name of `{pair}` twice. Keep one.")
         given[field] = theirs[0]
     return given
+
+
+def to_ignore(name: str) -> str:
+    flag = shlex.quote(f"ignore={re.sub('[,+]', ' ', name)}")
+    return f"If it means something else, add --kgdg-fields {flag}."
+
+
+def found(names: Iterable[str]) -> str:
+    """How a refusal of an unknown layout ends."""
+    return f"Found: {listed(names)}. Say which is which with --kgdg-fields OURS=YOURS."
+
+
+def unknown_layout(names: Iterable[str]) -> str:
+    return (
+        "the dialogue has no list of `turns`, no `question` or `history` with a `reply`, and no "
+        f"`text` with a `dialogue_id`. {found(names)} Nested records must be flattened first, "
+        "and a table needs a header."
+    )
 
 
 def listed(names: Iterable[str]) -> str:

@@ -1,31 +1,53 @@
 """Merges logs that repeat one another's exchanges, so that each reply is learned once.
 
 Unrelated dialogues share greetings and stock openings. Logs that share more are a family.
+A trie with a node for each exchange finds them, in time that is linear in their words.
 """
 
-import re
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
+from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.text import Notes
 
 from ..episodes import Utterance
+from .kin import MOST_BRANCHES_OF_A_WHOLE_LOG, join_families, telling_words
 from .logs import Log, words_of
-from .trie import Node, Route, key_of, leaves_of, routes_of
 
-# These words and limits decide folds, so they must not change between releases.
-_GREETING = re.compile(
-    "hi|hello|hey|there|good|morning|afternoon|evening|day|how|are|is|it|going|you|u|doing|today|"
-    "tonight|what|s|up|i|m|am|fine|well|great|ok|okay|thanks|thank|and|too"
-)
-# An opening that goes on in more ways is a button or a template.
-MOST_BRANCHES_OF_A_WHOLE_LOG = 20
+# These limits decide folds, so they must not change between releases.
 _MOST_BRANCHES_OF_AN_OPENING = 4
 # Strangers may share less by chance: fewer letters, or fewer exchanges in a longer dialogue.
 _TELLING_LETTERS = 30
 _TELLING_EXCHANGES = 3
 # With this share of repeats, the file is one of growing logs, and a copy is one more repeat.
 _SHARE_OF_A_GROWING_FILE = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    # Of the first log to come here. Logs with other knowledge may only look alike.
+    pool: tuple[Piece, ...]
+    # How many exchanges the shortest log through here has.
+    shortest: int
+    has_one_pool: bool = True
+    goes_on: bool = False
+    # How many logs through here differ, and are the start of no other.
+    branches: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    log: Log
+    nodes: list[Node]
+    # Where the exchange of each node starts among the log's turns, and then where the last stops.
+    bounds: list[int]
+
+    def exchange(self, index: int) -> list[Utterance]:
+        """A turn of the bot, after what it answers."""
+        return self.log.turns[self.bounds[index] : self.bounds[index + 1]]
+
+    def unanswered(self) -> list[Utterance]:
+        return self.log.turns[self.bounds[-1] :]
 
 
 def merge_repeats(logs: Sequence[Log], notes: Notes) -> list[Log]:
@@ -44,11 +66,43 @@ def merge_repeats(logs: Sequence[Log], notes: Notes) -> list[Log]:
     for log in logs:
         if log not in kept and not log.conversation:
             notes.add(log.place, "another log repeats this one, and they are read as one dialogue.")
-    return [log for log in logs if log in kept]
+    logs = [log for log in logs if log in kept]
+    learned = [log for log in logs if any(t.by_bot and not t.is_history for t in log.turns)]
+    if len(learned) < len(logs):
+        join_families(logs)  # A verdict on one reply does not move the others to another fold.
+    return learned
 
 
-def telling_words(turn: Utterance) -> Iterator[str]:
-    return (word for word in words_of(turn.text).split() if not _GREETING.fullmatch(word))
+def routes_of(logs: Sequence[Log]) -> list[Route]:
+    """The logs of a conversation that the file names have a trie of their own."""
+    trie: dict[tuple[Hashable, int], Node] = {}
+    routes = []
+    for log in logs:
+        stops = [stop for stop, turn in enumerate(log.turns, 1) if turn.by_bot]
+        route, parent = Route(log, [], [0, *stops]), log.conversation
+        for index in range(len(stops)):
+            exchange = route.exchange(index)
+            key, pool = (parent, key_of(exchange)), exchange[-1].pool
+            node = parent = trie.get(key) or trie.setdefault(key, Node(pool, len(stops)))
+            node.shortest = min(node.shortest, len(stops))
+            node.has_one_pool &= node.pool == pool
+            node.goes_on |= index + 1 < len(stops)
+            route.nodes.append(node)
+        routes.append(route)
+    for route in leaves_of(routes):
+        for node in route.nodes:
+            node.branches += 1
+    return routes
+
+
+def leaves_of(routes: Sequence[Route]) -> list[Route]:
+    """The routes that no other goes on from. Of those that end alike, the last."""
+    return list({r.nodes[-1]: r for r in routes if not r.nodes[-1].goes_on}.values())
+
+
+def key_of(turns: Sequence[Utterance]) -> int:
+    """The same in any case and punctuation."""
+    return hash(tuple(words_of(turn.text) for turn in turns))
 
 
 def _extended(routes: Sequence[Route]) -> dict[Route, bool]:

@@ -4,14 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from kgdg_agents.errors import InputError
+from kgdg_agents.files.fields import plain_name
 from kgdg_agents.files.text import Place, tidy
 
+from .marks import NOTE_KINDS
 from .speakers import BOTS, PARTNERS, SILENT_ROLES
 from .transcripts import Reader, TranscriptTurn
 
 # Up to three words and a colon, perhaps in Markdown's emphasis. `12:30` and `http://` are not.
 _LABEL = re.compile(r"[\s*_>-]*(\w[\w.'-]{0,29}(?: [\w.'-]{1,30}){0,2})[ *_]*:(?![\d/])[\s*_]*")
 _STAGE_DIRECTION = re.compile(r"\(.*\)|\[.*\]")
+_ASIDE = re.compile(r"note|nb|ps|tip|hint|warning|example|source|(step|option)\d+")
 
 
 def is_script(value: object) -> bool:
@@ -43,21 +47,37 @@ def script_turns(script: str, place: Place, reader: Reader) -> Iterator[Transcri
     if lines and _LABEL.fullmatch(lines[-1]):  # A prompt ends with the name of who is to reply.
         lines.pop()
     said: list[tuple[str, list[str]]] = []
-    for line, speaker in zip(lines, _speakers(lines, reader), strict=True):
+    speakers = _speakers(lines, reader)
+    for index, (line, speaker) in enumerate(zip(lines, speakers, strict=True)):
         if speaker:
             said.append((speaker, [_LABEL.sub("", line, count=1)]))
         elif not said or _STAGE_DIRECTION.fullmatch(tidy(line)):
             reader.notes.add(place, "a line with no speaker, in brackets or on top, is not read.")
         else:
-            note = "a line with no speaker is added to the turn before it."
-            if _name(line):
-                note = "a line starts with `Word:`, which is taken for no speaker. It is added to "
-                note += "the turn before it. If it is one, give the turns as a list."
-            reader.notes.add(place, note)
+            name = _name(line)
+            if name not in SILENT_ROLES and not _ASIDE.fullmatch(plain_name(name)):
+                following = next(filter(None, speakers[index:]), "")
+                if name and (following == said[-1][0] or plain_name(name) in NOTE_KINDS):
+                    raise _may_be_a_speaker(place, name)
+                reader.further_lines.append((place, name))
+            reader.notes.add(place, "a line with no speaker is added to the turn before it.")
             said[-1][1].append(line)
     for number, (speaker, own) in enumerate(said, 1):
         if text := "\n".join(own).strip():
             yield reader.turn({"speaker": speaker, "text": text}, place.at(f"turn {number}"))
+
+
+def refuse_unclear_lines(reader: Reader) -> None:
+    """Where no other turn has several lines, one that starts with `Word:` may be someone's turn."""
+    if reader.further_lines and all(name for _, name in reader.further_lines):
+        raise _may_be_a_speaker(*reader.further_lines[0])
+
+
+def _may_be_a_speaker(place: Place, name: str) -> InputError:
+    return place.error(
+        f"it is not clear whether `{name}:` starts a turn. If the bot says it, add the name to "
+        "--kgdg-bot. If not, join the line to the one before it, or give the turns as a list."
+    )
 
 
 def _speakers(lines: Sequence[str], reader: Reader) -> list[str]:

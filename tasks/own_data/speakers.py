@@ -1,7 +1,6 @@
 """Settles which speakers are the bot."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from kgdg_agents.errors import InputError
@@ -24,7 +23,7 @@ def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
     places: dict[str, Place] = {}
     repliers: dict[str, Place] = {}
     for transcript in transcripts:
-        for turn in transcript.turns:
+        for turn in transcript.as_filed if given else transcript.turns:
             if turn.speaker and turn.by_bot is not False:
                 (repliers if turn.by_bot else places).setdefault(turn.speaker, turn.place)
     if given:
@@ -32,19 +31,21 @@ def find_bots(transcripts: Sequence[Transcript], given: str | None) -> set[str]:
 
     speakers = set(places) - SILENT_ROLES
     bots, partners, others = speakers & BOTS, speakers & PARTNERS, speakers - BOTS - PARTNERS
-    # A third name beside `user` and `assistant` may be a slip for either.
-    if not places or (bots and not (partners and others)):
-        return bots
+    # A third name beside `user` and `assistant` may be a slip for either. `Agent Bo` may be a bot.
+    alike = [name for name in places if name in others and has_role(name, BOTS)]
+    if not places or (bots and not alike and not (partners and others)):
+        return BOTS  # Also those who wrote only internal notes, which a fingerprint reads.
     if partners and not bots and len(others) == 1:
         return others
-    unclear = next((name for name in places if name in others), list(places)[-1])
-    alike = [name for name in places if BOTS.intersection(re.split(r"[\W_]", name))]
-    # Failing a telling name, it is the partner who most often opens.
-    likely = ",".join(alike) if 0 < len(alike) < len(speakers) else list(places)[:2][-1]
+    unclear = next((name for name in [*alike, *places] if name in others), list(places)[-1])
     raise (places[unclear].at("speaker")).error(
         f"it is not clear whether `{unclear}` is the bot. The speakers are: {_listed(places)}. "
-        f"Name the bot with --kgdg-bot, as in --kgdg-bot {shlex.quote(likely)}."
+        "Name the bot with --kgdg-bot. Commas separate several names."
     )
+
+
+def has_role(name: str, roles: set[str]) -> bool:
+    return not roles.isdisjoint(re.split(r"[\W\d_]", name))
 
 
 def _named_bots(given: str, places: dict[str, Place], file: Place) -> set[str]:

@@ -5,17 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from kgdg_agents.files.fields import is_blank
-from kgdg_agents.files.text import Place, wording
+from kgdg_agents.files.text import Place
 
-from .advice import unknown_shape
 from .columns import transposed
 from .exchanges import conversation_of, is_exchange
-from .passages import in_sentences
+from .names import unknown_layout
 from .scripts import script_turns
 from .transcripts import Reader, Transcript, TranscriptTurn, text_of
-from .turns import listed_turns, turns_of
-
-_MOST_WORDS_OF_A_NAME = 20
+from .turns import in_sentences, listed_turns, turns_of
 
 
 def from_dialogue(value: Any, place: Place, reader: Reader) -> Iterator[Transcript]:
@@ -35,7 +32,7 @@ def from_dialogue(value: Any, place: Place, reader: Reader) -> Iterator[Transcri
         fields["turns"] = transposed(fields["turns"], place.at("turns"))
     turns = fields.get("turns")
     if not (turns and isinstance(turns, list | str)):
-        raise place.at("turns").error(unknown_shape([value] if is_record else [], names))
+        raise place.at("turns").error(unknown_layout(value if is_record else []))
     yield from from_fields(fields, place, reader)
 
 
@@ -75,23 +72,9 @@ def _opens_with_a_turn(turns: object, reader: Reader) -> bool:
 
 
 def _about(fields: dict[str, Any], place: Place, reader: Reader) -> Transcript:
-    if _is_a_name(fields.get("knowledge")):
-        reader.notes.add(
-            place.at("knowledge"),
-            "this looks like the name of a document, but is read as its whole text. Put the text "
-            "here, or give it with --kgdg-knowledge and the name with --kgdg-fields topic=NAME.",
-        )
     name, topic = text_of(fields, "id", place), text_of(fields, "topic", place)
-    return Transcript(place, name, topic, reader.knowledge(fields, place))
-
-
-def _is_a_name(knowledge: object) -> bool:
-    """One short line with no full stop."""
-    if not isinstance(knowledge, str) or "\n" in (text := knowledge.strip()):
-        return False
-    return (
-        text[-1].isalnum() and ". " not in text and wording(text).count(" ") < _MOST_WORDS_OF_A_NAME
-    )
+    knowledge = reader.knowledge(fields, place)
+    return Transcript(place, name, topic, knowledge, unread=fields.get("unread", {}))
 
 
 def _is_beside(knowledge: object, turns: object) -> bool:
