@@ -2,7 +2,13 @@
 
 import re
 
-_MARK = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>|\[(/?)THINK\]")
+# A group matches in a closing mark alone.
+_MARK = re.compile(
+    r"(?i:[<◁](/?)(?:think|thinking|thought|reasoning|scratchpad)[>▷])|\[(/?)THINK\]"
+    r"|<\|(?:begin|(end))_of_thought\|>|<\|channel\|>(?:analysis|(final))<\|message\|>"
+)
+# After reasoning, the reply may have marks of its own.
+_WRAPPED = re.compile(r"(?s)(?:<answer>|<\|begin_of_solution\|>)\s*(.*?)\s*<[^<>]+>\s*")
 
 
 def without_reasoning(text: str) -> str:
@@ -14,7 +20,8 @@ def without_reasoning(text: str) -> str:
     marks = list(_MARK.finditer(text))
     if not marks or (not _closes(marks[0]) and text[: marks[0].start()].strip()):
         return text
-    return next((text[mark.end() :].lstrip() for mark in marks if _closes(mark)), "")
+    reply = next((text[mark.end() :].lstrip() for mark in marks if _closes(mark)), "")
+    return wrapped[1] if (wrapped := _WRAPPED.fullmatch(reply)) else reply
 
 
 def _closes(mark: re.Match[str]) -> bool:
