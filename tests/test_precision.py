@@ -9,6 +9,7 @@ import tiny
 import torch
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
+from kgdg_agents.agents.flags import speed
 from kgdg_agents.agents.flags.speed import (
     choose_precision,
     fit_precision,
@@ -239,7 +240,9 @@ def test_onnx_runtime_is_told_not_to_report_its_use(trained):
     ],
 )
 def test_what_auto_means(monkeypatch, gpu, chats, trains, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    monkeypatch.setattr(
+        speed, "choose_device", lambda opt: "cuda" if gpu and not opt["no_cuda"] else "cpu"
+    )
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(int8, "is_available", lambda: True)
     opt = {"precision": "auto", "cuda_graphs": False, "no_cuda": False, "interactive_mode": chats}

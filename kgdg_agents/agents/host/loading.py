@@ -38,8 +38,8 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
     parser = Interactive.setup_args()
     parser.error = _refuse
-    parser.set_defaults(loglevel=loglevel)
-    opt = parser.parse_args(["-mf", str(path), "--interactive-task", "false", *arguments])
+    usual = ["--interactive-task", "false", "--loglevel", loglevel]
+    opt = parser.parse_args(["-mf", str(path), *usual, *arguments])
     with quiet_log(opt["loglevel"]):
         return create_agent(opt, requireModelExists=True)
 
