@@ -122,10 +122,10 @@ def attend(
     if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
         # On a CPU, the fused kernel's backward pass in bf16 takes a fifth of a training step.
         scores = (queries * (scale or queries.shape[-1] ** -0.5)) @ keys.mT
-        if sight is not None:
-            scores = (
-                scores + sight if sight.is_floating_point() else scores.where(sight, -torch.inf)
-            )
+        if sight is not None and sight.is_floating_point():
+            scores = scores + sight
+        elif sight is not None:  # A sum is much faster than `where`, and has no backward pass.
+            scores += torch.where(sight, 0, -torch.inf).to(scores.dtype)
         return scores.softmax(-1) @ values
     sight = None if is_causal else sight
     return F.scaled_dot_product_attention(queries, keys, values, sight, 0.0, is_causal, scale=scale)

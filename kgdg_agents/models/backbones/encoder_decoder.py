@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,6 +13,9 @@ from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues
 from kgdg_agents.models.backbones.families import family_of
 from kgdg_agents.models.runtime.kernels import linear
 from kgdg_agents.models.tensors import precast
+
+# Their scores take 26 MB, which is small enough for the allocator to use again.
+_TOKENS_SCORED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,31 @@ class Words(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         return self.output(states) if self.output else linear(states, precast(self.outputs))
+
+    def losses(self, states: Tensor, targets: Tensor) -> Tensor:
+        """The cross-entropy [N] of each target, given its state [N, D]."""
+        count = -(-len(states) // _TOKENS_SCORED_AT_ONCE)
+        parts = zip(states.tensor_split(count), targets.tensor_split(count), strict=True)
+        learns = torch.is_grad_enabled() and states.requires_grad
+        return torch.cat([_CrossEntropy.apply(*part, self, learns) for part in parts])
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """The output layer is frozen, so the gradient is made at once and the scores are not kept."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, targets: Tensor, words: Words, learns: bool) -> Tensor:
+        scores = words.logits(states).log_softmax(-1, torch.float32)
+        chosen = torch.arange(len(targets), device=targets.device), targets
+        losses = -scores[chosen]
+        if learns:
+            scores.exp_()[chosen] -= 1
+            ctx.save_for_backward(linear(scores, precast(words.outputs).T))
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient[:, None] * ctx.saved_tensors[0], None, None, None
 
 
 class Stack(nn.Module, ABC):

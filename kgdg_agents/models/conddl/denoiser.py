@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Codebook, Estimate
+from kgdg_agents.models.runtime.kernels import linear
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, sent
 
@@ -55,11 +56,9 @@ class LengthHead(nn.Module):
     def forward(self, logits: Tensor, states: Tensor, pad: int) -> Tensor:
         """Log-probabilities [B, P, V], with the words sharing what the padding leaves."""
         odds = (F.layer_norm(states, states.shape[-1:]) @ self.by_state).float() + self.by_position
-        is_pad = torch.arange(logits.shape[-1], device=logits.device) == pad
-        words = logits.float().masked_fill(is_pad, -math.inf).log_softmax(-1)
-        return torch.where(
-            is_pad, F.logsigmoid(odds)[..., None], words + F.logsigmoid(-odds)[..., None]
-        )
+        odds, place = odds[..., None], sent(torch.tensor([pad]), logits.device)
+        words = logits.float().index_fill(-1, place, -math.inf).log_softmax(-1)
+        return (words + F.logsigmoid(-odds)).index_copy_(-1, place, F.logsigmoid(odds))
 
 
 class Denoiser(nn.Module):
@@ -114,13 +113,13 @@ class Denoiser(nn.Module):
     ) -> Estimate:
         # With unit codes, log p(z | word) is z · code plus a constant.
         if self.training or levels.any():
-            likelihood = z @ vocabulary.codes.T
+            likelihood = linear(z, vocabulary.codes)
         else:  # z is zero, so all positions are alike.
             likelihood = z.new_zeros(len(z), 1, len(vocabulary.ids))
         belief = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
         doubt = 1 - belief.square().sum(-1, keepdim=True)
         # The backbone was pretrained to fill in masks, so doubt is shown to it as one.
-        seen = belief @ vocabulary.embeddings + doubt * self.words.table[self.words.mask]
+        seen = linear(belief, vocabulary.embeddings.T) + doubt * self.words.table[self.words.mask]
         start = self.words(torch.tensor(self.words.start, device=z.device)).expand(len(z), -1, -1)
         seen = (seen * self.words.scale).expand_as(z)
         inputs = torch.cat([start, seen if self.positions is None else seen + self.positions], 1)
@@ -130,7 +129,7 @@ class Denoiser(nn.Module):
         bias = (self.source_bonus * vocabulary.in_source).masked_fill(
             ~vocabulary.allowed, -math.inf
         )
-        logits = states @ vocabulary.outputs.T
+        logits = linear(states, vocabulary.outputs)
         if self.length is None:
             logits = logits + self.signal_gate * likelihood + bias[:, None]
         else:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
@@ -71,8 +70,7 @@ class Rounder(nn.Module):
         stressed: Sequence[Given] = (),
     ) -> Loss:
         ids, _ = pad(targets, self.words.pad, states.device)
-        logits = self.words.logits(pack(states, mask)).float()
-        losses = F.cross_entropy(logits, pack(ids, mask), reduction="none")
+        losses = self.words.losses(pack(states, mask), pack(ids, mask))
         weights = torch.ones(mask.shape)
         for row, given in enumerate(stressed):
             for keyword in given.runs if given.is_sparse else ():
