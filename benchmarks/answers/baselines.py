@@ -15,7 +15,7 @@ from kgdg_agents.files.text import Notes
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl.config import Architecture
-from kgdg_agents.models.runtime.precision import cpu_has_bf16
+from kgdg_agents.models.runtime.kernels import cpu_has_bf16
 
 _TURNS_SHOWN, _MOST_TOKENS = 5, 64
 

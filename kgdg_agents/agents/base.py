@@ -61,6 +61,7 @@ from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.int8.store import keeping_graphs
+from kgdg_agents.models.runtime.kernels import keep_freed_memory
 from kgdg_agents.models.runtime.precision import autocast
 from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.storage.building import Built
@@ -145,6 +146,8 @@ class GroundedAgent(TrainableAgent):
         if self.use_cuda:
             # cuDNN plans attention anew for each shape, and few of our batches share one.
             torch.backends.cuda.enable_cudnn_sdp(False)
+        elif not self.opt.get("interactive_mode"):
+            keep_freed_memory()
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
         self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))

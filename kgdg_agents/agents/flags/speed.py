@@ -15,7 +15,8 @@ from kgdg_agents.models.backbones.encoder_decoder import Stack
 from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.runtime.precision import cast_linears, cpu_has_bf16
+from kgdg_agents.models.runtime.kernels import cpu_has_bf16
+from kgdg_agents.models.runtime.precision import cast_linears
 
 
 def add_speed_flags(parser: ParlaiParser) -> None:

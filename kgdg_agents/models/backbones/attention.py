@@ -119,8 +119,9 @@ def attend(
 
     `is_causal` says that it is the causal mask and no more, for which there is a faster kernel.
     """
-    if queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad:
-        # On a CPU, the fused kernel's backward pass in bf16 takes a fifth of a training step.
+    is_bf16 = queries.is_cpu and queries.dtype == torch.bfloat16
+    if is_bf16 and (queries.requires_grad or keys.is_contiguous()):
+        # The fused kernel is much slower there, above all in its backward pass.
         scores = (queries * (scale or queries.shape[-1] ** -0.5)) @ keys.mT
         if sight is not None and sight.is_floating_point():
             scores = scores + sight

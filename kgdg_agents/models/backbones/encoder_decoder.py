@@ -11,8 +11,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues
 from kgdg_agents.models.backbones.families import family_of
-from kgdg_agents.models.runtime.kernels import linear
-from kgdg_agents.models.tensors import precast
+from kgdg_agents.models.runtime.kernels import frozen_linear
 
 # Their scores take 26 MB, which is small enough for the allocator to use again.
 _TOKENS_SCORED_AT_ONCE = 128
@@ -60,7 +59,7 @@ class Words(nn.Module):
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else linear(states, precast(self.outputs))
+        return self.output(states) if self.output else frozen_linear(states, self.outputs)
 
     def losses(self, states: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy [N] of each target, given its state [N, D]."""
@@ -75,12 +74,12 @@ class _CrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, targets: Tensor, words: Words, learns: bool) -> Tensor:
-        scores = words.logits(states).log_softmax(-1, torch.float32)
+        scores = words.logits(states).float().log_softmax(-1)
         chosen = torch.arange(len(targets), device=targets.device), targets
         losses = -scores[chosen]
         if learns:
             scores.exp_()[chosen] -= 1
-            ctx.save_for_backward(linear(scores, precast(words.outputs).T))
+            ctx.save_for_backward(frozen_linear(scores, words.outputs, transposed=True))
         return losses
 
     @staticmethod

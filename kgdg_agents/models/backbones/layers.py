@@ -59,7 +59,8 @@ class LayerStack(Stack):
     def remember(self, states: Tensor, mask: Tensor) -> Memory:
         packing = Packing.of(mask)
         packed = packing.pack(states)
-        layers = [layer.cross.key_values(packed, packing) for layer in self.layers]
+        pairs = (layer.cross.key_values(packed, packing) for layer in self.layers)
+        layers = [(keys.contiguous(), values.contiguous()) for keys, values in pairs]
         return Memory(layers, packing.visible)
 
     def forward(

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.runtime.kernels import linear
-from kgdg_agents.models.tensors import precast
+from kgdg_agents.models.runtime.kernels import frozen_linear
 
 Weights = tuple[Tensor, Tensor | None]
 
@@ -25,7 +24,7 @@ class LowRankLinear(nn.Module):
         if torch.is_autocast_enabled(inputs.device.type):
             inputs = inputs.bfloat16()  # Once for both products.
         update = F.linear(F.linear(inputs, self.down), self.up)
-        return linear(inputs, precast(self.weight), self.bias) + update
+        return frozen_linear(inputs, self.weight, self.bias) + update
 
 
 def weights_of(layer: Any) -> Weights:

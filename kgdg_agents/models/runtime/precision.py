@@ -6,16 +6,12 @@ import torch
 from torch import nn
 
 from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
+from kgdg_agents.models.runtime.kernels import FrozenLinear
 
 
 def autocast(enabled: bool, device: torch.device) -> Any:
     # Cached casts that are made without gradients would be reused where gradients are needed.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
-
-
-def cpu_has_bf16() -> bool:
-    """In hardware, where it doubles the speed of training. Elsewhere it is slower than fp32."""
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def in_float32(device: torch.device) -> Any:
@@ -29,7 +25,7 @@ def cast_linears(network: nn.Module) -> None:
     for name, child in list(network.named_children()):
         if isinstance(child, nn.Linear | LowRankLinear):
             weight, bias = weights_of(child)
-            linear = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+            linear = FrozenLinear(weight.shape[1], len(weight), bias is not None, device="meta")
             linear.weight = nn.Parameter(weight.bfloat16())
             if bias is not None:
                 linear.bias = nn.Parameter(bias.bfloat16())
