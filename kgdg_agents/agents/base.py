@@ -55,6 +55,7 @@ from kgdg_agents.answering.recalling import with_evidence
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.grounding import cites_gold
+from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
@@ -399,6 +400,9 @@ class GroundedAgent(TrainableAgent):
             if any(losses):
                 values = [loss and metric(loss.total.item(), loss.count.item()) for loss in losses]
                 self.record_local_metric(name, values)
+        if any(losses) and self.label_truncate == MEAN_PPL_TOKENS:
+            means = [loss and AverageMetric(loss.mean().double().exp().item()) for loss in losses]
+            self.record_local_metric("mean_ppl", means)
 
     def record_selection(
         self, examples: Sequence[Example], selected: Sequence[Sequence[Piece]]

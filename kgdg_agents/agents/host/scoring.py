@@ -14,11 +14,12 @@ from kgdg_agents.agents.host.answers import read_answer
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics import embeddings, learned
+from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
 from kgdg_agents.metrics.scorer import GET_VECTORS, GET_WORDNET, Scorer, has_wordnet
 from kgdg_agents.metrics.statistics import Mean
 from kgdg_agents.metrics.words import straightened
 
-_FAULT_RATES = ("empty_rate", "stutter_rate", "loop_rate", "copy_rate")
+_MINIMISED = ("empty_rate", "stutter_rate", "loop_rate", "copy_rate", "mean_ppl")
 _ABOVE_ONE = ("avg_len", "entropy_4")
 
 
@@ -62,7 +63,7 @@ def add_metric_flags(parser: ParlaiParser, partial_opt: Opt) -> None:
         return
     # ParlAI maximises what it does not know, and calls a task solved at the cutoff of 1.
     name = partial_opt.get("validation_metric")
-    if name in _FAULT_RATES and partial_opt.get("validation_metric_mode") != "max":
+    if name in _MINIMISED and partial_opt.get("validation_metric_mode") != "max":
         parser.set_defaults(validation_metric_mode="min", validation_cutoff=-1.0)
     elif minimises_metric(partial_opt):
         parser.set_defaults(validation_cutoff=0.0)
@@ -84,6 +85,8 @@ def scorer_for(opt: Opt) -> Scorer:
         warn_once(warning)
     if name in embeddings.KEYS and not given:
         raise InputError(f"--validation-metric {name} needs --word-vectors, such as {GET_VECTORS}")
+    if name == "mean_ppl" and opt.get("label_truncate") != MEAN_PPL_TOKENS:
+        raise InputError(f"--validation-metric mean_ppl needs --label-truncate {MEAN_PPL_TOKENS}.")
     if name == "meteor" and not (scorer.meteor and has_wordnet()):
         raise InputError(
             f"--validation-metric meteor needs --meteor true and WordNet. To get it: {GET_WORDNET}"
