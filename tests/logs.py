@@ -1,14 +1,17 @@
 """Made-up runs, and real ones that skip the start of a process."""
 
 import importlib
+import json
 import random
+import shlex
 from pathlib import Path
 
 from driving import write
+from parlai.core import build_data
 from parlai.scripts.eval_model import EvalModel
 from parlai.scripts.train_model import TrainModel
 
-from kgdg_agents.research.plan import Request, plan_jobs
+from kgdg_agents.research.plan import Request, as_flags, plan_jobs
 
 WORDS = ["red", "fox", "runs", "over", "old", "hill", "near", "blue", "lake", "today"]
 
@@ -41,6 +44,33 @@ def world_log(path, replies, wanted=None, **reply_fields):
     return str(write(path, [{"dialog": dialog} for dialog in episodes.values()]))
 
 
+_FILM = {0: {"movieName": "Up", "introduction": "A film."}, 1: "One.", 2: "Two.", 3: "Three."}
+
+
+def _talk(name, turns=6):
+    words = [name, "film", "up", "one", "two", "three", "four"]
+    said = [
+        {"uid": "ab"[i % 2], "text": " ".join(words[: i + 2]), "docIdx": i // 2}
+        for i in range(turns)
+    ]
+    return {"history": said, "wikiDocumentIdx": 7}
+
+
+def small_cmu_dog(datapath):
+    """As in the real one, a conversation is in both of the official train and test sets."""
+    folder = datapath / "cmu_dog"
+    (folder / "conversations").mkdir(parents=True)
+    build_data.mark_done(str(folder), "1.2")
+    write(folder / "wiki_data.json", json.dumps({7: _FILM}))
+    own = {fold: [f"{fold}{i}" for i in range(8)] for fold in ("train", "valid", "test")}
+    for fold, names in own.items():
+        official = [*names, *["both"] * (fold != "valid")]
+        for suffix, kept in [("", official), ("_deduped", names if fold == "train" else official)]:
+            talks = {name: _talk(name) for name in kept}
+            write(folder / "conversations" / f"{fold}{suffix}.json", json.dumps(talks))
+    return datapath
+
+
 def tiny_flags(paper, backbones):
     """What shrinks any preset to the tiny backbones."""
     own = {
@@ -59,9 +89,31 @@ def run_here(paper, backbones, folder, seeds=(1,), only=(), keeps=lambda step: T
     )
     for step in filter(keeps, (step for job in plan_jobs(request) for step in job)):
         step.save()
-        _, script, *arguments = step.arguments()
-        if script == "-m":
-            importlib.import_module(arguments[0]).main(arguments[1:])
-        else:
-            {"train_model": TrainModel, "eval_model": EvalModel}[script].main(*arguments)
+        run_step(step)
     return Path(folder)
+
+
+def run_step(step):
+    _, script, *arguments = step.arguments()
+    if script == "-m":
+        importlib.import_module(arguments[0]).main(arguments[1:])
+    else:
+        {"train_model": TrainModel, "eval_model": EvalModel}[script].main(*arguments)
+
+
+def run_jobs_here(jobs, *_):
+    for step in (step for job in jobs for step in job if not step.is_done()):
+        run_step(step)
+    return 0
+
+
+def tiny_joint_flags(backbones, gpt2):
+    """What shrinks `kgdg reproduce cmu_dog`, on whichever data."""
+    flags = ["-tstep", "3", "--warmup-updates", "1", "-bs", "2", "--validation-max-exs", "4"]
+    flags += ["--truncate", "32", "--knowledge-truncate", "32", "--eval-flags", "--precision fp32"]
+    for name, own in [
+        ("conddl", backbones | {"plan_length": 12, "plan_vocabulary": 300}),
+        ("dcdial", gpt2 | {"stage1_max_train_steps": 2}),
+    ]:
+        flags += [f"--{name}-flags", shlex.join(as_flags(own))]
+    return flags

@@ -1,35 +1,11 @@
-import json
-
 import pytest
-from driving import messages, texts, write
-from parlai.core import build_data
-
-FILM = {0: {"movieName": "Up", "introduction": "A film."}, 1: "One.", 2: "Two.", 3: "Three."}
-
-
-def talk(name, turns=6):
-    said = [{"uid": "ab"[i % 2], "text": f"{name} {i}", "docIdx": i // 2} for i in range(turns)]
-    return {"history": said, "wikiDocumentIdx": 7}
-
-
-def small_corpus(datapath):
-    """As in the real one, a conversation is in both of the official train and test sets."""
-    folder = datapath / "cmu_dog"
-    (folder / "conversations").mkdir(parents=True)
-    build_data.mark_done(str(folder), "1.2")
-    write(folder / "wiki_data.json", json.dumps({7: FILM}))
-    own = {fold: [f"{fold}{i}" for i in range(8)] for fold in ("train", "valid", "test")}
-    for fold, names in own.items():
-        official = [*names, *["both"] * (fold != "valid")]
-        for suffix, kept in [("", official), ("_deduped", names if fold == "train" else official)]:
-            talks = {name: talk(name) for name in kept}
-            write(folder / "conversations" / f"{fold}{suffix}.json", json.dumps(talks))
-    return datapath
+from driving import messages, texts
+from logs import small_cmu_dog
 
 
 @pytest.fixture
 def read(tmp_path):
-    datapath = small_corpus(tmp_path)
+    datapath = small_cmu_dog(tmp_path)
     return lambda *flags, fold="test": messages(
         "kgdg:cmu_dog", "-dp", datapath, *flags, datatype=fold
     )

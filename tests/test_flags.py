@@ -17,7 +17,7 @@ BAD_TRAINING_FLAGS = {
     "--rounding parallel --rank-candidates true": "no likelihood",
     "--knowledge-mode gold --rank-candidates true": "which is the label",
     "--mutators flatten --knowledge-in-text gold": "cannot be told from turns",
-    "-o conddl/nothing": "no preset nothing. Give one of cmu_dog",
+    "-o conddl/nothing": "no preset nothing. Give one of as_published, cmu_dog",
     "--dual-learning false --contrastive true": "needs a backward model",
     "--dual-learning false --dual-iterations 2": "needs a backward model",
     "--skip-generation true -vmt f1": "--validation-metric ppl",

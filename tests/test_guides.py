@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import uvicorn
 from driving import messages, texts, write
-from logs import tiny_flags
+from logs import run_jobs_here, small_cmu_dog, tiny_flags, tiny_joint_flags
 from markdown_it import MarkdownIt
 from parlai.scripts.display_data import DisplayData
 from parlai.scripts.eval_model import EvalModel
@@ -23,6 +23,7 @@ from parlai.utils import logging
 import kgdg_agents
 from kgdg_agents import cli
 from kgdg_agents.cli import reproduce
+from kgdg_agents.research import estimates
 
 ROOT = Path(__file__).parent.parent
 MARKDOWN = MarkdownIt().enable("table")
@@ -54,7 +55,7 @@ class Shell:
     def __init__(self, models, judges, monkeypatch):
         self.models, self._monkeypatch = models, monkeypatch
         self.chat_options = judges | NEVER_DECLINE
-        # Flags that go last in a command, by the command's second word.
+        # Flags that go last in a command, by the command's second word, or that and its third.
         chat = as_flags(self.chat_options)
         self.added = {"interactive": chat, "serve": [*chat, "--port", "0"]}
 
@@ -68,7 +69,7 @@ class Shell:
         line, _, target = line.partition(" > ")
         swaps = self.models | {"kgdg:wow": "kgdg:sample"}
         program, *words = (str(swaps.get(word, word)) for word in shlex.split(line, comments=True))
-        words += self.added.get(words[0], [])
+        words += self.added.get(" ".join(words[:2])) or self.added.get(words[0], [])
         self._monkeypatch.setattr("sys.stdin", io.StringIO(f"{PUFFINS}\n[EXIT]\n"))
         programs = {"parlai": parlai, "kgdg": cli.main, "cp": self._copy}
         with redirect_stdout(io.StringIO()) as printed:
@@ -153,18 +154,19 @@ def test_the_training_guides_dialogue(tmp_path):
     assert texts(message["gold"]) == ["A return is £4."]
 
 
-def test_the_reproduction_guide(shell, backbones, monkeypatch):
-    def run_here(jobs, *_):
-        for step in (step for job in jobs for step in job):
-            parlai(step.arguments()[1:])
-        return 0
-
-    monkeypatch.setattr(reproduce, "run_jobs", run_here)
+def test_the_reproduction_guide(shell, backbones, gpt2, monkeypatch):
+    monkeypatch.setattr(reproduce, "run_jobs", run_jobs_here)
+    monkeypatch.setattr(estimates, "run_jobs", run_jobs_here)
+    monkeypatch.setenv("PARLAI_DATAPATH", str(small_cmu_dog(Path.cwd() / "data")))
     shrunk = as_flags(tiny_flags("conddl", backbones))
-    shell.added |= {"reproduce": shrunk, "train_model": shrunk}
+    joint = [*tiny_joint_flags(backbones, gpt2), "--only", "plain-bart", "--size", "cpu"]
+    shell.added |= {"reproduce conddl": shrunk, "reproduce cmu_dog": joint, "train_model": shrunk}
+    shell.models["zoo:kgdg/conddl_cmu_dog/model"] = "kgdg-runs/cmu_dog-cpu/plain-bart/seed-1/model"
     transcript = shell.follow("reproduce.md")
 
-    plan = printed_by(transcript, "kgdg reproduce")[0]
+    assert "| Plain BART | clean test |" in printed_by(transcript, "kgdg reproduce cmu_dog")[1]
+    assert scores("check", "F1").keys() >= {"conddl", "KAT-TSLF (quoted)"}
+    plan = printed_by(transcript, "kgdg reproduce conddl")[0].partition("\n\n")[0]
     page = (ROOT / "docs/reproduce.md").read_text(encoding="utf-8")
     experiments = {name for row in plan.splitlines()[2:] for name in row.split()[0].split("+")}
     assert len(experiments) > 3 and all(f"`{name}`" in page for name in experiments)

@@ -91,7 +91,8 @@ def test_conddls_page_has_its_curve_search_and_replies(report, conddl_runs, tmp_
     assert rows("Settings", "ConDDL, consensus of 4")[0]["Samples a reply"] == "4"
     page = (tmp_path / "out" / "report.html").read_text()
     assert page.count("<img") == 1 and "Replies side by side" in page
-    assert "Data: kgdg:sample --eval-dialogues 60. Split: test" in page and "nltk-lower" in page
+    assert "Data: kgdg:sample --eval-dialogues 60. Split: sample of test" in page
+    assert "nltk-lower" in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert (tmp_path / "out" / "low-resource-test.pdf").read_bytes().startswith(b"%PDF")
 

@@ -18,10 +18,11 @@ from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.papers import CORPORA, PAPERS, SIZES
+from kgdg_agents.research.papers import CORPORA, PAPERS
 from kgdg_agents.research.plan import Request, plan_jobs, read_options
 from kgdg_agents.research.steps import read_step
 
+SIZES = ("small", "paper")
 SCRIPTS = Path(sys.executable).parent
 
 
@@ -67,6 +68,14 @@ def test_presets_train(capsys, backbones, gpt2, tmp_path, paper, size):
     valid, _ = TrainModel.main("-o", paths, *shrunk, "-mf", str(tmp_path / "model"))
     assert 1 < valid["ppl"].value() < 1e5
     assert bool(json.loads((tmp_path / "model.opt").read_text())["lora_rank"]) == bool(size)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_conddl_as_published_is_a_system_at_every_size(size):
+    training, _ = steps("conddl", size, "cmu_dog", experiments=["as-published"])
+    assert training.label == "ConDDL as published"
+    assert options(training)["--reselection"] == "vector"
+    assert options(training)["--cmu-dog-split"] == "clean"
 
 
 def test_the_paper_sized_plan_has_every_experiment():
@@ -210,7 +219,7 @@ def test_a_failed_run_shows_its_cause_and_stops_no_other(tmp_path, capsys):
         main([*flags, "-t", "kgdg:sample", "--dropout", "2"])
     said = capsys.readouterr().out
     assert said.count("--dropout 2.0 is out of range") == 2 and "test: started" not in said
-    main([*flags, "-t", "kgdg:sample", "--plan"])  # A folder with no work takes the mended flags.
+    main([*flags, "-t", "kgdg:sample", "--commands"])  # With no work, it takes mended flags.
 
 
 def test_the_recorded_attention_is_that_of_transformers(build_dcdial):

@@ -2,12 +2,12 @@
 
 import argparse
 
-from kgdg_agents.research.papers import PAPERS, preset_path
+from kgdg_agents.research.papers import PROJECTS, preset_path
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "-o also takes their names: parlai train_model -o conddl/wow,conddl/small"
-    parser.add_argument("paper", choices=PAPERS)
+    parser.add_argument("paper", choices=PROJECTS)
     parser.add_argument("names", nargs="+", metavar="PRESET", help="a later one overrides")
     parser.set_defaults(run=run)
 

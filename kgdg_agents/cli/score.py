@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -83,6 +84,12 @@ def run(flags: argparse.Namespace) -> None:
         if warning := scorer.learned.marks_own_work(logged_options(path)):
             print(f"{path}: {warning}", file=sys.stderr)
     scores = {key: totals[key].value() for key in sorted(totals)}
+    if "ppl" in totals and totals["mean_ppl"].count < totals["f1"].count:
+        print("Perplexity is left out: only some replies come with a loss.", file=sys.stderr)
+        del scores["ppl"], scores["mean_ppl"]
+    elif math.isnan(scores.get("mean_ppl", 0)):
+        print("mean_ppl is left out: it needs a log of --label-truncate 64.", file=sys.stderr)
+        del scores["mean_ppl"]
     details = {"exs": count, "signature": scorer.signature()}
     if flags.json:
         print(json.dumps(scores | details | {"format": _FORMAT}, indent=2))

@@ -14,6 +14,7 @@ from kgdg_agents.dialogue import Piece
 from kgdg_agents.metrics import declining, faults, grounding, overlap, selection
 from kgdg_agents.metrics.embeddings import read_word_vectors
 from kgdg_agents.metrics.learned import Learned
+from kgdg_agents.metrics.perplexity import ReferenceLoss
 from kgdg_agents.metrics.statistics import (
     BLEU_EPSILON,
     Bleu,
@@ -53,6 +54,8 @@ class Answer:
     answerable: bool | None = None
     # The corpus has no replies, and the reference only fills ParlAI's label.
     has_placeholder: bool = False
+    # From a system that scores the reference.
+    loss: ReferenceLoss | None = None
 
     @property
     def is_comparable(self) -> bool:
@@ -99,7 +102,7 @@ class Scorer:
         return not faults.is_empty(claim) and self.learned.entailment().supports(straight, claim)
 
     def score_words(self, answer: Answer) -> dict[str, Statistic]:
-        statistics: dict[str, Statistic] = {}
+        statistics = answer.loss.statistics() if answer.loss and answer.is_comparable else {}
         values = _of_knowledge(answer) | _of_choices(answer)
         if answer.text is not None:
             tokens = nltk_tokens(answer.text)

@@ -54,10 +54,20 @@ class Contest:
     # The run whose log gives the examples.
     source: Run
     systems: list[System] = field(default_factory=list)
+    # Set where this is the part of a larger contest that its teacher marked.
+    subset: str = ""
 
     @property
     def cases(self) -> Mapping[str, Case]:
         return self.source.cases
+
+    def subsets(self) -> list["Contest"]:
+        parts = []
+        for subset in sorted({case.subset for case in self.cases.values()} - {""}):
+            cases = {name: case for name, case in self.cases.items() if case.subset == subset}
+            source = replace(self.source, cases=cases)
+            parts.append(Contest(f"{self.name}, {subset} subset", source, self.systems, subset))
+        return parts
 
     def shuffled_ids(self, seed: int = 0) -> list[str]:
         return sorted(self.cases, key=lambda name: _digest(f"{seed} {name}"))
@@ -80,9 +90,11 @@ class Contest:
         return ""
 
     def add(self, run: Run) -> None:
-        run = replace(run, cases={})  # Pools are large, and one copy is enough.
+        if all(case.answer.pool == self.cases[n].answer.pool for n, case in run.cases.items()):
+            run = replace(run, cases={})  # Pools are large, and one copy is enough.
         step, is_floor = run.step, run.options.get("model") == "kgdg_agents/floor"
         label = run.label + " (given the gold knowledge)" * _is_given_gold(run.options)
+        label += " (with --score-seen)" * bool(run.options.get("score_seen"))
         fraction = step.train_fraction if step else 1.0
         for system in self.systems:
             if (system.label, system.train_fraction) == (label, fraction):

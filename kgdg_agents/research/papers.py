@@ -1,5 +1,6 @@
 """How a folder of `projects/` describes its paper's experiments and presets."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -10,8 +11,11 @@ from typing import Any
 from kgdg_agents.errors import InputError
 
 PAPERS = ("conddl", "dcdial")
-SIZES = ("small", "paper")
+# The folders of `projects/`. The last runs both papers' models on the corpus that they share.
+PROJECTS = (*PAPERS, "cmu_dog")
 CORPORA = ("wow", "cmu_dog", "personachat")
+# How the names of our corpora's own flags start.
+TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_", "one_passage")
 FLOORS = {
     "fixed": "Floor: one fixed sentence",
     "echo": "Floor: echo the partner",
@@ -49,6 +53,8 @@ class Variant:
     # What training changes in the presets. None for an agent that is not trained.
     options: Options | None
     evaluations: Sequence[Evaluation]
+    # Written as `-o` takes them. Empty: its paper's for the corpus and the size.
+    presets: Sequence[str] = ()
     takes_seeds: bool = True
 
 
@@ -58,7 +64,7 @@ class Paper:
     corpus: str
     # From a size and a corpus.
     variants: Callable[[str, str], list[Variant]]
-    # The options of every evaluation, by size.
+    # The options of every evaluation, by size. The first size suits a CPU, and the last a GPU.
     scoring: Mapping[str, Options]
     # Report keys, in the order of the paper's tables.
     columns: Sequence[str]
@@ -78,6 +84,10 @@ def preset_path(paper: str, name: str) -> Path:
         names = ", ".join(sorted(p.stem for p in project_file(paper, "").glob("*.opt")))
         raise InputError(f"{paper} has no preset {name}. Give one of {names}.")
     return path
+
+
+def read_preset(paper: str, name: str) -> Options:
+    return json.loads(preset_path(paper, name).read_text(encoding="utf-8"))
 
 
 def held_out_evaluations(corpus: str, size: str) -> list[Evaluation]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock
 
+from kgdg_agents.errors import InputError
 from kgdg_agents.files.locks import try_lock
 from kgdg_agents.research.plan import Job
 from kgdg_agents.research.steps import Step
@@ -89,6 +90,12 @@ class _Worker:
             ending = "\n".join(self._log().splitlines()[-3:])
             self._say(f"FAILED with status {code}. The end of {step.file('.log')}:\n{ending}")
         else:
+            if step.kind == "replies" and step.is_done():
+                # It takes seconds to import, which `kgdg --help` should not.
+                from kgdg_agents.agents.host.world_logs import compact
+
+                with suppress(InputError):  # The log then stays whole, as ParlAI wrote it.
+                    compact(step.file(".jsonl"))
             memory = f", {peak:.1f} GB" if peak else ""
             self._say("stopped" if waits else f"done in {seconds / 60:.1f} min{memory}")
         return True

@@ -17,14 +17,21 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import Notes, Place, read_text
+from kgdg_agents.metrics.perplexity import ReferenceLoss
 from kgdg_agents.metrics.scorer import Answer
-from kgdg_agents.metrics.statistics import Mean
+from kgdg_agents.research.papers import TEACHER_FLAGS
 from kgdg_agents.research.steps import Step, steps_in
 
 _RECORD = Schema(
     example_id="id",
     text="reply response prediction output",
     **dict.fromkeys(("evidence", "ranking", "text_candidates", "declined", "seconds"), ""),
+)
+# How the names start of what only a log's own record can tell, whatever its model was trained with.
+_OF_THE_COMMAND = (
+    *TEACHER_FLAGS,
+    *("task", "datatype", "eval_dialogues", "knowledge_in_text", "kept_out", "score_seen"),
+    *("precision", "checker", "trained"),
 )
 
 
@@ -35,19 +42,21 @@ class Case:
     dialogue: str
     context: Context
     answer: Answer
+    # A smaller test set that has it too, or empty.
+    subset: str = ""
 
 
 @dataclass(frozen=True)
 class SystemReply:
     text: str | None
     evidence: Sequence[Piece] | None = None
-    loss: Mean | None = None
+    loss: ReferenceLoss | None = None
     seconds: float | None = None
     # All that is scored of it, as a ParlAI message has it.
     fields: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, reply: Mapping[str, Any], loss: Mean | None = None) -> "SystemReply":
+    def of(cls, reply: Mapping[str, Any], loss: ReferenceLoss | None = None) -> "SystemReply":
         text, seconds = reply.get("text"), reply.get("seconds")
         return cls(
             text if isinstance(text, str) else None,
@@ -165,8 +174,9 @@ def _from_log(label: str, path: Path, model_file: Path | None) -> Run:
             dialogue = name.rpartition("/")[0] or str(turn.episode)
         if name in replies:
             raise turn.place.error(f"{name} has a reply already. Give each run a log of its own.")
-        replies[name] = SystemReply.of(turn.reply, turn.loss)
-        cases[name] = Case(dialogue, turn.context, with_reply(answer, {}))
+        replies[name] = SystemReply.of(turn.reply, answer.loss)
+        unanswered = replace(with_reply(answer, {}), loss=None)
+        cases[name] = Case(dialogue, turn.context, unanswered, turn.subset)
     return Run(label, path, replies, cases, logged_options(path, model_file))
 
 
@@ -176,9 +186,9 @@ def logged_options(log: Path, model_file: Path | None = None) -> dict[str, Any]:
     if not recorded.get("model_file"):
         return recorded
     saved = _json_object(Path(f"{model_file or recorded['model_file']}.opt"))
-    is_of_the_data = ("task", "datatype", "knowledge_in_text", "precision", "checker")
-    data = {name: recorded[name] for name in is_of_the_data if name in recorded}
-    return saved | data | recorded.get("override", {}) | {"override": recorded.get("override", {})}
+    of_model = {name: v for name, v in saved.items() if not name.startswith(_OF_THE_COMMAND)}
+    of_command = {name: v for name, v in recorded.items() if name.startswith(_OF_THE_COMMAND)}
+    return of_model | recorded.get("override", {}) | of_command
 
 
 def _json_object(path: Path) -> dict[str, Any]:

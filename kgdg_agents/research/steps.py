@@ -37,7 +37,7 @@ class Step:
     seed: int | None
     train_fraction: float
     examples: str = ""
-    # What the user added to the presets. Every run of one folder has the same.
+    # What the user added to the presets.
     added_flags: list[str] = field(default_factory=list)
     # What it cost, over all tries. Unknown for a command that ran elsewhere.
     seconds: float | None = None
@@ -59,11 +59,15 @@ class Step:
 
     def save(self) -> None:
         fields = {name: value for name, value in asdict(self).items() if name != "folder"}
+        if self.file(SUFFIX).exists() and read_step(self.file(SUFFIX)) == self:
+            return  # The command that is running it may be about to write its costs.
         with replacing(self.file(SUFFIX)) as partial:
             partial.write_text(json.dumps({"format": _FORMAT, **fields}, indent=1) + "\n")
 
     def has_work(self) -> bool:
-        return self.is_done() or (self.kind == "train" and any(self.folder.glob("model*")))
+        """A model may have been deleted since it wrote its logs."""
+        traces = ("model*", "*.jsonl") if self.kind == "train" else ()
+        return self.is_done() or any(any(self.folder.glob(pattern)) for pattern in traces)
 
     def resumed(self) -> "Step":
         """With the costs so far. Refuses a folder that holds the work of another command."""
@@ -71,7 +75,7 @@ class Step:
             return self
         before = read_step(self.file(SUFFIX))
         if before.has_work():
-            require_same_flags(self.folder, before.command, self.command)
+            _require_same_flags(self.folder, before.command, self.command)
         elif settings(before.command) != settings(self.command):
             return self
         return replace(self, seconds=before.seconds, peak_gb=before.peak_gb, machine=before.machine)
@@ -83,7 +87,7 @@ def settings(words: Sequence[str]) -> set[str]:
     return {flag for flag in flags if flag.split()[0] not in _HARMLESS}
 
 
-def require_same_flags(folder: Path, before: Sequence[str], now: Sequence[str]) -> None:
+def _require_same_flags(folder: Path, before: Sequence[str], now: Sequence[str]) -> None:
     sides = [("then", settings(before) - settings(now)), ("now", settings(now) - settings(before))]
     if changes := [f"{when}: {' '.join(sorted(flags))}" for when, flags in sides if flags]:
         raise InputError(
@@ -94,7 +98,9 @@ def require_same_flags(folder: Path, before: Sequence[str], now: Sequence[str]) 
 
 def steps_in(folder: Path) -> list[Step]:
     paths = folder.rglob(f"*{SUFFIX}")
-    steps = (read_step(path) for path in paths if path.parent.suffix != ".partial")
+    # Hidden folders hold files that are half written, and trials.
+    shown = (p for p in paths if not any(n[0] == "." for n in p.relative_to(folder).parent.parts))
+    steps = map(read_step, shown)
     return sorted(steps, key=lambda step: (step.paper, step.rank, step.label, step.seed or 0))
 
 

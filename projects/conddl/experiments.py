@@ -11,10 +11,12 @@ from kgdg_agents.research.papers import (
     Variant,
     floor_variants,
     held_out_evaluations,
+    read_preset,
 )
 
 _SYSTEMS: dict[str, tuple[str, str, Options]] = {
     "conddl": ("main", "ConDDL", {}),
+    "as-published": ("as-published", "ConDDL as published", read_preset("conddl", "as_published")),
     "plain-bart": ("baseline", "Plain BART", {"diffusion": False, "dual_learning": False}),
     "no-dual": ("ablations", "Without dual learning", {"dual_learning": False}),
     "no-diffusion": ("ablations", "Without diffusion", {"diffusion": False}),
@@ -33,7 +35,10 @@ _SHARES: dict[str, dict[int, Options]] = {
     "paper": {2: {}, 4: {}, 8: {}, 16: {}},
     "small": {16: {"max_train_steps": 40}, 64: {"max_train_steps": 20}},
 }
-_ON_THE_CURVE = {"paper": list(_SYSTEMS), "small": ["conddl", "plain-bart", "no-dual"]}
+_ON_THE_CURVE = {
+    "paper": [name for name in _SYSTEMS if name != "as-published"],
+    "small": ["conddl", "plain-bart", "no-dual"],
+}
 _RATES = {"paper": [1e-4, 2e-4, 4e-4, 6e-4], "small": [2e-4, 6e-4]}
 _BATCH_SIZES = {"paper": [4, 8, 16, 32], "small": [4, 8]}
 # The paper names no values. Each weight moves alone, from its default.
@@ -97,7 +102,8 @@ PAPER = Paper(
         "paper": {"batchsize": 32},
     },
     columns=[
-        *("f1", "ppl", "corpus_bleu_1", "corpus_bleu_2", "corpus_bleu_3", "corpus_bleu_4"),
+        *("f1", "ppl", "mean_ppl"),
+        *("corpus_bleu_1", "corpus_bleu_2", "corpus_bleu_3", "corpus_bleu_4"),
         *("dist_1", "dist_2", "knowledge_acc", "copy_rate"),
     ],
 )

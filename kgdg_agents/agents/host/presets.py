@@ -7,7 +7,7 @@ So `_discovery` runs `install` as ParlAI loads. It acts only on our names, if Pa
 from typing import Any
 
 from kgdg_agents.errors import as_command_error
-from kgdg_agents.research.papers import PAPERS, preset_path
+from kgdg_agents.research.papers import PROJECTS, preset_path
 
 
 def install(opt_class: Any) -> None:
@@ -27,4 +27,4 @@ def install(opt_class: Any) -> None:
 
 
 def _is_ours(name: str) -> bool:
-    return name.count("/") == 1 and "," not in name and name.partition("/")[0] in PAPERS
+    return name.count("/") == 1 and "," not in name and name.partition("/")[0] in PROJECTS

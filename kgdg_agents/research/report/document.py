@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from kgdg_agents.research.contests import Contest, sort_into_contests
 from kgdg_agents.research.papers import SWAPS, load_paper
 from kgdg_agents.research.report import figures, provenance, score_tables
 from kgdg_agents.research.report.figures import Drawing
-from kgdg_agents.research.report.scoreboard import Scoreboard
+from kgdg_agents.research.report.main_table import main_table
+from kgdg_agents.research.report.scoreboard import Scoreboard, scoreboards
 from kgdg_agents.research.report.significance import significance_tables
 from kgdg_agents.research.report.swap_table import swap_table
 from kgdg_agents.research.runs import named, read_runs, split_name
@@ -26,7 +27,7 @@ from kgdg_agents.research.steps import steps_in
 from kgdg_agents.research.tables import Table, as_csv, as_latex, as_markdown
 
 _USUAL_COLUMNS = (
-    *("f1", "ppl", "corpus_bleu_1", "corpus_bleu_4", "rouge_l_f", "meteor"),
+    *("f1", "ppl", "mean_ppl", "corpus_bleu_1", "corpus_bleu_4", "rouge_l_f", "meteor"),
     *("dist_1", "dist_2", "knowledge_acc", "grounding", "copy_rate"),
     *("hits@1", "decline_precision", "decline_recall"),
 )
@@ -70,13 +71,14 @@ def build_report(
     papers = dict.fromkeys(system.paper for system in systems if system.paper)
     of_papers = [key for paper in papers for key in load_paper(paper).columns]
     keys = list(dict.fromkeys(keys or of_papers or _USUAL_COLUMNS))
+    scorer = replace(scorer, meteor=scorer.meteor and "meteor" in keys)  # It is the slowest.
     for contest in contests:
-        board = Scoreboard(contest, scorer)
-        data = provenance.describe_data(contest, scorer.signature())
         caveats = list(own_work)
         if any(case.answer.answerable is False for case in contest.cases.values()):
             caveats.append(_DECLINES)
-        report.parts += _parts(board, keys, " ".join([data, *caveats]), baseline)
+        for board in scoreboards(contest, scorer):
+            data = provenance.describe_data(board.contest, scorer.signature())
+            report.parts += _parts(board, keys, " ".join([data, *caveats]), baseline)
     folders = [(name, path) for name, path in map(split_name, arguments) if path.is_dir()]
     steps = [named(step, name) for name, folder in folders for step in steps_in(folder)]
     if looked := [step for step in steps if step.experiment == "attention" and step.is_done()]:
@@ -95,7 +97,7 @@ def _parts(
     tests = list(significance_tables(board, baseline))
     if board.of("search"):
         return [score_tables.search_table(board, data), *tests]
-    parts: list[Table | Drawing] = [score_tables.main_table(board, keys, data)]
+    parts: list[Table | Drawing] = [main_table(board, keys, data)]
     parts.append(score_tables.seed_table(board, keys))
     if board.of("low-resource"):
         parts += [figures.low_resource_curve(board), score_tables.low_resource_table(board, keys)]

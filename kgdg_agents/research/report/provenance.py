@@ -6,25 +6,70 @@ from typing import Any
 
 from kgdg_agents.agents.flags.shared import spelled
 from kgdg_agents.research.contests import Contest, System
-from kgdg_agents.research.plan import TEACHER_FLAGS
+from kgdg_agents.research.papers import TEACHER_FLAGS
 from kgdg_agents.research.steps import Step
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
-_DATA_FLAGS = (*TEACHER_FLAGS, "eval_dialogues")
+_DATA_FLAGS = (*TEACHER_FLAGS, "eval_dialogues", "score_seen")
+_SPLIT_FLAGS = {"kgdg:cmu_dog": "cmu_dog_split", "kgdg:personachat": "personachat_edition"}
 _MODEL_NAMES = ("chat_model", "backbone", "model")
 _UNKNOWN = "not recorded"
 
 
 def describe_data(contest: Contest, signature: str) -> str:
     options, cases = contest.source.options, contest.cases
-    typed = options.get("override") or {}
-    flags = [spelled(name, value) for name, value in typed.items() if name.startswith(_DATA_FLAGS)]
+    used = {name: value for name, value in options.items() if name.startswith(_DATA_FLAGS)}
+    used.pop("kgdg_split_of", None)  # A path, which each model's evaluation sets by itself.
+    flags = [spelled(name, value) for name, value in (used | _inline(options)).items() if value]
     return (
-        f"Data: {' '.join([options.get('task') or _UNKNOWN, *flags])}. "
-        f"Split: {options.get('datatype', _UNKNOWN)}; {len(cases):,} turns of "
+        f"Data: {' '.join([task_of(options) or _UNKNOWN, *flags])}. "
+        f"Split: {split_of(contest)}; {len(cases):,} turns of "
         f"{len({case.dialogue for case in cases.values()}):,} dialogues "
         f"(fingerprint {contest.fingerprint()}). Metrics: {signature}."
     )
+
+
+def task_of(options: Mapping[str, Any]) -> str:
+    return ":".join(part for part in str(options.get("task") or "").split(":") if "=" not in part)
+
+
+def _inline(options: Mapping[str, Any]) -> dict[str, str]:
+    """The flags that are written inside `-t`, which beat the others."""
+    parts = (part.partition("=") for part in str(options.get("task")).split(":"))
+    return {name: value for name, is_flag, value in parts if is_flag}
+
+
+def split_of(contest: Contest) -> str:
+    options = {**contest.source.options, **_inline(contest.source.options)}
+    fold = str(options.get("datatype", _UNKNOWN)).partition(":")[0]
+    kind = options.get(_SPLIT_FLAGS.get(task_of(options), ""))
+    split = f"{kind} {fold}" if kind else fold
+    split = f"sample of {split}" if int(options.get("eval_dialogues") or 0) else split
+    split += ", less what was trained on" * bool(options.get("kept_out"))
+    return f"{contest.subset} turns of {split}" if contest.subset else split
+
+
+def pool_of(system: System) -> str:
+    options = {**system.options, **_inline(system.options)}
+    if not (task := task_of(options)):
+        return _UNKNOWN
+    if str(options.get("one_passage")).lower() in ("true", "1"):
+        return "one passage"
+    if task == "kgdg:cmu_dog":
+        return options.get("cmu_dog_pool", "section")
+    personas = options.get("personachat_personas")
+    return f"{personas} persona" if personas else "the task's"
+
+
+def training_of(system: System) -> list[Cell]:
+    """Turns, updates and epochs of the whole training set, as means over seeds."""
+    records = [run.options.get("trained") or {} for run in system.runs]
+    return [
+        Estimate(fmean(record[name] for record in records), digits)
+        if all(record.get(name) is not None for record in records)
+        else ""
+        for name, digits in [("turns", 0), ("updates", 0), ("epochs", 2)]
+    ]
 
 
 def settings_table(contests: Sequence[Contest]) -> Table:

@@ -1,19 +1,12 @@
-"""The tables of scores: ours beside the quoted ones, over seeds, by training size, and searched."""
+"""The further tables of scores: over seeds, by training size, and searched."""
 
-import json
 from collections.abc import Sequence
 from statistics import geometric_mean, stdev
 
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.papers import PAPERS, project_file
 from kgdg_agents.research.report.scoreboard import Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
 from kgdg_agents.research.tables import Cell, Estimate, Table
-
-_UNITS = (
-    "Shares are percentages. Brackets hold 95% bootstrap intervals over dialogues, which leave out "
-    "the noise of training. Dist and Entropy have none, and change with the number of turns."
-)
 
 
 def on_all_data(board: Scoreboard) -> list[System]:
@@ -26,25 +19,6 @@ def on_the_curve(board: Scoreboard) -> list[System]:
     labels = [system.label for system in board.of("low-resource")]
     systems = [system for system in board.systems if system.label in labels]
     return sorted(systems, key=lambda system: (-system.train_fraction, labels.index(system.label)))
-
-
-def main_table(board: Scoreboard, keys: Sequence[str], data: str) -> Table:
-    systems, floors = on_all_data(board), board.of("floors")
-    keys = _measured(board, [*systems, *floors], keys)
-    groups = [[_row(board, s, keys) for s in group] for group in (systems, floors)]
-    notes = [data, _UNITS]
-    task = ":".join(str(board.contest.source.options.get("task")).split(":")[:2])
-    task = {"wizard_of_wikipedia": "wow", "convai2": "personachat"}.get(task, task)
-    for paper in dict.fromkeys(s.paper for s in systems if s.paper) or PAPERS:
-        for quoted in json.loads(project_file(paper, "quoted.json").read_text(encoding="utf-8")):
-            if quoted["task"] in (task, f"kgdg:{task}"):
-                groups.append([_quoted_row(n, row, keys) for n, row in quoted["rows"].items()])
-                notes.append(f"Quoted from {quoted['data']}. {quoted['note']}")
-    if len(groups) > 2:
-        notes.append("Quoted rows are on the paper's own examples, and are tested against nothing.")
-    return Table(
-        f"Scores: {board.contest.name}", ["System", "Seeds", *_titles(keys)], groups, notes
-    )
 
 
 def seed_table(board: Scoreboard, keys: Sequence[str]) -> Table:
@@ -107,8 +81,3 @@ def _titles(keys: Sequence[str]) -> list[str]:
 def _row(board: Scoreboard, system: System, keys: Sequence[str]) -> list[Cell]:
     seeds = "" if system.experiment == "floors" else str(len(system.runs))
     return [system.label, seeds, *(board.estimate(system, key) or "" for key in keys)]
-
-
-def _quoted_row(label: str, figures: dict[str, str], keys: Sequence[str]) -> list[Cell]:
-    cells = {key: Estimate(float(f), len(f.partition(".")[2])) for key, f in figures.items()}
-    return [f"{label} (quoted)", "", *(cells.get(key, "") for key in keys)]

@@ -26,14 +26,9 @@ class Difference:
 
 
 class Scoreboard:
-    def __init__(self, contest: Contest, scorer: Scorer) -> None:
-        self.contest, self.systems = contest, list(contest.systems)
-        if not self.of("floors", "search"):
-            self.systems += [_floor(contest, floor) for floor in FLOORS]
-        self._scores = {
-            system: [score_run(run, contest.cases, scorer) for run in system.runs]
-            for system in self.systems
-        }
+    def __init__(self, contest: Contest, scores: dict[System, list[dict[str, Score]]]) -> None:
+        """`scores` has each system's, for each of its runs."""
+        self.contest, self.systems, self._scores = contest, list(scores), scores
 
     def of(self, *experiments: str) -> list[System]:
         return [system for system in self.systems if system.experiment in experiments]
@@ -77,6 +72,20 @@ class Scoreboard:
         return [scores[key] for run, scores in runs if run.seed in seeds or not seeds]
 
 
+def scoreboards(contest: Contest, scorer: Scorer) -> list[Scoreboard]:
+    """The contest's own, and one for each of its subsets."""
+    systems, experiments = list(contest.systems), {s.experiment for s in contest.systems}
+    if not experiments & {"floors", "search"}:
+        systems += [_floor(contest, floor) for floor in FLOORS]
+    parts = [contest, *([] if "search" in experiments else contest.subsets())]
+    cases = [part.cases for part in parts]
+    scores = {system: [score_run(run, cases, scorer) for run in system.runs] for system in systems}
+    return [
+        Scoreboard(part, {system: [run[index] for run in runs] for system, runs in scores.items()})
+        for index, part in enumerate(parts)
+    ]
+
+
 def _seed_of_pair(pair: tuple[Run, object]) -> int:
     return pair[0].seed or 0
 
@@ -95,4 +104,5 @@ def _floor(contest: Contest, floor: str) -> System:
         start = time.perf_counter()
         reply = floor_reply(floor, case.context)
         given[name] = SystemReply.of(reply | {"seconds": time.perf_counter() - start})
-    return System(FLOORS[floor], 1.0, "floors", [Run(FLOORS[floor], Path(), given)])
+    run = Run(FLOORS[floor], Path(), given, options=contest.source.options)
+    return System(FLOORS[floor], 1.0, "floors", [run])

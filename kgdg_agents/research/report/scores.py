@@ -1,8 +1,9 @@
 """Every metric of a run, counted by dialogue so that it can be resampled."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -32,6 +33,7 @@ class Column:
 COLUMNS = {
     "f1": Column("F1"),
     "ppl": Column("Perplexity", scale=1, lower_is_better=True),
+    "mean_ppl": Column("Mean perplexity", scale=1, lower_is_better=True),
     **{f"corpus_bleu_{order}": Column(f"BLEU-{order}") for order in range(1, 5)},
     "rouge_1_f": Column("ROUGE-1"),
     "rouge_2_f": Column("ROUGE-2"),
@@ -60,32 +62,42 @@ COLUMNS = {
 }
 
 
-def score_run(run: Run, cases: Mapping[str, Case], scorer: Scorer) -> dict[str, Score]:
-    dialogues = {name: row for row, name in enumerate(sorted({c.dialogue for c in cases.values()}))}
-    sums: dict[str, dict[int, Any]] = defaultdict(dict)
+def score_run(
+    run: Run, parts: Sequence[Mapping[str, Case]], scorer: Scorer
+) -> list[dict[str, Score]]:
+    """On each set of examples, of which the first has them all. A reply is scored once."""
+    sums: list[dict[str, dict[str, Any]]] = [defaultdict(dict) for _ in parts]
     # A turn that got no text among others that did is an empty reply, and must not drop out.
     writes = any(given.text is not None for given in run.replies.values())
-    for name, case in cases.items():
-        given, row = run.replies[name], dialogues[case.dialogue]
+    for name, case in parts[0].items():
+        # A run keeps its own cases where it had other pools.
+        given, turn = run.replies[name], run.cases.get(name, case).answer
         text = (given.text or "") if writes else None
         try:
-            answer = with_reply(case.answer, {**given.fields, "text": text})
+            answer = with_reply(replace(turn, loss=given.loss), {**given.fields, "text": text})
         except InputError as error:
             raise Place(run.path, field=name).error(str(error)) from error
-        seconds = None if given.seconds is None else Mean(given.seconds)
-        loss = given.loss if answer.is_comparable else None
-        own = {key: mean for key, mean in [("ppl", loss), ("seconds", seconds)] if mean}
-        for key, statistic in (scorer.score(answer) | own).items():
-            sums[key][row] = sums[key][row] + statistic if row in sums[key] else statistic
-    return {key: _score(key, by_row, len(dialogues)) for key, by_row in sums.items()}
+        statistics = scorer.score(answer)
+        if given.seconds is not None:
+            statistics["seconds"] = Mean(given.seconds)
+        for of_part in (own for own, part in zip(sums, parts, strict=True) if name in part):
+            for key, statistic in statistics.items():
+                before = of_part[key].get(case.dialogue)
+                of_part[key][case.dialogue] = statistic if before is None else before + statistic
+    scored = []
+    for own, part in zip(sums, parts, strict=True):
+        rows = {name: row for row, name in enumerate(sorted({c.dialogue for c in part.values()}))}
+        scores = {key: _score(key, by_dialogue, rows) for key, by_dialogue in own.items()}
+        scored.append({key: s for key, s in scores.items() if not math.isnan(value_of(s))})
+    return scored
 
 
-def _score(key: str, by_row: dict[int, Any], rows: int) -> Score:
-    first, *others = by_row.values()
+def _score(key: str, by_dialogue: Mapping[str, Any], rows: Mapping[str, int]) -> Score:
+    first, *others = by_dialogue.values()
     if isinstance(first, PooledNgrams):
         return sum(others, first).value()
-    counts = np.zeros((rows, len(_counts(first))))
-    counts[list(by_row)] = [_counts(statistic) for statistic in by_row.values()]
+    counts = np.zeros((len(rows), len(_counts(first))))
+    counts[[rows[name] for name in by_dialogue]] = list(map(_counts, by_dialogue.values()))
     return Tally(
         counts, _perplexity if key == "ppl" else _bleu if isinstance(first, Bleu) else ratio
     )

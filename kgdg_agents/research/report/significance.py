@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kgdg_agents.research.contests import System
+from kgdg_agents.research.papers import FLOORS
 from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data
 from kgdg_agents.research.report.scoreboard import Difference, Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
@@ -26,12 +27,14 @@ def significance_tables(board: Scoreboard, baseline_label: str | None) -> Iterat
     name, systems = board.contest.name, on_all_data(board)
     named = [system for system in board.systems if system.label == baseline_label]
     baselines = [s for s in (*named, *board.of("baseline"), *systems) if s.is_on_all_data]
-    if baselines:
+    if not named and len(board.of("baseline")) > 1:
+        yield _table(board, f"Paired tests: {name}", list(_with_own_baselines(board)))
+    elif baselines:
         others = [s for s in (*systems, *board.of("floors")) if s is not baselines[0]]
         pairs = [(system, baselines[0]) for system in others]
         yield _table(board, f"Against {baselines[0].label}: {name}", pairs)
     for main in board.of("main"):
-        kin = [s for s in board.of("decoding", "ablations") if _is_variant(s, main)]
+        kin = [s for s in board.of("as-published", "decoding", "ablations") if _is_kin(s, main)]
         yield _table(board, f"Variants against {main.label}: {name}", [(s, main) for s in kin])
     firsts: dict[float, System] = {}
     pairs = [(s, firsts.setdefault(s.train_fraction, s)) for s in board.of("low-resource")]
@@ -41,9 +44,18 @@ def significance_tables(board: Scoreboard, baseline_label: str | None) -> Iterat
         yield _table(board, f"Against the search's best: {name}", pairs, ["ppl"])
 
 
-def _is_variant(system: System, main: System) -> bool:
-    """Both are of one run of `kgdg reproduce`, whose folders are ROOT/VARIANT/SEED."""
-    return system.runs[0].path.resolve().parents[2] == main.runs[0].path.resolve().parents[2]
+def _with_own_baselines(board: Scoreboard) -> Iterator[Pair]:
+    """Each model against its own plain backbone, and every system against the fixed sentence."""
+    fixed = [floor for floor in board.of("floors") if floor.label == FLOORS["fixed"]]
+    for system in on_all_data(board):
+        plain = [s for s in board.of("baseline") if s is not system and _is_kin(system, s)]
+        yield from ((system, other) for other in (*plain, *fixed))
+
+
+def _is_kin(system: System, other: System) -> bool:
+    """Both are one agent, in one folder of `kgdg reproduce`, which has ROOT/VARIANT/SEED."""
+    first, second = (s.runs[0].path.resolve().parent.parent.parent for s in (system, other))
+    return first == second and system.options.get("model") == other.options.get("model")
 
 
 def _table(

@@ -1,0 +1,1 @@
+"""Both papers on the one corpus that they share."""
