@@ -81,16 +81,17 @@ def test_training_drops_what_was_kept(make):
 
 
 def test_dcdial_reads_a_document_once(build_dcdial):
-    model, read = build_dcdial(), []
+    model, read = build_dcdial(input_layout="paper"), []
     first_layer = model.decoder.language.body.h[0].ln_1
     for layer in (first_layer, model.encoder.document_attention.norm):
         layer.register_forward_hook(lambda _, inputs, output: read.append(len(output)))
     unscored = Example(CHAT[0].context)
     model.reply([unscored], search, write=False)
-    documents, prefix, rest = read
-    assert prefix == len(model.layout.prompt(unscored.context).document.ids) == documents + 1
+    documents, whole = read
+    prefix = len(model.layout.prompt(unscored.context).document.ids)
+    assert prefix == documents + 1
     model.reply([unscored], search, write=False)
-    assert read[3:] == [rest]
+    assert read[2:] == [whole - prefix]
 
 
 def test_conddl_writes_once_when_the_dual_loop_keeps_its_selection(build):

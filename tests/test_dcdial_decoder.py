@@ -33,8 +33,9 @@ def either(request, build_dcdial):
     return partial(build_dcdial, backbone=request.getfixturevalue(request.param)["backbone"])
 
 
-def test_the_loss_is_that_of_the_backbones_own_code_on_the_papers_input_order(either):
-    model, example = either(), EXAMPLES[1]
+@pytest.mark.parametrize("order", ["paper", "shared"])
+def test_the_loss_is_that_of_the_backbones_own_code_on_each_input_order(either, order):
+    model, example = either(input_layout=order), EXAMPLES[1]
     decoder, layout = model.decoder, model.layout
     reference = transformers.AutoModelForCausalLM.from_pretrained(model.architecture.backbone)
 
@@ -42,12 +43,13 @@ def test_the_loss_is_that_of_the_backbones_own_code_on_the_papers_input_order(ei
         return reference.get_input_embeddings()(torch.tensor(ids)) + decoder.token_types[segment]
 
     prompt, target = layout.prompt(example.context), layout.reply_target(example.reference)
+    summary = decoder.from_summary(model.summarise([example])[0].states)
+    summary = [summary + decoder.token_types[Segment.SUMMARY]]
+    history = [embedded(span.ids, span.segment) for span in prompt.history]
     embeddings = torch.cat(
         [
             embedded(prompt.document.ids, Segment.KNOWLEDGE),
-            decoder.from_summary(model.summarise([example])[0].states)
-            + decoder.token_types[Segment.SUMMARY],
-            *(embedded(span.ids, span.segment) for span in prompt.history),
+            *(summary + history if order == "paper" else history + summary),
             embedded([layout.line_break], Segment.GATE),
             embedded([layout.line_break, *target], Segment.REPLY_WITH_KNOWLEDGE),
         ]
@@ -69,9 +71,8 @@ def test_the_gate_cannot_see_the_reply_or_its_tag(either):
 
 
 def test_a_reply_does_not_depend_on_its_reference(build_dcdial):
-    model = build_dcdial()
-    unanswered = model.reply([Example(example.context) for example in EXAMPLES], search)
-    answered = model.reply(EXAMPLES, search)
+    unanswered = build_dcdial().reply([Example(example.context) for example in EXAMPLES], search)
+    answered = build_dcdial().reply(EXAMPLES, search)
     assert [replace(reply, loss=None, ranking=None) for reply in answered] == unanswered
 
 

@@ -222,8 +222,9 @@ def test_a_failed_run_shows_its_cause_and_stops_no_other(tmp_path, capsys):
     main([*flags, "-t", "kgdg:sample", "--commands"])  # With no work, it takes mended flags.
 
 
-def test_the_recorded_attention_is_that_of_transformers(build_dcdial):
-    model, example, reply = build_dcdial(), tiny.EXAMPLES[1], (30, 31, 32)
+@pytest.mark.parametrize("layout", ["paper", "shared"])
+def test_the_recorded_attention_is_that_of_transformers(build_dcdial, layout):
+    model, example, reply = build_dcdial(input_layout=layout), tiny.EXAMPLES[1], (30, 31, 32)
     weights, parts = last_attention(model, example, reply, tag=True)
     decoder, tags = model.decoder, torch.tensor([1])
     prompt = decoder._embed_prompts(
@@ -236,4 +237,5 @@ def test_the_recorded_attention_is_that_of_transformers(build_dcdial):
     torch.testing.assert_close(weights, expected, atol=1e-5, rtol=1e-4)
     assert sum(parts.values()) == len(inputs)
     summary = decoder.from_summary(model.summarise([example])[0].states) + decoder.token_types[1]
-    torch.testing.assert_close(inputs[parts["document"] :][: parts["Y_T"]], summary)
+    by_part = dict(zip(parts, inputs.split(list(parts.values())), strict=True))
+    torch.testing.assert_close(by_part["Y_T"], summary)

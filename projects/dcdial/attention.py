@@ -41,8 +41,12 @@ def last_attention(
         model.decoder([prompt], summaries, tags, [reply])
     queries, keys, _ = seen[0].unflatten(-1, (3, body.config.n_head, -1)).unbind(1)
     scores = torch.einsum("hd,shd->hs", queries[-1], keys) / keys.shape[-1] ** 0.5
-    parts = {"document": len(prompt.document.ids), "Y_T": len(summaries[0])}
-    parts["history"] = len(keys) - sum(parts.values()) - len(reply)
+    parts = {"document": len(prompt.document.ids)}
+    if model.layout.is_shared:
+        parts["history"] = len(prompt.ids) - parts["document"]
+    parts["Y_T"] = len(summaries[0])
+    rest = len(keys) - sum(parts.values()) - len(reply)
+    parts["CLS" if model.layout.is_shared else "history"] = rest
     return scores.softmax(-1), parts | {"reply": len(reply)}
 
 
@@ -53,7 +57,7 @@ def _turns(agent: DcdialAgent, teacher: Any) -> Iterator[dict[str, Any]]:
         if ids := agent.model.tokenizer.encode(reply["text"]):
             opens = reply.get("gate", 1) >= agent.model.settings.gate_threshold
             weights, parts = last_attention(agent.model, example, ids, opens)
-            start = parts["document"]
+            start = sum(list(parts.values())[: list(parts).index("Y_T")])
             yield {
                 "example_id": message.get("example_id"),
                 "reply": reply["text"],

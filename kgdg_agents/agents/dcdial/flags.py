@@ -14,6 +14,7 @@ _HELP = {
         "backbone": "A causal language model, by hub name or folder.",
         "selector_backbone": "The sentence encoder for Y_T, labels, evidence and long documents.",
         "lora_rank": "Train only low-rank adapters of this rank; 0 trains all layers.",
+        "input_layout": "shared lets turns share what they read. paper has Y_T before the history.",
         "semantic_encoder": "Have the encoder that gives the decoder Y_T.",
         "knowledge_classifier": "Have the gate, and condition replies on its tag.",
         "encoder_start": "Build it on --selector-backbone, or from scratch as the paper does.",
@@ -30,10 +31,11 @@ _HELP = {
         "that are not in the document; 0 allows both.",
         "recall_truncate": "Token budget of the words that Y_T recalls from beyond the window.",
         "num_evidence": "Sentences listed as the evidence of a reply.",
-        "knowledge_truncate": "Token budget of the document. --truncate is the history's.",
+        "knowledge_truncate": "Token budget of the document. -1 reads up to 640 tokens whole, and "
+        "cuts a longer one to 256. --truncate is the history's budget.",
         "history_knowledge_truncate": "Token budget of the earlier turns' documents.",
         "sentence_truncate": "Most tokens of one sentence, in a document that must be cut.",
-        "utterance_truncate": "The last utterance's share of the history's budget.",
+        "utterance_truncate": "An utterance's share of the history's budget.",
     },
     "DcDial training": {
         "dropout": "Dropout in the encoder, and in a backbone that has it (Llama has none).",
@@ -44,6 +46,7 @@ _HELP = {
 }
 _MAIN = ("backbone", "lora_rank", "use_knowledge", "num_evidence", "knowledge_truncate")
 _CHOICES = {
+    "input_layout": ["shared", "paper"],
     "use_knowledge": ["auto", "always", "never"],
     "encoder_start": ["pretrained", "scratch"],
 }
@@ -55,7 +58,6 @@ _LEAST = {
     "encoder_layers": 1,
     "encoder_ffn_ratio": 1,
     "num_evidence": 1,
-    "knowledge_truncate": 2,
     "history_knowledge_truncate": 2,
     "sentence_truncate": 1,
     "utterance_truncate": 2,
@@ -85,6 +87,7 @@ def add_dcdial_flags(parser: ParlaiParser) -> None:
 def configure(opt: Opt, saved: Architecture | None) -> tuple[Architecture, Settings]:
     """Check the flags against each other and against the model file's architecture, if any."""
     config_flags.require_at_least(opt, _LEAST)
+    require(opt, "knowledge_truncate", lambda value: value >= 2 or value == -1, "at least 2, or -1")
     require(opt, "gate_threshold", lambda value: 0 < value <= 1, "above 0, up to 1")
     if saved is None:
         values, typed = {f.name: opt[f.name] for f in fields(Architecture)}, typed_flags(opt)

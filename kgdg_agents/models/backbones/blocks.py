@@ -1,10 +1,12 @@
 """The forward pass that our causal families share, over their pretrained weights.
 
-Padding is left out, and the last layer runs only for the tokens whose states are read.
+Padding is left out, a start that rows share is read once, and the last layer runs only for the
+tokens whose states are read.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -12,9 +14,17 @@ from torch import Tensor
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, Packing, attend, causal_mask
 from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
+from kgdg_agents.models.backbones.prefixes import PrefixTree, UnpaddedRows
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
 from kgdg_agents.models.tensors import on_host, places_of, sent
+
+# What attention finds [N, D], from a layer's queries, keys and values.
+Mixing = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def _masked(packing: Packing, visible: Tensor | None, is_causal: bool = False) -> Mixing:
+    return lambda q, k, v: packing.merge_heads(attend(q, k, v, visible, None, is_causal))
 
 
 class Blocks(ABC):
@@ -52,17 +62,24 @@ class Blocks(ABC):
         if self.replays and rows == count == 1 and cache.length and whole.all():
 
             def replayed(token: Tensor, step: Any, seen: Tensor) -> Tensor:
-                return self.run(token[0], seen.sum().view(1, 1) - 1, packing, seen, step)[None]
+                position = seen.sum().view(1, 1) - 1
+                return self.run(token[0], position, packing, _masked(packing, seen), step)[None]
 
             return replay_step(replayed, placed, cache)
+        mix = _masked(packing, visible, is_causal=not cache.length)
         if not whole.all():
             packing = Packing.of(whole[:, -count:])
-            visible = whole[:, None, None, :] & (True if visible is None else visible)
+            if placed.is_cpu:
+                mix = UnpaddedRows(whole, count).attend
+            else:
+                mix = _masked(
+                    packing, whole[:, None, None] & (True if visible is None else visible)
+                )
         wanted = None
         if tail < count:
             is_last = torch.arange(count, device=device) >= count - tail
             wanted = places_of(packing.pack(is_last.expand(rows, -1)))
-        states = self.run(packing.pack(placed), positions, packing, visible, cache, wanted)
+        states = self.run(packing.pack(placed), positions, packing, mix, cache, wanted)
         cache.length += count
         return packing.unpack(states) if wanted is None else states.view(rows, tail, width)
 
@@ -71,7 +88,7 @@ class Blocks(ABC):
         states: Tensor,
         positions: Tensor,
         packing: Packing,
-        visible: Tensor | None,
+        mix: Mixing,
         cache: KeyValueCache | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
@@ -84,7 +101,7 @@ class Blocks(ABC):
                 keys, values = cache.append(index, keys, values)
             if (sharing := queries.shape[1] // keys.shape[1]) > 1:
                 keys, values = (part.repeat_interleave(sharing, 1) for part in (keys, values))
-            mixed = packing.merge_heads(attend(queries, keys, values, visible, None, not cache))
+            mixed = mix(queries, keys, values)
             if index == last and wanted is not None:
                 states, mixed = states[wanted], mixed[wanted]
             return self.update(index, states, mixed)
@@ -97,6 +114,10 @@ class Blocks(ABC):
 class BlockModel(LanguageModel):
     blocks: Any  # `Blocks`, or their int8 graph.
 
+    @property
+    def is_int8(self) -> bool:
+        return not isinstance(self.blocks, Blocks)
+
     def place(self, embeddings: Tensor, positions: Tensor) -> Tensor:
         """Embeddings as the first layer gets them."""
         return embeddings
@@ -104,14 +125,32 @@ class BlockModel(LanguageModel):
     def recompute_layers(self) -> None:
         self.blocks.recomputes = True
 
-    def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
+    def forward(
+        self,
+        rows: Sequence[Tensor],
+        tails: Sequence[int],
+        tokens: Sequence[Sequence[Hashable]] | None = None,
+    ) -> Tensor:
+        # A tree attends a row at a time, which would leave a GPU waiting for Python.
+        if tokens is not None and rows[0].is_cpu:
+            return self._as_tree(rows, tails, PrefixTree(tokens))
         mask, wanted = tail_mask(rows, tails)
         packing, positions = Packing.of(mask), mask.cumsum(1) - 1
         placed = self.place(torch.cat(list(rows)), packing.pack(positions))
         # Padding is on the right, where no real token can see it.
         visible = causal_mask(mask.shape[1], 0, mask.device)
         wanted = places_of(sent(on_host(wanted)[on_host(mask)], mask.device))
-        return self.blocks.run(placed, positions, packing, visible, wanted=wanted)
+        mix = _masked(packing, visible, is_causal=True)
+        return self.blocks.run(placed, positions, packing, mix, wanted=wanted)
+
+    def _as_tree(self, rows: Sequence[Tensor], tails: Sequence[int], tree: PrefixTree) -> Tensor:
+        starts = list(zip(rows, tree.shared, strict=True))
+        positions = torch.cat([torch.arange(start, len(row)) for row, start in starts])
+        placed = self.place(torch.cat([row[start:] for row, start in starts]), positions)
+        ends = zip(tree.places, tails, strict=True)
+        wanted = torch.tensor([place for places, tail in ends for place in places[-tail:]])
+        packing = Packing(1, len(placed))
+        return self.blocks.run(placed, positions[None], packing, tree.attend, wanted=wanted)
 
     def extend(
         self, embeddings: Tensor, mask: Tensor | None, past: Past | None, tail: int | None = None
@@ -121,8 +160,18 @@ class BlockModel(LanguageModel):
         placed, tail = self.place(embeddings, positions), tail or embeddings.shape[1]
         return self.blocks.extend(placed, positions, whole, cache, tail), Past(cache, whole)
 
+    def look_ahead(self, embeddings: Tensor, mask: Tensor, past: Past) -> Tensor:
+        # It writes in the store's spare room, where the next tokens will overwrite it.
+        return self.extend(embeddings, mask, Past(copy.copy(past.cache), past.mask))[0]
+
     def fork(self, past: Past) -> Past:
         return Past(past.cache.fork(), past.mask)
 
     def rows(self, past: Past, index: Tensor) -> Past:
         return Past(past.cache.rows(index), past.mask[index])
+
+    def start_of(self, past: Past, length: int) -> Past:
+        """A fork that has only the first tokens."""
+        cache = past.cache.fork()
+        cache.length = length
+        return Past(cache, past.mask[:, :length])

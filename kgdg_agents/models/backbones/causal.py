@@ -2,12 +2,13 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.errors import InputError
@@ -18,6 +19,7 @@ from kgdg_agents.models.backbones.pretrained import (
     cache_rows,
     checkpoint_layers,
 )
+from kgdg_agents.models.runtime.kernels import dropped
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import sent
 
@@ -39,6 +41,11 @@ def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Ten
     return sent(mask, device), sent(is_tail, device)
 
 
+class _Dropout(nn.Dropout):
+    def forward(self, states: Tensor) -> Tensor:
+        return dropped(states, self.p if self.training else 0.0)
+
+
 class LanguageModel(nn.Module):
     """The token table and the output layer are frozen. A subclass may run one family faster."""
 
@@ -56,6 +63,7 @@ class LanguageModel(nn.Module):
         self.positions: int | None = getattr(config, "max_position_embeddings", None)
         self._takes_positions = "position_ids" in inspect.signature(self.body.forward).parameters
         self._cache_name = cache_name(self.body)
+        self._centred: Tensor | None = None
         self._prepare()
         ends = getattr(config, "eos_token_id", None)
         end = ends[0] if isinstance(ends, list) else ends
@@ -71,6 +79,7 @@ class LanguageModel(nn.Module):
             if isinstance(module, nn.Dropout):
                 # Dropout on attention weights would rule out the fused attention kernel.
                 module.p = 0.0 if name.endswith(("attn_dropout", "attention_dropout")) else dropout
+                module.__class__ = _Dropout
 
     @property
     def body(self) -> Any:
@@ -88,11 +97,29 @@ class LanguageModel(nn.Module):
         with in_float32(states.device):
             return self.network.get_output_embeddings()(states.float())
 
+    def token_losses(self, states: Tensor, ids: Tensor) -> Tensor:
+        """The loss [N] of each id, after its state [N, D]."""
+        output = self.network.get_output_embeddings()
+        if not torch.is_autocast_enabled(states.device.type) or output.bias is not None:
+            return F.cross_entropy(self.logits(states), ids, reduction="none")
+        if self._centred is None or self._centred.device != states.device:
+            # Taking the mean row from every row changes no probability, and brings logits near 0.
+            self._centred = (output.weight - output.weight.mean(0)).bfloat16()
+        return F.cross_entropy(F.linear(states, self._centred).float(), ids, reduction="none")
+
     def recompute_layers(self) -> None:
         checkpoint_layers(self.network)
 
-    def forward(self, rows: Sequence[Tensor], tails: Sequence[int]) -> Tensor:
-        """States [N, D] for the last `tails[i]` of each row's embeddings [S, D]."""
+    def forward(
+        self,
+        rows: Sequence[Tensor],
+        tails: Sequence[int],
+        tokens: Sequence[Sequence[Hashable]] | None = None,
+    ) -> Tensor:
+        """States [N, D] for the last `tails[i]` of each row's embeddings [S, D].
+
+        `tokens` name the embeddings, so that a subclass can find where rows start alike.
+        """
         # Padding goes on the right, where no real token can see it.
         embeddings = pad_sequence(list(rows), batch_first=True)
         states = self.body(inputs_embeds=embeddings, use_cache=False).last_hidden_state
@@ -111,6 +138,10 @@ class LanguageModel(nn.Module):
             **({"position_ids": positions} if self._takes_positions else {}),
         )
         return output.last_hidden_state[:, -(tail or 0) :], Past(output[self._cache_name], whole)
+
+    def look_ahead(self, embeddings: Tensor, mask: Tensor, past: Past) -> Tensor:
+        """States for more embeddings, padded on the right. The past is not used up."""
+        return self.extend(embeddings, mask, self.fork(past))[0]
 
     def fork(self, past: Past) -> Past:
         """A past that can be used up in place of the one given."""

@@ -10,6 +10,7 @@ class Architecture:
     backbone: str = "openai-community/gpt2"
     selector_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     lora_rank: int = 0
+    input_layout: str = "shared"
     semantic_encoder: bool = True
     encoder_start: str = "pretrained"
     knowledge_classifier: bool = True
@@ -28,7 +29,7 @@ class Settings:
     gate_threshold: float = 0.5
     repeat_block_ngram: int = 0
     num_evidence: int = 1
-    knowledge_truncate: int = 256
+    knowledge_truncate: int = -1
     history_knowledge_truncate: int = 400
     sentence_truncate: int = 96
     text_truncate: int = 275

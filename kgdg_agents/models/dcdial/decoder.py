@@ -1,18 +1,19 @@
 """The decoder of section 4.3: a language model with token types, a gate, and a tag."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel, Past
-from kgdg_agents.models.dcdial.inputs import Prompt, Segment, Span
+from kgdg_agents.models.dcdial.inputs import Layout, Prompt, Segment, Span
+from kgdg_agents.models.dcdial.prefix_cache import PrefixCache
 from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
-from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.tensors import pack, pad, unpack
 
 Target = Sequence[int]
@@ -23,17 +24,18 @@ _CORRECTION_SHARE = 0.1
 
 
 class Decoder(nn.Module):
-    """Reads `document, Y_T, history, CLS`, and then `tag, reply`.
+    """Reads `document, history, Y_T, CLS`, and then `tag, reply`. The paper has Y_T second.
 
     CLS and the tag are line breaks with token types of their own, so the vocabulary is unchanged.
     """
 
     def __init__(
-        self, language: LanguageModel, line_break: int, summary_width: int | None, gated: bool
+        self, language: LanguageModel, layout: Layout, summary_width: int | None, gated: bool
     ) -> None:
         super().__init__()
-        self.language, self._line_break = language, line_break
-        self._documents: LruCache[Past] = LruCache()
+        self.language, self._line_break = language, layout.line_break
+        self._is_summary_last = layout.is_shared
+        self._prefixes = PrefixCache(layout.reply_room)
         self.token_types = nn.Parameter(torch.zeros(len(Segment), language.width))
         self.gate = nn.Linear(language.width, 2) if gated else None
         if self.gate:
@@ -58,37 +60,37 @@ class Decoder(nn.Module):
         rows = [torch.cat([start, reply[: len(target)]]) for start, reply, target in parts]
         # The state before each reply is the gate's.
         tails = [1 + len(target) for target in targets]
-        states = self.language(rows, tails).split(tails)
+        tokens: list[list[Hashable]] = []
+        for index, (prompt, row) in enumerate(zip(prompts, rows, strict=True)):
+            spans = self._before_summary(prompt, summaries)
+            common = [(span.segment, token) for span in spans for token in span.ids]
+            tokens.append([*common, *[index] * (len(row) - len(common))])
+        states = self.language(rows, tails, tokens).split(tails)
         gate_logits = self._gate_logits(torch.stack([row[0] for row in states]), summaries)
         return gate_logits, self._loss(torch.cat([row[1:] for row in states]), targets)
 
     def train(self, mode: bool = True) -> "Decoder":
         if mode:
-            self._documents.clear()
+            self._prefixes.clear()
         return super().train(mode)
 
     def read(
         self, prompts: Sequence[Prompt], summaries: Sequence[Summary] | None
     ) -> tuple[Tensor | None, Past]:
         """The gate's logits [B, 2], and the cache from which replies are scored and written."""
-        rows, past = self._embed_prompts(prompts, summaries), None
-        # A chat's document comes first and seldom changes. Y_T does, so the history is read anew.
-        if len(rows) == 1 and (known := min(len(prompts[0].document.ids), len(rows[0]) - 1)):
-            document, rows[0] = rows[0].split([known, len(rows[0]) - known])
-            read_document = self._documents.by_value(
-                prompts[0].document.ids[:known],
-                lambda: self.language.extend(document[None], None, None, tail=1)[1],
-            )
-            past = self.language.fork(read_document)
-        embeddings = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
-        _, mask = pad([[0] * len(row) for row in rows], 0, embeddings.device)
-        states, past = self.language.extend(embeddings, mask.flip(1), past, tail=1)
+        rows, language = self._embed_prompts(prompts, summaries), self.language
+        if isinstance(language, BlockModel) and PrefixCache.suits(language, len(rows)):
+            spans = [self._before_summary(prompt, summaries) for prompt in prompts]
+            states, past = self._prefixes.read(language, rows, spans)
+        else:
+            embeddings = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
+            _, mask = pad([[0] * len(row) for row in rows], 0, embeddings.device)
+            states, past = language.extend(embeddings, mask.flip(1), None, tail=1)
         return self._gate_logits(states[:, 0], summaries), past
 
     def score(self, past: Past, tags: Tensor, targets: Sequence[Target]) -> Loss:
         embeddings, mask = self._embed_replies(tags, targets)
-        states, _ = self.language.extend(embeddings, None, self.language.fork(past))
-        return self._loss(pack(states, mask), targets)
+        return self._loss(pack(self.language.look_ahead(embeddings, mask, past), mask), targets)
 
     def embed_reply(self, ids: Tensor, tags: Tensor) -> Tensor:
         """Embeddings [B, T, D]. Every token of a reply carries its tag."""
@@ -99,6 +101,11 @@ class Decoder(nn.Module):
         first = torch.full_like(tags, self._line_break)
         return ReplyDecoding(self, [prompt.ids for prompt in prompts], past, tags, first)
 
+    def _before_summary(self, prompt: Prompt, summaries: object) -> tuple[Span, ...]:
+        """All that other turns may have in common with this one."""
+        is_history_first = summaries is None or self._is_summary_last
+        return (prompt.document, *prompt.history) if is_history_first else (prompt.document,)
+
     def _embed_prompts(
         self, prompts: Sequence[Prompt], summaries: Sequence[Summary] | None
     ) -> list[Tensor]:
@@ -107,8 +114,8 @@ class Decoder(nn.Module):
         for index, prompt in enumerate(prompts):
             parts = [self._embed_span(span) for span in (prompt.document, *prompt.history, *cls)]
             if summaries is not None:
-                summary = summaries[index]
-                parts[1:1] = [
+                summary, place = summaries[index], len(self._before_summary(prompt, summaries))
+                parts[place:place] = [
                     self.from_summary(summary.states) + self.token_types[Segment.SUMMARY],
                     self._embed_span(Span(Segment.SUMMARY, summary.recalled)),
                 ]
@@ -134,8 +141,7 @@ class Decoder(nn.Module):
 
     def _loss(self, packed: Tensor, targets: Sequence[Target]) -> Loss:
         ids, mask = pad(targets, 0, packed.device)
-        logits = self.language.logits(packed).float()
-        losses = F.cross_entropy(logits, pack(ids, mask), reduction="none")
+        losses = self.language.token_losses(packed, pack(ids, mask))
         return Loss(unpack(losses, mask).sum(1), mask.sum(1))
 
 

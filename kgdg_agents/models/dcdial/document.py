@@ -55,18 +55,20 @@ class DocumentCutter:
         self._encode, self._sentences, self._longest = tokenizer.encode, sentences, longest
         self._documents: LruCache[_Document] = LruCache()
 
-    def cut(self, pool: tuple[Piece, ...], context: Context, budget: int) -> Excerpt:
-        """Each line also costs one token, for the line break before it."""
+    def cut(
+        self, pool: tuple[Piece, ...], context: Context, budget: int, whole: int = 0
+    ) -> Excerpt:
+        """Up to `whole` tokens stay uncut. Each line also costs one, for the break before it."""
         document = self._documents.by_identity(pool, lambda: self._read(pool))
         kept = document.tokens
-        if document.cost > budget:
+        if document.cost > (whole := max(budget, whole)):
             pieces, longest = document.pieces, min(self._longest, budget - 1)
             best = self._ranked(document, context)[:budget].tolist()
             ranked = {pieces[i]: document.tokens[pieces[i]][:longest] for i in best}
             count = sum(total <= budget for total in accumulate(self._costs(ranked)))
             kept = {pieces[i]: ranked[pieces[i]] for i in sorted(best[: max(count, 1)])}
         lines = self._lines(kept)
-        if sum(len(line) + 1 for line in lines) > budget:  # No room for the one sentence's title.
+        if sum(len(line) + 1 for line in lines) > whole:  # No room for the one sentence's title.
             lines = tuple(kept.values())
         return Excerpt(tuple(kept), lines, document.length - sum(map(len, kept.values())))
 

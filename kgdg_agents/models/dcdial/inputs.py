@@ -6,12 +6,16 @@ from enum import IntEnum
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
-from kgdg_agents.models.dcdial.config import Settings
+from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.document import DocumentCutter
 
 _TOPIC_TOKENS = 16
+# Without --knowledge-truncate. A cut differs from turn to turn, so it is read anew for each, and
+# costs more than a longer document that turns share.
+CUT_DOCUMENT_TOKENS, _WHOLE_DOCUMENT_TOKENS = 256, 640
 
 
 class Segment(IntEnum):
@@ -43,7 +47,7 @@ class Background:
 
 @dataclass(frozen=True)
 class Prompt:
-    """What the decoder reads. Y_T goes between the document and the history."""
+    """What the decoder reads. Y_T goes before the history or behind it, by the layout."""
 
     document: Span  # D_T+1
     history: tuple[Span, ...]
@@ -56,40 +60,49 @@ class Prompt:
 
 
 class Layout:
-    """Every sentence and turn starts with a line break, which counts towards its budget."""
+    """Every sentence and turn starts with a line break, which counts towards its budget.
+
+    In the shared layout, a turn's prompt mostly starts with all of the prompt of the turn before.
+    """
 
     def __init__(
         self,
         tokenizer: Tokenizer,
         sentences: SentenceEncoder,
+        architecture: Architecture,
         settings: Settings,
-        start: int,
-        end: int,
+        language: LanguageModel,
     ) -> None:
-        self._encode, self._settings, self._start, self._end = (
-            tokenizer.encode,
-            settings,
-            start,
-            end,
-        )
+        self._encode, self._settings = tokenizer.encode, settings
+        self._start, self._end = language.start, language.end
+        self.is_shared = architecture.input_layout == "shared"
         self._cutter = DocumentCutter(tokenizer, sentences, settings.sentence_truncate)
         self.best_pieces, self.recall_room = self._cutter.best, settings.recall_truncate
+        self.reply_room = settings.label_truncate
         self.line_break = tokenizer.encode("\n")[-1]
+        self._document_budgets = self._fit_document(architecture, language.positions)
 
-    def check_fits(self, positions: int | None, recalls: bool) -> None:
+    def _fit_document(self, architecture: Architecture, positions: int | None) -> tuple[int, int]:
+        """The tokens that a document is cut to, and the most that are left whole."""
         settings = self._settings
-        last = min(settings.utterance_truncate, settings.text_truncate)
-        summary = 1 + settings.recall_truncate if recalls else last
-        budgets = settings.knowledge_truncate + settings.text_truncate + settings.label_truncate
-        needed = 2 + summary + budgets
-        if positions is not None and needed > positions:
+        summary = min(settings.utterance_truncate, settings.text_truncate)
+        if architecture.semantic_encoder and architecture.encoder_start == "pretrained":
+            summary = 1 + settings.recall_truncate
+        elif self.is_shared and not architecture.semantic_encoder:
+            summary = 0
+        others = 2 + summary + settings.text_truncate + settings.label_truncate
+        is_given = settings.knowledge_truncate > 0
+        cut = settings.knowledge_truncate if is_given else CUT_DOCUMENT_TOKENS
+        if positions is not None and (needed := others + cut) > positions:
             raise InputError(
                 f"The token budgets need {needed} positions, and the backbone has {positions}. "
                 "Lower --truncate, --knowledge-truncate, --utterance-truncate or --label-truncate."
             )
+        whole = _WHOLE_DOCUMENT_TOKENS if self.is_shared and not is_given else cut
+        return cut, whole if positions is None else min(whole, positions - others)
 
     def prompt(self, context: Context) -> Prompt:
-        excerpt = self._cutter.cut(context.pool, context, self._settings.knowledge_truncate)
+        excerpt = self._cutter.cut(context.pool, context, *self._document_budgets)
         document = Span(Segment.KNOWLEDGE, (self._start, *self._joined(excerpt.lines)))
         history = (*self._topic(context), *self._turns(context))
         return Prompt(document, history, excerpt.pieces, excerpt.tokens_cut)
@@ -130,9 +143,14 @@ class Layout:
 
     def _turns(self, context: Context) -> list[Span]:
         room = self._settings.text_truncate - sum(len(span.ids) for span in self._topic(context))
+        longest = self._settings.utterance_truncate
+        if self.is_shared:
+            # The window's start jumps by half its size, and then stays for several turns.
+            total = sum(min(len(self._encode(turn.text)) + 1, longest) for turn in context.turns)
+            room -= (room - total) % max(room // 2, 1) if total > room else 0
         latest_first: list[Span] = []
         for turn in reversed(context.turns):
-            limit = room if latest_first else min(room, self._settings.utterance_truncate)
+            limit = room if latest_first and not self.is_shared else min(room, longest)
             if limit < 2:
                 break
             ids = self._joined([self._encode(turn.text)[1 - limit :]])

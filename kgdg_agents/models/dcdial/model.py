@@ -57,12 +57,10 @@ class Dcdial(nn.Module):
         language = language_model(backbone, settings.dropout)
         if architecture.lora_rank:
             add_adapters(language.body, architecture.lora_rank)
-        self.layout = Layout(self.tokenizer, self.sentences, settings, language.start, language.end)
-        is_pretrained = architecture.semantic_encoder and architecture.encoder_start == "pretrained"
-        self.layout.check_fits(language.positions, is_pretrained)
+        self.layout = Layout(self.tokenizer, self.sentences, architecture, settings, language)
         self.swap = Swap()
         self.encoder: SemanticEncoder | PretrainedEncoder | None = None
-        if is_pretrained:
+        if architecture.semantic_encoder and architecture.encoder_start == "pretrained":
             has_gate = architecture.knowledge_classifier
             self.encoder = PretrainedEncoder(self.sentences, self.layout, has_gate)
         elif architecture.semantic_encoder:
@@ -70,7 +68,7 @@ class Dcdial(nn.Module):
             self.encoder = SemanticEncoder(*words, self.layout, architecture, settings.dropout)
         self.decoder = Decoder(
             language,
-            self.layout.line_break,
+            self.layout,
             self.encoder.width if self.encoder else None,
             architecture.knowledge_classifier,
         )
