@@ -17,6 +17,9 @@ _SUITES = {
     "whole-answers": whole_answers.whole_answers,
     "conddl-training": suites.conddl_training,
     "dcdial-training": suites.dcdial_training,
+    "conddl-evaluation": suites.conddl_evaluation,
+    "dcdial-evaluation": suites.dcdial_evaluation,
+    "stored-dcdial-evaluation": suites.stored_dcdial_evaluation,
     "conversation": scaling.conversation,
     "indexing": scaling.indexing,
     "encoding": suites.encoding,
@@ -30,6 +33,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=_SUITES, default=_SUITES)
     parser.add_argument("--turns", type=int, default=21, help="Replies to time.")
     parser.add_argument("--updates", type=int, default=5, help="Training updates to time.")
+    parser.add_argument("--batches", type=int, default=10, help="Evaluation batches to time.")
+    parser.add_argument("--release", default="be94061", help="A commit or a checkout, to evaluate.")
+    parser.add_argument(
+        "--precision",
+        choices=["fp32", "bf16"],
+        default="bf16" if torch.cuda.is_available() else "fp32",
+        help="Of both sides, in training and evaluation.",
+    )
     parser.add_argument("--sentences", nargs="+", type=int, default=[1000, 10000], help="To index.")
     parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="To index.")
     parser.add_argument("--large-document", type=int, default=5000, help="In sentences.")
@@ -47,8 +58,8 @@ def main() -> None:
     parser.add_argument("--conddl-task", default="kgdg:wow")
     parser.add_argument("--dcdial-task", default="kgdg:cmu_dog")
     options = parser.parse_args()
-    if min(options.turns, options.updates) < 1:
-        parser.error("--turns and --updates must be at least 1.")
+    if min(options.turns, options.updates, options.batches) < 1:
+        parser.error("--turns, --updates and --batches must be at least 1.")
 
     on_gpu = torch.cuda.is_available()
     device = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"

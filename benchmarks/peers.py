@@ -84,17 +84,17 @@ class CTranslate2:
 
 
 class Training:
-    """A plain loop: padding to the batch's longest, clipping, AdamW, and bf16 on a GPU."""
+    """A plain loop: padding to the batch's longest, clipping, and AdamW."""
 
-    def __init__(self, backbone: str) -> None:
-        self._model = _load(backbone).train()
+    def __init__(self, backbone: str, precision: str) -> None:
+        self._model, self._precision = _load(backbone).train(), precision
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=5e-5)
 
     def __call__(self, pairs: Sequence[tuple[list[int], list[int]]]) -> None:
         if not self._model.config.is_encoder_decoder:
             pairs = [(read + said, [_NO_LOSS] * len(read) + said) for read, said in pairs]
         inputs, labels = zip(*pairs, strict=True)
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=self._precision == "bf16"):
             loss = self._model(
                 input_ids=_padded(inputs, 0),
                 attention_mask=_padded([[1] * len(row) for row in inputs], 0),

@@ -1,6 +1,7 @@
 """The comparisons. Contenders take turns, so that a busy moment slows them all alike."""
 
 import importlib.util
+import subprocess
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -13,13 +14,15 @@ from tempfile import TemporaryDirectory
 import transformers
 
 from benchmarks import dialogues, ours, peers
+from benchmarks.evaluating import Evaluation
 from benchmarks.server import sentences
 from benchmarks.workers import Result, Worker
-from kgdg_agents.models.dcdial.config import Settings
+from kgdg_agents.models.dcdial.inputs import CUT_DOCUMENT_TOKENS
 
 REPLY_TOKENS = 24
 POOL = 60
 BATCH = 8
+_ROOT = Path(__file__).resolve().parents[1]
 _TURNS_OF_A_CHAT = 8
 _ENCODED_AT_ONCE = 500
 _ZOO = {"conddl": "zoo:kgdg/conddl_wow/model", "dcdial": "zoo:kgdg/dcdial_personachat/model"}
@@ -74,7 +77,7 @@ def dcdial_replies(options: Namespace) -> Iterator[str]:
             sum(1 + len(tokenizer.encode(piece["text"])) for piece in pieces): pieces
             for pieces in (message["knowledge"] for message in dialogue)
         }
-        fitting = [size for size in sections if size <= Settings.knowledge_truncate]
+        fitting = [size for size in sections if size <= CUT_DOCUMENT_TOKENS]
         return sections[max(fitting)] if fitting else []
 
     corpus = islice(dialogues.read(options.dcdial_task), 0, None, 2)  # Each comes from both sides.
@@ -159,16 +162,62 @@ def dcdial_training(options: Namespace) -> Iterator[str]:
 def _training(
     name: str, flags: list[str], task: str, backbone: str, options: Namespace
 ) -> Iterator[str]:
-    # As the peer's. By default, ours would train in bf16 on a processor that has it.
-    precision = "bf16" if peers.DEVICE == "cuda" else "fp32"
+    precision = options.precision
     agent = Worker(name, ours.Training, [*flags, "-t", task, "--precision", precision])
-    peer = Worker("A plain transformers loop", peers.Training, backbone)
+    peer = Worker("A plain transformers loop", peers.Training, backbone, precision)
     batches = dialogues.training_batches(task, 1 + options.updates, BATCH)
     _wait_for([agent, peer])
     for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
         peer.run(agent.run(batch, index > 0), index > 0)
-    title = f"{name}: {options.updates} updates of {BATCH} turns of {task}"
+    title = f"{name}: {options.updates} updates of {BATCH} turns of {task}, in {precision}"
     return table(title, [peer.finish(), agent.finish()])
+
+
+def conddl_evaluation(options: Namespace) -> Iterator[str]:
+    return _evaluation("ConDDL", reply_flags("conddl", options), options.conddl_task, options)
+
+
+def dcdial_evaluation(options: Namespace) -> Iterator[str]:
+    """The release cannot read a new model, so each side makes its own, with replies of one size."""
+    sizes = ["--beam-min-length", str(REPLY_TOKENS), "--label-truncate", str(REPLY_TOKENS + 1)]
+    flags = [*model_flags("dcdial", options), *sizes]
+    return _evaluation("A new DcDial", flags, options.dcdial_task, options)
+
+
+def stored_dcdial_evaluation(options: Namespace) -> Iterator[str]:
+    flags = ["-mf", _ZOO["dcdial"]]
+    return _evaluation("A DcDial of the release", flags, options.dcdial_task, options)
+
+
+def _evaluation(name: str, flags: list[str], task: str, options: Namespace) -> Iterator[str]:
+    """Speed is over all batches, since what one batch reads may serve the next."""
+    flags = [*flags, "-t", task, "-bs", str(BATCH), "--precision", options.precision]
+    with TemporaryDirectory() as temporary:
+        checkouts = {"The release": _checkout(options.release, Path(temporary)), "Now": _ROOT}
+        workers = [Worker(label, Evaluation, path, flags) for label, path in checkouts.items()]
+        _wait_for(workers)
+        for index in range(1 + options.batches):  # The first batch loads the metrics.
+            reports = [worker.run(1, timed=index > 0) for worker in workers]
+            if not index:
+                untimed = reports[0][0]
+        results = [worker.finish() for worker in workers]
+    turns = reports[0][0] - untimed
+    yield f"{name}: {turns} turns of {task} in batches of {BATCH}, in {options.precision}\n"
+    yield "| | Turns a second | Speed | Peak GB | Perplexity |\n|---|---|---|---|---|"
+    for result, (_, perplexity) in zip(results, reports, strict=True):
+        seconds = sum(result.seconds)
+        speeds = f"{turns / seconds:.2f} | {sum(results[0].seconds) / seconds:.2f}x"
+        yield f"| {result.name} | {speeds} | {result.peak_gb:.2f} | {perplexity:.2f} |"
+
+
+def _checkout(release: str, empty: Path) -> Path:
+    if Path(release).is_dir():
+        return Path(release).resolve()
+    archive = subprocess.run(["git", "-C", _ROOT, "archive", release], stdout=subprocess.PIPE)
+    if archive.returncode:
+        raise SystemExit(f"--release {release} is neither a folder nor a commit of {_ROOT}.")
+    subprocess.run(["tar", "-xf", "-", "-C", empty], input=archive.stdout, check=True)
+    return empty
 
 
 def _wait_for(workers: Iterable[Worker]) -> None:
