@@ -1,8 +1,13 @@
 """The teachers behind `-t kgdg:NAME`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from parlai.utils.misc import warn_once
+
+from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.text import Notes
 
@@ -24,14 +29,16 @@ from .corpora import (
     wow,
     wow_pp,
 )
+from .corpora.download import read_json
 from .corpora.teacher import PublishedTeacher
-from .episodes import Episode
+from .episodes import Episode, share_of
 from .own_data.folds import read_folds
 from .own_data.teacher import FileTeacher as FileTeacher
 from .persona_facts import dialogues as persona_facts
 from .teacher import Flags, GroundedTeacher
 
 _SAMPLE = Path(__file__).parent / "sample"
+_SHARE_TO_VALIDATE = 0.03
 
 
 class WowTeacher(GroundedTeacher):
@@ -110,15 +117,36 @@ class PersonachatTeacher(GroundedTeacher):
         return list(map(personachat.in_ordinary_case, episodes)) if is_ordinary else episodes
 
     def _as_published(self, fold: str) -> list[Episode]:
+        read, has_test = self._edition()
+        if has_test:
+            return read(fold)
+        if fold == "test":
+            warn_once("ConvAI2's test set is not public, so `test` is its validation set.")
+            return read("valid")
+        if not is_train_model(self.opt):
+            return read(fold)
+        # A model that is chosen on the validation set would have no held-out score.
+        episodes = read("train")
+        held = {each.dialogue_id for each in share_of(episodes, _SHARE_TO_VALIDATE, seed=-1)}
+        return [each for each in episodes if (each.dialogue_id in held) == (fold == "valid")]
+
+    def _edition(self) -> tuple[Callable[[str], list[Episode]], bool]:
+        """Its reader, and whether it has a test set."""
         edition, personas = self.opt["personachat_edition"], self.opt["personachat_personas"]
-        if not (path := self.opt["personachat_file"]):
-            return personachat.read(self.opt["datapath"], fold, edition, personas)
+        if not self.opt["personachat_file"]:
+            read = partial(
+                personachat.read, self.opt["datapath"], edition=edition, personas=personas
+            )
+            return read, edition != "convai2"
         if (edition, personas) != ("personachat", "original"):
             raise InputError(
                 "--personachat-file settles the edition and the personas. "
                 "Leave out --personachat-edition and --personachat-personas."
             )
-        return personachat.read_json(Path(path).expanduser(), fold)
+        path = Path(self.opt["personachat_file"]).expanduser()
+        folds = read_json(path)
+        has_test = isinstance(folds, dict) and "test" in folds
+        return partial(personachat.read_json, path, folds), has_test
 
 
 class SyntheticPersonaChatTeacher(PublishedTeacher):

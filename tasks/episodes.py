@@ -50,6 +50,10 @@ class Episode:
         turns = islice(enumerate(self.turns), self.first_reply, None)
         return [index for index, turn in turns if turn.by_bot and not turn.is_history]
 
+    def prompt(self, reply: int) -> str:
+        """The turn that the reply of that index answers."""
+        return self.turns[reply - 1].text if reply else ""
+
 
 def history(texts: Sequence[str], pool: tuple[Piece, ...]) -> list[Utterance]:
     """Turns that alternate and end with the partner's, of which none is asked for."""

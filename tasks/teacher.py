@@ -14,6 +14,7 @@ from parlai.utils import distributed
 from parlai.utils.data import DatatypeHelper
 
 from kgdg_agents.agents.flags.shared import (
+    add_score_seen_flag,
     flag,
     is_train_model,
     noting_typed_flags,
@@ -21,6 +22,7 @@ from kgdg_agents.agents.flags.shared import (
     spelled,
     typed_flags,
 )
+from kgdg_agents.agents.host.data_record import Exchange
 from kgdg_agents.agents.host.run_data import teachers_of_run
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.agents.host.scoring import (
@@ -90,6 +92,7 @@ class GroundedTeacher(FixedDialogTeacher):
             group = parser.add_argument_group(cls.name)
             for name, details in (cls.flags | _SHARED_FLAGS).items():
                 group.add_argument(flag(name), **details)
+            add_score_seen_flag(group)
             add_metric_flags(parser, partial_opt or Opt())
         return parser
 
@@ -108,6 +111,8 @@ class GroundedTeacher(FixedDialogTeacher):
             opt.get("metrics", "default"), shared and shared["metrics"]
         )
         super().__init__(opt, shared)
+        # For a model's record, from a teacher that splits a file itself.
+        self.splits: dict[str, Any] = {}
         if shared:
             self._scorer, self._unsharded, self._episodes, self._size = shared["corpus"]
         else:
@@ -124,6 +129,15 @@ class GroundedTeacher(FixedDialogTeacher):
 
     def fingerprint(self) -> str:
         return fingerprint(self._unsharded)
+
+    def exchanges(self) -> list[list[Exchange]]:
+        """Of each episode that `get` serves, in its order."""
+        return [
+            [Exchange.of(each.said[-1], each.answer.text)]
+            if isinstance(each, PassageTurn)
+            else [Exchange.of(each.prompt(n), each.turns[n].text) for n in each.replies()]
+            for each in self._episodes
+        ]
 
     def _parse_flags(self, inline: list[str]) -> None:
         """The parser never sees flags that are written inside `-t`."""
@@ -157,11 +171,13 @@ class GroundedTeacher(FixedDialogTeacher):
 
     def _source(self) -> tuple[Any, ...]:
         flags = [self.opt[name] for name in self.flags | _SHARED_FLAGS]
-        return type(self), DatatypeHelper.fold(self.datatype), self.opt["datapath"], flags
+        fold = DatatypeHelper.fold(self.datatype)
+        return type(self).read, self.name, fold, self.opt["datapath"], flags
 
     def _chosen_episodes(self, fold: str) -> list[Episode]:
         for other in teachers_of_run():
             if isinstance(other, GroundedTeacher) and other._source() == self._source():
+                self.splits = other.splits
                 return other._unsharded
         episodes = [episode for episode in self.read(fold) if episode.replies()]
         if fold == "train":

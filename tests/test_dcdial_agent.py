@@ -120,6 +120,7 @@ def test_a_trained_decoder_obeys_its_tag(gpt2, tmp_path):
     lines = [f"text:your persona: {fact}\\nHi\tlabels:{y}\tepisode_done:True" for y in (fact, chat)]
     (tmp_path / "data.txt").write_text("\n".join(lines * 4) + "\n")
     flags = ["-t", "fromfile", "--fromfile-datapath", str(tmp_path / "data.txt")]
+    flags += ["--score-seen", "true"]
     train_dcdial(gpt2, tmp_path / "model", *flags, "-tstep", "120", "-lr", "1e-2", "--dropout", "0")
     message = {"text": "Hi", "knowledge": [fact]}
     for mode, expected in [("always", fact), ("never", chat)]:

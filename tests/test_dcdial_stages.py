@@ -68,15 +68,15 @@ def test_stage_1_leaves_the_decoder_alone_and_stage_2_the_encoder(trained_dcdial
 
 
 def test_each_stage_has_its_own_schedule_and_only_stage_2_has_the_best_model(gpt2, tmp_path, steps):
-    flags = "-tstep 5 -vstep 2 -lr 1e-3 --lr-scheduler linear --stage1-max-train-steps 4"
+    flags = "-tstep 5 -vstep 2 -lr 1e-3 --lr-scheduler linear --stage1-max-train-steps 5"
     flags += " --stage1-batchsize 3 --stage1-learningrate 1e-2 --stage1-validation-every-n-steps 3"
     train_dcdial(gpt2, tmp_path / "model", *flags.split())
-    assert [step[0] for step in steps] == [1] * 4 + [2] * 5
+    assert [step[0] for step in steps] == [1] * 5 + [2] * 5
     for stage, size, peak in [(1, 3, 1e-2), (2, 4, 1e-3)]:
         assert steps.of(stage)[1:3] == [(1, size, 0.75 * peak), (2, size, 0.5 * peak)]
     first, second = stats(tmp_path / "model.stage1"), stats(tmp_path / "model")
     assert first["best_valid"] == max(report["next_acc"] for report in first["valid_reports"])
-    assert [report["train_steps"] for report in second["valid_reports"]] == [2, 4]
+    assert [report["train_steps"] for report in second["valid_reports"]] == [2, 4, 5]
     assert second["best_valid"] == max(report["f1"] for report in second["valid_reports"])
 
 

@@ -92,6 +92,7 @@ def four_turns(gpt2, folder, name):
     for fold in ("train", "valid", "test"):
         write(folder / "data" / f"{fold}.jsonl", data)
     flags = [*SGD_STEP.split(), "--lr-scheduler", "none", "-tstep", "1", "-t", "kgdg:file"]
+    flags += ["--score-seen", "true"]
     return [*tiny.dcdial_flags(gpt2, folder / name), *flags, "--kgdg-data", str(folder / "data")]
 
 
@@ -137,7 +138,7 @@ def test_workers_hold_the_same_weights_after_every_update(slurm, name):
 
 
 def test_a_sigterm_to_one_worker_saves_and_stops_both(slurm):
-    assert "SIGTERM: saved update 2" in (slurm / "output0").read_text()
+    assert "Stopped, and saved update 2" in (slurm / "output0").read_text()
 
 
 def test_two_workers_take_the_step_of_one_with_both_batches(slurm, gpt2):

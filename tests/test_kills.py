@@ -83,7 +83,8 @@ def test_kills_at_random_lose_only_the_steps_since_a_checkpoint(
     assert list(dict.fromkeys(logged())) == whole
     assert read_model_file(model, kind)["validation"]["value"] <= best
     validated = json.loads(Path(f"{model}.checkpoint.trainstats").read_text())["valid_reports"]
-    assert validated and all(report["train_steps"] % 3 == 0 for report in validated)
+    *earlier, last = (report["train_steps"] for report in validated)
+    assert earlier and all(steps % 3 == 0 for steps in earlier) and last == whole[-1][1] + 1
     assert not list(tmp_path.glob(".model.checkpoint.*"))
 
 

@@ -137,7 +137,7 @@ def test_a_fine_tuned_model_trains_on_without_its_starting_file(backbones, train
     assert json.loads((tmp_path / "model.opt").read_text())["init_model"] is None
     Path(start).unlink()
     train(backbones, tmp_path / "model", "-tstep", "5")
-    assert section(tmp_path / "model", "training")["number_training_updates"] == 5
+    assert section(tmp_path / "model.checkpoint", "training")["number_training_updates"] == 5
 
 
 def test_init_model_brings_its_architecture_and_starts_a_new_count(backbones, tmp_path):

@@ -290,9 +290,8 @@ def test_a_folders_faults(tmp_path):
     write(tmp_path / "train_2.jsonl", [DIALOGUE])
     notes = Notes()
     read(tmp_path, notes=notes)
-    unread, leaked = notes
+    (unread,) = notes
     assert "train_2.jsonl: the file is not read" in unread
-    assert "dev.csv, line 2: 1 of 1 valid exchanges (100.0%) are also in train" in leaked
     with pytest.raises(InputError, match="has no test file"):
         teacher("kgdg:file", "--kgdg-data", tmp_path, datatype="test")
     write(tmp_path / "valid.jsonl", [DIALOGUE])

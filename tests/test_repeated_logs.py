@@ -19,9 +19,11 @@ def growing(turns, step=2):
     return [turns[:stop] for stop in range(2, len(turns) + 1, step)]
 
 
-def load(tmp_path, logs, notes=None):
+def load(tmp_path, logs, notes=None, **more):
     records = [log if isinstance(log, dict) else {"turns": log, "knowledge": []} for log in logs]
-    return read_folds(write(tmp_path / "a.jsonl", records), None, None, [], notes or Notes())
+    return read_folds(
+        write(tmp_path / "a.jsonl", records), None, None, [], notes or Notes(), **more
+    )
 
 
 def replies(episodes):
@@ -100,23 +102,26 @@ def test_the_records_of_one_conversation_share_a_fold_even_with_cut_histories(tm
     assert len({(f, e.dialogue_id.split("#")[0]) for f in folds for e in folds[f]}) == 20
 
 
-def test_overlap_within_one_file_is_counted(tmp_path):
+def test_overlap_within_one_file_is_not_scored(tmp_path):
     notes = Notes()
-    folds = load(tmp_path, [talk(name, 3) + GREETING for name in range(40)], notes)
+    folds = load(
+        tmp_path, [talk(name, 3) + GREETING for name in range(40)], notes, keeps_overlap=False
+    )
     count = len(folds["test"])
-    assert f"{count} of {4 * count} test exchanges (25.0%) are also in train" in "".join(notes)
+    assert f"{count} of {4 * count} test exchanges are also in train" in "".join(notes)
+    assert GREETING[1] in set(replies(folds["train"])) - set(replies(folds["test"]))
 
 
-def test_overlap_between_the_files_of_a_folder_is_counted(tmp_path):
+def test_overlap_between_the_files_of_a_folder_is_not_scored(tmp_path):
     shouted = [text.upper() for text in talk("a", 1)]
     files = {"train": talk("a", 2), "valid": talk("b", 2), "test": talk("b", 2) + shouted}
     for fold, turns in files.items():
         write(tmp_path / f"{fold}.jsonl", [{"turns": turns, "knowledge": []}])
     notes = Notes()
-    read_folds(tmp_path, None, None, [], notes)
+    assert not replies(read_folds(tmp_path, None, None, [], notes, keeps_overlap=False)["test"])
     with_train, with_valid = notes
-    assert "test.jsonl, line 1: 1 of 3 test exchanges (33.3%) are also in train" in with_train
-    assert "2 of 3 test exchanges (66.7%) are also in valid" in with_valid
+    assert "test.jsonl, line 1: 1 of 3 test exchanges are also in train" in with_train
+    assert "2 of 2 test exchanges are also in valid" in with_valid
 
 
 def test_both_sides_of_a_dialogue_share_a_fold(tmp_path):
@@ -148,31 +153,29 @@ def test_logs_with_a_history_in_one_text_are_merged(tmp_path, field, names, cue)
     assert placed(load(tmp_path, logs)) == placed(load(tmp_path, whole))
 
 
-def test_replies_to_one_long_prompt_share_a_fold_or_are_counted(tmp_path):
+def test_replies_to_one_long_prompt_share_a_fold_or_are_not_scored(tmp_path):
     ask = "Which beans suit a shady plot number {}?".format
     folds = load(tmp_path, [[ask(n), f"Try {n} {kind}."] for n in range(30) for kind in "abc"])
     assert len({(fold, e.turns[0].text) for fold in folds for e in folds[fold]}) == 30
-    notes = Notes()
-    load(tmp_path, [[ask(1), f"Try {n}."] for n in range(30)], notes)
-    assert "test exchanges (100.0%) share only a long reply or prompt with train" in "".join(notes)
+    folds = load(tmp_path, [[ask(1), f"Try {n}."] for n in range(30)], keeps_overlap=False)
+    assert folds["test"] and not replies(folds["test"])
 
 
 LONG = "Sow the leeks under glass in March."
 
 
 @pytest.mark.parametrize(
-    ("train", "own", "is_counted"),
+    ("train", "own", "is_seen"),
     [
-        ({"turns": ["What now?", LONG]}, [], True),
+        ({"turns": ["What now?", LONG]}, [], False),
         ({"turns": [f"You said: {LONG.upper()} Why?", "Frost."]}, [], True),
         ({"turns": ["Why?", "Frost."], "knowledge": [LONG]}, [], True),
         ({"turns": ["Why?", "Frost."], "knowledge": [LONG]}, [LONG], False),
         ({"turns": [LONG.replace("March", "May"), "Yes."]}, [], False),
     ],
 )
-def test_a_long_reply_is_counted_wherever_train_has_it(tmp_path, train, own, is_counted):
+def test_a_long_reply_that_training_reads_is_not_scored(tmp_path, train, own, is_seen):
     write(tmp_path / "train.jsonl", [train])
     write(tmp_path / "test.jsonl", [{"turns": ["Leeks?", LONG, "Now?", "Yes."], "knowledge": own}])
-    notes = Notes()
-    read_folds(tmp_path, None, None, [], notes)
-    assert ("1 of 2 test exchanges (50.0%) share only" in "".join(notes)) == is_counted
+    test = read_folds(tmp_path, None, None, [], Notes(), keeps_overlap=False)["test"]
+    assert replies(test) == [LONG, "Yes."][is_seen:]

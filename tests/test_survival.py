@@ -33,6 +33,10 @@ def updates(path, kind="conddl"):
     return saved(path, kind)["training"]["number_training_updates"]
 
 
+def unlearn(agent, factor=2):
+    agent.model.generator.rounder.stack.layers[-1].norm.weight.data *= factor
+
+
 def start(flags):
     return fork(TrainModel.main, *flags)
 
@@ -59,11 +63,7 @@ def test_a_resumed_run_that_gets_worse_keeps_the_best_model(backbones, tmp_path,
     Path(f"{model}.trainstats").write_text("")
     Path(f"{model}.checkpoint.trainstats").write_text('{"parleys": ')
 
-    def unlearn(agent, batch, loss):
-        agent.model.generator.rounder.stack.layers[-1].norm.weight.data *= 2
-        return loss
-
-    on_update(unlearn)
+    on_update(lambda agent, *_: unlearn(agent))
     valid, _ = tiny.train(backbones, model, *flags, "-tstep", "6")
     assert updates(f"{model}.checkpoint") == 6
     assert hash(model.read_bytes()) == hash(best)  # pytest would take hours to show a difference.
@@ -78,24 +78,38 @@ def test_a_resumed_run_does_not_start_its_data_again(backbones, tmp_path, on_upd
     on_update(lambda agent, batch, loss: seen.append([e.reference for e in batch.examples]))
     for name, steps in [("whole", 6), ("model", 3), ("model", 6)]:
         tiny.train(backbones, tmp_path / name, *flags, "-tstep", str(steps))
-    assert seen[6:9] == seen[:3] != seen[9:]
-    assert datatype == "train" or seen[9:] == seen[3:6]
+    assert seen[6:9] == seen[:3] != seen[9:] == seen[3:6]
     epochs = [
         saved(tmp_path / f"{n}.checkpoint")["training"]["progress"] for n in ("whole", "model")
     ]
     assert epochs[0]["epochs"] == pytest.approx(epochs[1]["epochs"])
 
 
-def test_sigterm_saves_a_whole_update_first(backbones, tmp_path, on_update):
+@pytest.mark.parametrize("limit", ["-tstep 4 -vstep 2", "-tstep 5 -vstep 3", "-tstep -1 -eps 0.3"])
+def test_the_last_updates_are_validated_and_kept(backbones, tmp_path, limit):
+    tiny.train(backbones, tmp_path / "model", *QUICK, "-lr", "1e-3", *limit.split())
+    assert saved(tmp_path / "model")["validation"]["updates"] == updates(
+        tmp_path / "model.checkpoint"
+    )
+
+
+def test_a_folder_that_cannot_be_written_is_refused_at_the_start(backbones):
+    # Even root makes no file in /proc.
+    with pytest.raises(InputError, match="Cannot write to the folder of /proc/model"):
+        tiny.train(backbones, "/proc/model")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_a_whole_update_first(backbones, tmp_path, on_update, number):
     batches, model, flags = [], tmp_path / "model", [*QUICK, "-tstep", "4", "--update-freq", "2"]
 
     def terminate(agent, *_):
         batches.append(agent.updates)
         if len(batches) == 3:
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), number)
 
     on_update(terminate)
-    with pytest.raises(SystemExit, match="143"):
+    with pytest.raises(SystemExit, match=str(128 + number)):
         tiny.train(backbones, model, *flags)
     assert updates(f"{model}.checkpoint") == 2 and not model.exists()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
@@ -120,17 +134,18 @@ def test_sigterm_does_not_wait_for_a_validation(backbones, tmp_path, monkeypatch
     assert scored[5:9] == [4] * 4
 
 
-def test_sigterm_in_stage_1_resumes_there(gpt2, tmp_path, on_update):
+def test_ctrl_c_in_either_stage_resumes_there(gpt2, tmp_path, on_update):
     steps = []
 
     def terminate(agent, *_):
         steps.append((type(agent), agent.updates))
-        if len(steps) == 2:
-            os.kill(os.getpid(), signal.SIGTERM)
+        if len(steps) in (2, 5):
+            os.kill(os.getpid(), signal.SIGINT)
 
     on_update(terminate)
-    with pytest.raises(SystemExit, match="143"):
-        tiny.train_dcdial(gpt2, tmp_path / "model", *QUICK)
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="130"):
+            tiny.train_dcdial(gpt2, tmp_path / "model", *QUICK)
     tiny.train_dcdial(gpt2, tmp_path / "model", *QUICK)
     assert steps == [(stage, n) for stage in (DcdialStage1Agent, DcdialAgent) for n in range(3)]
 
@@ -208,11 +223,11 @@ def test_changed_data_is_noticed_and_the_best_model_scored_on_it(
         pairs = [(f"{q} {n}", f"{a}{ending}") for n in range(5) for q, a in PAIRS]
         if task == "stock":
             path = write(tmp_path / "d.txt", "".join(f"text:{q}\tlabels:{a}\n" for q, a in pairs))
-            return ["-t", "fromfile", "--fromfile-datapath", str(path)]
+            return ["-t", "fromfile", "--fromfile-datapath", str(path), "--score-seen", "true"]
         roles = [
             [{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in pairs
         ]
-        path = write(tmp_path / "d.jsonl", [{"messages": turns} for turns in roles])
+        path = write(tmp_path / "d.jsonl", [{"id": n, "messages": r} for n, r in enumerate(roles)])
         return ["-t", "kgdg:file", "--kgdg-data", str(path)]
 
     model = tmp_path / "model"
@@ -226,8 +241,9 @@ def test_changed_data_is_noticed_and_the_best_model_scored_on_it(
     first_weights = []
     on_update(lambda agent, *_: first_weights.append(agent.model.generator.mark_embedding.clone()))
     latest = saved(model if checkpoints else f"{model}.checkpoint")["weights"]
-    # One more update, and so no validation that could find a new best.
-    budget = ["-vstep", "9", "-tstep", "5" if checkpoints else "6"]
+    # The new updates make no new best.
+    on_update(lambda agent, *_: unlearn(agent, 4))
+    budget = ["-vstep", "9", "-tstep", "6"]
     if checkpoints:
         Path(f"{model}.trainstats").unlink()
     valid, _ = tiny.train(backbones, model, *flags, *budget)
@@ -236,7 +252,7 @@ def test_changed_data_is_noticed_and_the_best_model_scored_on_it(
     score = saved(model)["validation"]["value"]
     assert score == pytest.approx(valid["ppl"].value()) and score != best["validation"]["value"]
     tiny.train(backbones, model, *flags, *budget)
-    assert len(first_weights) == 1
+    assert len(first_weights) == (6 - best["validation"]["updates"] if checkpoints else 1)
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_files(backbones, tmp_path, on_update):
@@ -276,7 +292,7 @@ def test_accumulated_batches_make_the_step_of_one_large_batch(gpt2, tmp_path):
     data = [{"turns": [question, answer], "knowledge": tiny.FACTS} for question, answer in PAIRS]
     for fold in ("train", "valid", "test"):
         write(tmp_path / "data" / f"{fold}.jsonl", data)
-    flags += ["-t", "kgdg:file", "--kgdg-data", str(tmp_path / "data")]
+    flags += ["-t", "kgdg:file", "--kgdg-data", str(tmp_path / "data"), "--score-seen", "true"]
     tiny.train_dcdial(gpt2, tmp_path / "large", *flags, "-bs", "4")
     tiny.train_dcdial(gpt2, tmp_path / "small", *flags, "-bs", "2", "--update-freq", "2")
     tiny.train_dcdial(gpt2, tmp_path / "half", *flags, "-bs", "2")

@@ -188,10 +188,8 @@ def test_a_task_that_names_no_teacher_lists_them(task):
 def test_a_run_does_not_resume_on_other_data(backbones, tmp_path):
     train(backbones, tmp_path / "model", "--train-fraction", "1/2")
     with pytest.raises(InputError, match=r"--train-fraction 1\.0 conflicts .* used .* 0\.5"):
-        train(backbones, tmp_path / "model")
-    assert (
-        train(backbones, tmp_path / "model", "--train-fraction=0.5", "-tstep", "5")[0]["exs"] == 4
-    )
+        train(backbones, tmp_path / "model", "--train-fraction", "1")
+    assert train(backbones, tmp_path / "model", "-tstep", "5")[0]["exs"] == 4
 
 
 def test_a_stream_gives_the_same_turns_and_cycles_in_training():

@@ -35,7 +35,8 @@ from kgdg_agents.agents.flags.speed import (
     reduce_weights,
     replay_steps,
 )
-from kgdg_agents.agents.host import train_loop
+from kgdg_agents.agents.host import eval_loop, held_out, train_loop
+from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.flattening import is_told_to_flatten
 from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
@@ -136,7 +137,9 @@ class GroundedAgent(TrainableAgent):
             self._document = None
             knowledge = chatting.read_knowledge(self.opt)
             self.run_files = RunFiles(self.opt, self.kind, trains)
-            self.prepare(starting_file(self.opt), trains)
+            self.start_file = starting_file(self.opt)
+            self.prepare(self.start_file, trains)
+            self.data_record = DataRecord.read(self.start_file)
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)
         self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
@@ -157,6 +160,8 @@ class GroundedAgent(TrainableAgent):
         self._first_document = self._document
         if self.opt["gradient_checkpointing"]:
             recompute_layers(self.model)
+        held_out.install()
+        eval_loop.install()
         if trains:
             train_loop.install()
             # `train_model` makes one more agent from these flags, for its closing report.
@@ -330,6 +335,11 @@ class GroundedAgent(TrainableAgent):
         return self.reply_to(batch)
 
     def batch_act(self, observations: list[Message]) -> list[Message]:
+        if self.saved_replies:
+            return self.saved_replies.act(observations, self._batch_act)
+        return self._batch_act(observations)
+
+    def _batch_act(self, observations: list[Message]) -> list[Message]:
         start = time.perf_counter()
         replies = super().batch_act(observations)
         if not self.is_training:

@@ -16,6 +16,8 @@ from kgdg_agents.files.sentences import split_sentences
 PERSONA = "your persona:"
 _PARTNER_PERSONA = "partner's persona:"
 SILENCE = "__SILENCE__"
+# A turn that is drawn alone brings the messages of its episode so far.
+EARLIER_MESSAGES = "earlier_messages"
 _TITLE_SEPARATOR = " __knowledge__ "
 _FACT_NAMES = {"movieName": "title", "critical_response": "critical response"}
 

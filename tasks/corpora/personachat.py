@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from parlai.utils.misc import warn_once
-
 from kgdg_agents.agents.messages import PERSONA, SILENCE, clean
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
@@ -28,7 +26,6 @@ _LAYOUT = (
 
 
 def read(datapath: str, fold: str, edition: str, personas: str) -> list[Episode]:
-    fold = _public(fold) if edition == "convai2" else fold
     name = f"{'personachat/' if edition == 'personachat' else ''}{fold}_self_{personas}.txt"
     path = download.corpus_file(datapath, edition, name)
     dialogues: list[tuple[list[str], list[_Exchange]]] = []
@@ -46,10 +43,8 @@ def read(datapath: str, fold: str, edition: str, personas: str) -> list[Episode]
     return [_episode(f"{fold}-{n}", *dialogue) for n, dialogue in enumerate(dialogues, 1)]
 
 
-def read_json(path: Path, fold: str) -> list[Episode]:
-    folds = download.read_json(path)
-    if isinstance(folds, dict) and fold not in folds:
-        fold = _public(fold)
+def read_json(path: Path, folds: Any, fold: str) -> list[Episode]:
+    """`folds` is what the file holds."""
     if not (isinstance(folds, dict) and isinstance(folds.get(fold), list) and folds[fold]):
         raise InputError(f"{path} has no `{fold}` dialogues. {_LAYOUT}")
     episodes = []
@@ -85,13 +80,6 @@ def _texts(value: Any) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise TypeError(value)
     return value
-
-
-def _public(fold: str) -> str:
-    if fold != "test":
-        return fold
-    warn_once("ConvAI2's test set is not public: `test` is its validation set again.")
-    return "valid"
 
 
 def _episode(name: str, persona: Sequence[str], exchanges: Sequence[_Exchange]) -> Episode:

@@ -13,11 +13,11 @@ from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, 
 from ..episodes import FOLDS, Episode
 from .logs import Log, settle, with_runs_joined, words_of
 from .names import Names
-from .overlap import note_overlap
+from .overlap import keep_out_overlap
 from .repeats import merge_repeats
 from .shapes import read_transcripts
 from .speakers import find_bots
-from .splits import fold_named, split
+from .splits import Splitter, fold_named
 from .transcripts import Reader, Transcript
 
 _DATA_SUFFIXES = JSON_SUFFIXES + TABLE_SUFFIXES
@@ -44,6 +44,8 @@ def read_folds(
     needed: Sequence[str],
     notes: Notes,
     fields: str | None = None,
+    splitter: Splitter | None = None,
+    keeps_overlap: bool = True,
 ) -> dict[str, list[Episode]]:
     """Reads all folds, so that a fault in any shows at once. Those in `needed` are not empty."""
     if not path.exists():
@@ -59,17 +61,38 @@ def read_folds(
     reader.names.refuse_unseen(path)
     bots = find_bots([transcript for listed in transcripts.values() for transcript in listed], bot)
     found = {fold: _dialogues(listed, bots, common, notes) for fold, listed in transcripts.items()}
-    folds = split(found[_UNSPLIT]) if _UNSPLIT in found else found
+    splitter = splitter or Splitter()
+    folds = splitter.split(found[_UNSPLIT], path) if _UNSPLIT in found else found
+    untraced = (
+        "some dialogues that the model has seen are gone from this file. New ones with no known "
+        "`id` may be those in other words, so they are not held out"
+    )
+    if splitter.untraced:
+        notes.add(Place(path), f"{untraced}. That moves {splitter.untraced:,} to train.")
     for fold in needed:
         if fold not in folds:
             raise InputError(f"{path} has {' and '.join(folds)}, but no `{fold}`. Add it.")
+        if not folds[fold] and splitter.untraced:
+            raise Place(path).error(
+                f"{untraced}, and none is left for {fold}. Restore the file, or train a new model "
+                "on it. If they are new, give a folder with train, valid and test files."
+            )
         if not folds[fold]:
             raise InputError(
                 f"{path} has too few different dialogues to leave one for {fold}. "
                 "Give at least 3, or a folder with train, valid and test files."
             )
-    note_overlap(folds, notes)
-    return {fold: [_episode(log, common) for log in logs] for fold, logs in folds.items()}
+    if not keeps_overlap:
+        keep_out_overlap(folds, notes)
+    episodes = {fold: [_episode(log, common) for log in logs] for fold, logs in folds.items()}
+    for fold in needed:
+        if not any(episode.replies() for episode in episodes[fold]):
+            raise InputError(
+                f"Every {fold} exchange of {path} is also in an earlier split, so none is held "
+                "out. Give it dialogues of its own. To score these all the same, add "
+                "--score-seen true."
+            )
+    return episodes
 
 
 def _files_of(folder: Path, needed: Sequence[str], notes: Notes) -> dict[str, Path]:

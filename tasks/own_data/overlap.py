@@ -1,10 +1,11 @@
-"""Counts the replies that are scored in one split and also occur in another."""
+"""Keeps from being scored the replies of one split that an earlier split gives away."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.text import Notes
 
 from ..episodes import Utterance
 from .kin import telling_prompt
@@ -21,54 +22,54 @@ class _Exchange(NamedTuple):
     reply: str
     turn: Utterance
     prompt: int | None
-    place: Place
+    log: Log
+    position: int
 
 
-def note_overlap(folds: Mapping[str, Sequence[Log]], notes: Notes) -> None:
-    """`folds` is in the order train, valid, test."""
+def keep_out_overlap(folds: Mapping[str, Sequence[Log]], notes: Notes) -> None:
+    """Such a reply becomes history. `folds` is in the order train, valid, test."""
     exchanges = {fold: list(_exchanges(logs)) for fold, logs in folds.items()}
     for earlier, later in combinations(exchanges, 2):
         keys = {each.key for each in exchanges[earlier]}
         prompts = {each.prompt for each in exchanges[earlier]} - {None}
-        scored = [each for each in exchanges[later] if not each.turn.is_history]
+        scored = [each for each in exchanges[later] if not each.log.turns[each.position].is_history]
         others = [each for each in scored if each.key not in keys]
-        said = _said_in(folds[earlier], {each.reply for each in others})
-        said |= _quoted_in(folds[earlier], others)
-        for shared, how in (
-            ([each for each in scored if each.key in keys], f"are also in {earlier}"),
-            (
-                [each for each in others if each.reply in said or each.prompt in prompts],
-                f"share only a long reply or prompt with {earlier}",
-            ),
-        ):
-            if shared:
-                notes.add(
-                    shared[0].place,
-                    f"{len(shared):,} of {len(scored):,} {later} exchanges "
-                    f"({len(shared) / len(scored):.1%}) {how}, which flatters scores. "
-                    "The first is here.",
-                )
+        read = _said_in(folds[earlier], {each.reply for each in others})
+        read |= _quoted_in(folds[earlier], others)
+        seen = [e for e in scored if e.key in keys or e.reply in read or e.prompt in prompts]
+        for each in seen:
+            each.log.turns[each.position] = replace(each.turn, is_history=True)
+        if seen:
+            notes.add(
+                seen[0].log.place,
+                f"{len(seen):,} of {len(scored):,} {later} exchanges are also in {earlier}, "
+                "so they are not scored. The first is here.",
+            )
 
 
 def _exchanges(logs: Sequence[Log]) -> Iterator[_Exchange]:
     for log in logs:
         before = ""
-        for count, turn in enumerate(log.turns, 1):
+        for position, turn in enumerate(log.turns):
             words = words_of(turn.text)
             if turn.by_bot:
-                prompt = telling_prompt(log) if count == len(log.turns) else None
-                yield _Exchange(hash((before, words)), words, turn, prompt, log.place)
+                prompt = telling_prompt(log) if position == len(log.turns) - 1 else None
+                yield _Exchange(hash((before, words)), words, turn, prompt, log, position)
             before = words
 
 
 def _said_in(logs: Sequence[Log], replies: set[str]) -> set[str]:
-    """The long `replies` that either side says, even within a turn that holds a whole history."""
+    """The long `replies` that a partner's turn holds, as one with a whole history in it does.
+
+    A stock reply of the bot to another question gives nothing away.
+    """
     lengths: dict[tuple[str, ...], set[int]] = {}
     for words in map(str.split, replies):
         if len(words) >= _TELLING_WORDS:
             lengths.setdefault(tuple(words[:_TELLING_WORDS]), set()).add(len(words))
     found: set[str] = set()
-    for words in (words_of(turn.text).split() for log in logs for turn in log.turns):
+    heard = (turn.text for log in logs for turn in log.turns if not turn.by_bot)
+    for words in (words_of(text).split() for text in heard):
         openings = zip(*(words[skip:] for skip in range(_TELLING_WORDS)), strict=False)
         for start, opening in enumerate(openings):
             if opening in lengths:

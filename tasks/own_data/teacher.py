@@ -3,16 +3,20 @@
 from pathlib import Path
 from typing import ClassVar
 
+from parlai.core.opt import Opt
+from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 from parlai.utils.misc import warn_once
 
-from kgdg_agents.agents.flags.shared import is_train_model
+from kgdg_agents.agents.flags.shared import is_scored, is_train_model
+from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Notes
 
 from ..episodes import FOLDS, Episode
 from ..teacher import Flags, GroundedTeacher
 from .folds import read_folds
+from .splits import Splitter
 
 
 class FileTeacher(GroundedTeacher):
@@ -43,6 +47,17 @@ class FileTeacher(GroundedTeacher):
         },
     }
 
+    @classmethod
+    def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
+        super().add_cmdline_args(parser, partial_opt)
+        parser.add_argument_group(cls.name).add_argument(
+            "--kgdg-split-of",
+            type="nonestr",
+            default=None,
+            help="Split an edited file as it was for this model. The model in use is the default.",
+        )
+        return parser
+
     def read(self, fold: str) -> list[Episode]:
         opt = self.opt
         if not opt["kgdg_data"]:
@@ -52,7 +67,12 @@ class FileTeacher(GroundedTeacher):
         needs_all = self.training and is_train_model(opt) and not opt.get("evaltask")
         path, notes = Path(opt["kgdg_data"]).expanduser(), Notes()
         needed = FOLDS if needs_all else (fold,)
-        folds = read_folds(path, knowledge, opt["kgdg_bot"], needed, notes, opt["kgdg_fields"])
+        model = not opt.get("score_seen") and opt.get("kgdg_split_of")
+        splitter = Splitter(DataRecord.read(Path(model).expanduser()).splits if model else {})
+        keeps_overlap = opt.get("score_seen") or not is_scored(opt)
+        bot, fields = opt["kgdg_bot"], opt["kgdg_fields"]
+        folds = read_folds(path, knowledge, bot, needed, notes, fields, splitter, keeps_overlap)
+        self.splits = splitter.record
         for note in notes:
             warn_once(note)
         sizes = ", ".join(f"{len(episodes)} in {name}" for name, episodes in folds.items())

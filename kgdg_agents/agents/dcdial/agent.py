@@ -109,7 +109,8 @@ class DcdialAgent(GroundedAgent):
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         stage_1_file = stages.latest_file(self.opt) if trains and not model_file else None
-        self.build_from(model_file or stage_1_file, trains)
+        self.start_file = model_file or stage_1_file
+        self.build_from(self.start_file, trains)
         model = self.built.model
         has_stages = model.encoder is not None and model.settings.two_stage
         if model.encoder is not None and has_stages:
@@ -130,7 +131,9 @@ class DcdialAgent(GroundedAgent):
     def run_earlier_stages(self) -> None:
         if self._awaits_stage_1 and self.model.encoder is not None:
             logging.report("Stage 1 of 2: the encoder learns to tell true replies from false ones.")
-            self.model.encoder.load_state_dict(stages.run_stage_1(self.opt))
+            best = stages.run_stage_1(self.opt)
+            self.model.encoder.load_state_dict(best.model.encoder.state_dict())
+            self.data_record.validated |= best.data_record.validated
             self._awaits_stage_1 = False
             logging.report("Stage 2 of 2: the decoder learns to reply.")
 

@@ -14,15 +14,14 @@ from typing import Any
 
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
-from parlai.core.worlds import World
 from parlai.utils import logging
 from parlai.utils.distributed import is_primary_worker, sync_object
-from torch import Tensor
 
 from kgdg_agents.agents.flags import config as config_flags
 from kgdg_agents.agents.flags.shared import flag, require, typed_flags
 from kgdg_agents.agents.host.saving import lock_file, refuse_other_flags
 from kgdg_agents.agents.host.train_loop import SafeLoop
+from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.writing import replacing
 
@@ -103,18 +102,21 @@ def latest_file(opt: Opt) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def run_stage_1(opt: Opt) -> dict[str, Tensor]:
-    """Train the encoder, or go on training it, and return its best weights."""
+def run_stage_1(opt: Opt) -> TrainableAgent:
+    """Train the encoder, or go on training it, and return the agent with its best weights."""
     # Teachers draw from `random`. Stage 2 gets the batches that its seed gives any ablation.
     state = random.getstate()
-    loop = _StageLoop(_stage_1_opt(opt))
+    try:
+        loop = SafeLoop(_stage_1_opt(opt))
+    except InputError as error:
+        raise InputError(f"In stage 1, whose flags start with --stage1: {error}") from error
     for _ in loop.train_steps():
         pass
     random.setstate(state)
     sync_object(None)  # Every worker has reloaded the best model before its files move.
     if is_primary_worker():
         _mark_as_finished(opt["model_file"])
-    return loop.agent.model.encoder.state_dict()
+    return loop.agent
 
 
 def _mark_as_finished(model_file: str) -> None:
@@ -142,33 +144,3 @@ def _stage_1_opt(opt: Opt) -> Opt:
     del flags["override"]
     # ParlAI would otherwise resume with saved flags, which stage 2 may no longer share.
     return Opt(flags, override=dict(flags))
-
-
-class _StageLoop(SafeLoop):
-    """Validates when the budget is spent, where ParlAI would drop the last updates."""
-
-    def __init__(self, opt: Opt) -> None:
-        steps = opt["max_train_steps"]
-        if steps > 0:  # One more, or the scheduler would end the loop before that validation.
-            opt["max_train_steps"] = opt["override"]["max_train_steps"] = steps + 1
-        try:
-            super().__init__(opt)
-        except InputError as error:
-            raise InputError(f"In stage 1, whose flags start with --stage1: {error}") from error
-        self.max_train_steps = steps if steps > 0 else float("inf")
-
-    def _owes_validation(self) -> bool:
-        is_unvalidated = self._train_steps > self._last_valid_steps
-        return super()._owes_validation() or (self._is_finished() and is_unvalidated)
-
-    def _get_time(self, world: World) -> tuple[float, ...]:
-        times = super()._get_time(world)
-        is_spent = (
-            self._total_epochs >= self.max_num_epochs
-            or times[0] > self.max_train_time
-            or self._train_steps >= self.max_train_steps
-        )
-        if is_spent:
-            self._total_exs = round(self._total_epochs * world.num_examples())
-            self.validate()
-        return times

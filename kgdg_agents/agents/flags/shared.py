@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -88,6 +87,20 @@ def is_train_model(opt: Opt) -> bool:
     return "load_from_checkpoint" in opt
 
 
+def is_scored(opt: Opt) -> bool:
+    # `display_data` and its like lack this flag.
+    return "metrics" in opt
+
+
+def add_score_seen_flag(group: Any) -> None:
+    group.add_argument(
+        "--score-seen",
+        type="bool",
+        default=False,
+        help="Also score dialogues that training has seen. Such scores are not held-out ones.",
+    )
+
+
 def minimises_metric(opt: Opt) -> bool:
     is_a_loss = opt.get("validation_metric") in ("loss", "ppl")
     return is_a_loss or opt.get("validation_metric_mode") == "min"
@@ -102,6 +115,7 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         help="A text, Markdown, JSON, JSON Lines or CSV file, or a folder of them, that joins "
         "the knowledge of every turn.",
     )
+    add_score_seen_flag(group)
     is_training = is_train_model(partial_opt)
     if not is_training and "seed" not in partial_opt:
         group.add_argument("--seed", type=int, default=None, help="Seeds the noise of each reply.")
@@ -116,22 +130,16 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
 
 
 def _pacing(partial_opt: Opt) -> dict[str, float]:
-    """An end and a validation interval, where none was given.
-
-    ParlAI drops what is learned after the last validation, so that one must fall near the end.
-    """
+    """An end and a validation interval, where none was given."""
     pacing: dict[str, float] = {}
-    epochs, steps = partial_opt["num_epochs"], partial_opt["max_train_steps"]
-    if max(epochs, steps, partial_opt["max_train_time"]) <= 0:
-        pacing["num_epochs"] = epochs = _EPOCHS
+    steps = partial_opt["max_train_steps"]
+    if max(partial_opt["num_epochs"], steps, partial_opt["max_train_time"]) <= 0:
+        pacing["num_epochs"] = _EPOCHS
     if any(partial_opt[f"validation_every_n_{unit}"] > 0 for unit in ("epochs", "steps", "secs")):
         return pacing
-    if steps >= _STEPS_PER_VALIDATION:
-        pacing["validation_every_n_steps"] = (steps - 1) // (steps // _STEPS_PER_VALIDATION)
-    elif steps <= 0:
-        half_epoch = epochs / math.ceil(2 * epochs) if epochs > 0 else 0.5
-        pacing["validation_every_n_epochs"] = 0.98 * half_epoch
-    return pacing
+    if steps > 0:
+        return pacing | {"validation_every_n_steps": _STEPS_PER_VALIDATION}
+    return pacing | {"validation_every_n_epochs": 0.5}
 
 
 def adjust_stock_teachers(parser: ParlaiParser) -> None:

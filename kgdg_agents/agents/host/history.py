@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kgdg_agents.agents.messages import clean, read_message
+from kgdg_agents.agents.messages import EARLIER_MESSAGES, clean, read_labels, read_message
 from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 
 # More than any token budget can hold, so that a long chat does not grow slower.
@@ -34,6 +34,11 @@ class Conversation:
         self.document = self.pool = document
 
     def update_history(self, message: Mapping[str, Any], temp_history: str | None = None) -> None:
+        if EARLIER_MESSAGES in message:
+            for earlier in message[EARLIER_MESSAGES]:
+                self.update_history(earlier)
+                self.add_reply(next(iter(read_labels(earlier)), ""))
+            message = {**message, "episode_done": False}  # Or it would pass for a flattened one.
         reading = read_message(message, self._is_new, self._told_to_flatten)
         self.episodes_begun += self._is_new
         self._is_new = False

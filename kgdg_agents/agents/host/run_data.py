@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from parlai.core.worlds import MultiWorld
+from parlai.tasks.wrapper.agents import AbstractWrapperTeacher
 
 from kgdg_agents.dialogue import Piece
 
@@ -20,7 +21,7 @@ _teachers_of_run: list[Any] = []
 def sharing_data(world: Any) -> Iterator[None]:
     """DcDial makes more teachers as it trains, which need not parse the corpus again."""
     before = len(_teachers_of_run)
-    _teachers_of_run.extend(_teachers(world))
+    _teachers_of_run.extend(teachers_of(world))
     try:
         yield
     finally:
@@ -34,21 +35,22 @@ def teachers_of_run() -> Iterator[Any]:
 def data_fingerprint(worlds: Iterable[Any], document: Iterable[Piece]) -> str:
     digest = hashlib.sha256(repr([(piece.title, piece.text) for piece in document]).encode())
     for world in worlds:
-        for teacher in _teachers(world):
+        for teacher in teachers_of(world):
             for part in _parts(teacher):
                 digest.update(part)
     return digest.hexdigest()
 
 
-def _teachers(world: Any) -> Iterator[Any]:
+def teachers_of(world: Any) -> Iterator[Any]:
     if isinstance(world, MultiWorld):
         for each in world.worlds:
-            yield from _teachers(each)
+            yield from teachers_of(each)
     elif hasattr(world, "world"):  # One that batches, or reads in the background.
-        yield from _teachers(world.world)
+        yield from teachers_of(world.world)
     else:
         teacher = world.get_task_agent()
-        yield from getattr(teacher, "tasks", [teacher])
+        for each in getattr(teacher, "tasks", [teacher]):
+            yield each.task if isinstance(each, AbstractWrapperTeacher) else each
 
 
 def _parts(teacher: Any) -> Iterator[bytes]:

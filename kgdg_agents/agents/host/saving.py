@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -20,7 +21,6 @@ from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
 CHECKPOINT = ".checkpoint"
-_NEGLIGIBLE_SHARE = 0.05
 # Scores must compare with the best so far, and ParlAI restarts the schedule of a new optimiser.
 _FIXED_FOR_A_RUN = ("task", "evaltask", "validation_metric", "optimizer")
 _ANY_DEVICE = {"gpu": -1, "no_cuda": False}
@@ -34,12 +34,14 @@ _FOR_ONE_RUN = {
     "fallback_reply": None,
     "gradient_checkpointing": False,
     "init_model": None,
+    "kgdg_split_of": None,
     "knowledge_path": None,
     "meteor": True,
     "non_informative_path": None,
     "persona": None,
     "precision": "auto",
     "rank_candidates": False,
+    "score_seen": False,
     "skip_generation": False,
     "strict": None,
     "whole_path": None,
@@ -158,14 +160,6 @@ class RunFiles:
         path = Path(self._opt["model_file"])
         return path.exists() and bool(read_model_file(path, self._kind, "validation")["validation"])
 
-    def warn_of_dropped_updates(self, updates: int) -> None:
-        dropped = updates - self._validation["updates"] if self._validation else 0
-        if dropped > _NEGLIGIBLE_SHARE * updates:
-            logging.warning(
-                f"The last {dropped} of {updates} updates came after the last validation, so they "
-                "are not in the saved model. To keep more, validate more often (-veps, -vstep)."
-            )
-
     def save(self, path: Path, contents: dict[str, Any], training: dict[str, Any]) -> None:
         updates = training["number_training_updates"]
         is_current = self._validation is not None and self._validation["updates"] == updates
@@ -227,7 +221,9 @@ def _make_room(model_file: Path) -> None:
         )
     try:
         model_file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=model_file.parent).close()
     except OSError as error:
         raise InputError(
-            f"Cannot make the folder for {model_file}: {error.strerror}. Choose another with -mf."
+            f"Cannot write to the folder of {model_file}: {error.strerror}. Choose another with "
+            "-mf, and name any model to start from with --init-model."
         ) from error

@@ -4,33 +4,43 @@ An agent never sees the loop that drives it. So once one of ours is made for tra
 wraps `TrainLoop.train_steps`. It mixes `SafeLoop` in for our agents, and leaves others alone.
 """
 
+import math
 import random
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate, pairwise
 from pathlib import Path
-from threading import Event
 from typing import Any, NoReturn
 
 import torch
 from parlai.core.exceptions import StopTrainException
 from parlai.core.metrics import Metric
-from parlai.core.worlds import World
+from parlai.core.worlds import MultiWorld, World
 from parlai.scripts.train_model import TrainLoop, load_eval_worlds, set_seed
 from parlai.utils import logging
-from parlai.utils.distributed import get_rank, is_distributed, is_primary_worker, num_workers
+from parlai.utils.distributed import (
+    all_gather_list,
+    get_rank,
+    is_distributed,
+    is_primary_worker,
+    num_workers,
+)
 
-from kgdg_agents.agents.host.run_data import data_fingerprint, sharing_data
+from kgdg_agents.agents.host.data_record import DataRecord, keys_of
+from kgdg_agents.agents.host.run_data import data_fingerprint, sharing_data, teachers_of
+from kgdg_agents.agents.host.sampling import Shuffle
 from kgdg_agents.agents.host.saving import CHECKPOINT, sole_trainer
 from kgdg_agents.agents.host.trainable import TrainableAgent
-from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.errors import CommandError, InputError, as_command_error
 from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.tensors import generator_for
 
 _stock_train_steps = TrainLoop.train_steps
-# Shared, since DcDial runs one loop inside another.
-_terminated = Event()
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Those that have come. Shared, since DcDial runs one loop inside another.
+_signals: list[int] = []
 
 
 def install() -> None:
@@ -46,27 +56,28 @@ def _train_steps(loop: Any) -> Iterator[Any]:
 
 class SafeLoop(TrainLoop):
     _preempted_epochs: float
+    _train_steps: int
     valid_worlds: list[World]
     _is_validating = False
-    _has_saved_for_sigterm = False
+    _has_saved_for_signal = False
 
     def train_steps(self) -> Iterator[Any]:
         self._restore(self.agent.progress)
-        self.agent.before_batch = self._heed_sigterm_in_validation
-        with _noting_sigterm(), sharing_data(self.world), ExitStack() as held:
+        self.agent.before_batch = self._heed_signal_in_validation
+        with sharing_data(self.world), ExitStack() as held:
             with as_command_error():
                 held.enter_context(sole_trainer(Path(self.opt["model_file"])))
-                self._check_data((self.agent.progress or {}).get("data"))
+                self._check_data(self.agent.progress or {})
+                if not self._is_finished():
+                    self._find_place_in_data()
+                    self.agent.run_earlier_stages()
+            held.enter_context(_noting_signals())
             if self._train_steps and self._owes_validation():
                 self.validate()
             if self._is_finished():
                 # ParlAI would take one more step before it looked at its limits.
                 logging.report("This run has finished already, by its budget, patience or cutoff.")
                 self.world.parley = _stop
-            else:
-                self._find_place_in_data()
-                with as_command_error():
-                    self.agent.run_earlier_stages()
             yield from _stock_train_steps(self)
 
     def _restore(self, progress: dict[str, Any] | None) -> None:
@@ -74,6 +85,7 @@ class SafeLoop(TrainLoop):
         self._total_epochs = self._preempted_epochs
         has_checkpoint = Path(self.opt["model_file"] + CHECKPOINT).exists()
         if progress and not has_checkpoint and self._is_finished():
+            self._last_valid_steps = self._train_steps
             return  # The best model is from before the end, of which `.trainstats` alone knows.
         progress = progress or {}
         self._train_steps = max(progress.get("steps", 0), self.agent.updates)
@@ -86,13 +98,24 @@ class SafeLoop(TrainLoop):
         for reports in (self.train_reports, self.valid_reports):
             reports[:] = [r for r in reports if r["train_steps"] <= self._train_steps]
 
-    def _check_data(self, before: str | None) -> None:
+    def _check_data(self, progress: dict[str, Any]) -> None:
         state = random.getstate()  # Teachers may draw from it as they load.
         self.valid_worlds = load_eval_worlds(self.agent, self.opt, "valid")
         random.setstate(state)
         self._data = data_fingerprint([self.world, *self.valid_worlds], self.agent.history.document)
-        if before in (None, self._data):
+        self._sample_size = self.opt["validation_max_exs"]
+        if progress.get("data", self._data) != self._data:
+            self._go_on_with_other_data()
+        elif progress.get("sample") == self._sample_size or not self._train_steps:
             return
+        elif self._is_finished() and not self._has_new_updates():
+            self._sample_size = progress.get("sample")  # The best score is still of that one.
+            return
+        self.best_valid, self.impatience = None, 0
+        if self.agent.run_files.has_best_model():
+            self._score_best_model_again()
+
+    def _go_on_with_other_data(self) -> None:
         model_file = self.opt["model_file"]
         news = f"The training or validation data has changed since {model_file} was saved"
         if self._is_spent():
@@ -100,14 +123,12 @@ class SafeLoop(TrainLoop):
                 f"{news}, and that run's budget is spent. To train on, raise its -eps, -tstep or "
                 "-ttim. To start anew, give another -mf."
             )
-        logging.warning(
-            f"{news}. Training goes on with the new data. Where one file is split, an edited "
-            "dialogue can move from training to validation or test, and flatter the scores. "
-            "For scores to report, give another -mf."
-        )
-        self.best_valid, self.impatience = None, 0
-        if self.agent.run_files.has_best_model():
-            self._score_best_model_again()
+        if self.agent.data_record.splits and not DataRecord.read(self.agent.start_file).trained:
+            raise InputError(
+                f"{news}, and that file's older format does not say how the data was split. "
+                "Restore the data, or start anew with another -mf."
+            )
+        logging.report(f"{news}. Training goes on with the new data.")
 
     def _score_best_model_again(self) -> None:
         opt, validated_at = self.opt, (self._last_valid_steps, self.last_valid_epoch)
@@ -116,14 +137,18 @@ class SafeLoop(TrainLoop):
         self._last_valid_steps, self.last_valid_epoch = validated_at
         name = opt["validation_metric"]
         self.best_valid = report[name].value() if isinstance(report[name], Metric) else report[name]
-        logging.report(f"On the new data, the best model's {name} is {self.best_valid:.4g}.")
+        logging.report(
+            f"On these validation turns, the best model's {name} is {self.best_valid:.4g}."
+        )
         if is_primary_worker():
-            progress = {"data": self._data, "best": self.best_valid, "impatience": 0}
+            now = self._progress()
+            progress = {name: now[name] for name in ("data", "sample", "best", "impatience")}
             self.agent.run_files.note_new_score(self.best_valid, progress)
 
     def _progress(self) -> dict[str, Any]:
         return {
             "data": self._data,
+            "sample": self._sample_size,
             "steps": self._train_steps,
             "epochs": self._total_epochs,
             "seconds": self.train_time.time(),
@@ -160,7 +185,7 @@ class SafeLoop(TrainLoop):
             seed = random.random() if self.opt["seed"] is None else self.opt["seed"]
             set_seed(generator_for(seed, self._train_steps, get_rank()).initial_seed())
         if not any(mode in self.opt["datatype"] for mode in ("ordered", "stream")):
-            return
+            return self._find_place_in_shuffles()
         self.agent.passes_over_batches = True
         while self.world.get_total_epochs() * num_workers() < self._total_epochs % 1 - 1e-9:
             self.world.parley()
@@ -168,25 +193,42 @@ class SafeLoop(TrainLoop):
         self.world.reset_metrics()
         self._preempted_epochs -= self._sum_over_workers(self.world.get_total_epochs())
 
+    def _find_place_in_shuffles(self) -> None:
+        root: Any = getattr(self.world, "world", self.world)
+        shares = {root: 1.0}
+        if isinstance(root, MultiWorld):
+            bounds = pairwise([0, *root.cum_task_weights])
+            shares = {
+                world: high - low for world, (low, high) in zip(root.worlds, bounds, strict=True)
+            }
+            for world in filter(_shuffles, root.worlds):  # Weights count dialogues, as in ParlAI.
+                shares[world] *= world.num_examples() / world.num_episodes()
+            for mix in [root] if root is self.world else self.world.worlds:
+                mix.cum_task_weights = list(accumulate(shares.values()))
+        for world, share in shares.items():
+            for shuffle in _shuffles(world):
+                drawn = self._total_exs * share / sum(shares.values())
+                shuffle.drawn_before = round(drawn * len(shuffle) / world.num_examples())
+
     def _get_time(self, world: World) -> tuple[float, ...]:
         """ParlAI calls this after every batch."""
         times = super()._get_time(world)
-        if self.agent.is_between_updates and self._sum_over_workers(_terminated.is_set()):
-            self._save_for_sigterm()
+        if self.agent.is_between_updates and self._sum_over_workers(bool(_signals)):
+            self._save_for_signal()
             self._sum_over_workers(0)  # A worker that left early could take the saver with it.
-            _exit_as_terminated()
+            _exit_for_signal()
         return times
 
-    def _heed_sigterm_in_validation(self) -> None:
-        if self._is_validating and _terminated.is_set() and not self._has_saved_for_sigterm:
-            self._save_for_sigterm()
+    def _heed_signal_in_validation(self) -> None:
+        if self._is_validating and _signals and not self._has_saved_for_signal:
+            self._save_for_signal()
             if not is_distributed():  # Workers must leave together, after the next update.
-                _exit_as_terminated()
+                _exit_for_signal()
 
-    def _save_for_sigterm(self) -> None:
-        self._has_saved_for_sigterm = True
+    def _save_for_signal(self) -> None:
+        self._has_saved_for_signal = True
         self.save_model(CHECKPOINT)
-        logging.report(f"SIGTERM: saved update {self.agent.updates}. The same command resumes.")
+        logging.report(f"Stopped, and saved update {self.agent.updates}. The same command resumes.")
 
     def _sum_over_workers(self, value: float) -> float:
         if not is_distributed():
@@ -207,21 +249,61 @@ class SafeLoop(TrainLoop):
             # With `saved` false, ParlAI calls `save_model` when it ends. The agent keeps its best.
             self._is_validating = self.saved = False
 
-    def _run_eval(self, *arguments: Any, **named: Any) -> Any:
-        report = super()._run_eval(*arguments, **named)
+    def _run_eval(
+        self, worlds: list[World], opt: Any, datatype: str, max_exs: int = -1, **named: Any
+    ) -> Any:
+        note = self._sample(worlds, max_exs, datatype)
+        try:
+            report = super()._run_eval(worlds, opt, datatype, max_exs, **named)
+            if note and named.get("write_log") and is_primary_worker():
+                suffix = f"{named.get('extra_log_suffix', '')}.{datatype}"
+                with open(opt["model_file"] + suffix, "a", encoding="utf-8") as log:
+                    log.write(f"{note}\n\n")
+        except OSError as error:
+            raise CommandError(
+                f"Cannot write the {datatype} scores: {error.strerror}. The model is saved. "
+                "Check the disk's space and the folder's permissions."
+            ) from error
+        if note:
+            logging.report(note)
         # ParlAI notes this after the checkpoint, so a resumed run would validate again at once.
         self._last_valid_steps, self.last_valid_epoch = self._train_steps, self._total_epochs
         return report
+
+    def _sample(self, worlds: list[World], size: int, datatype: str) -> str:
+        """ParlAI would score the first turns. Gives what to say of the scores, if anything."""
+        teachers = [teacher for world in worlds for teacher in teachers_of(world)]
+        scored = total = 0
+        for teacher in teachers:
+            dialogues = getattr(teacher, "held_out", ())
+            if selection := getattr(teacher, "sampler", None):
+                selection.sample(math.ceil(size / (len(teachers) * num_workers())))
+                dialogues = [dialogues[draw.episode] for draw in selection.draws]
+                scored, total = scored + len(selection), total + len(selection.turns)
+            if datatype == "valid":
+                self.agent.data_record.validated.update(*all_gather_list(keys_of(dialogues)))
+        scored, total = (int(self._sum_over_workers(count)) for count in (scored, total))
+        if scored == total:
+            return ""
+        return (
+            f"These {datatype} scores are of a fixed random sample: {scored:,} of {total:,} turns. "
+            f"`parlai eval_model -dt {datatype}` scores all."
+        )
+
+    def _has_new_updates(self) -> bool:
+        return self._train_steps > self._last_valid_steps
 
     def _keeps_checkpoints(self) -> bool:
         is_timed = self.save_every_n_secs < float("inf")
         return bool(self.opt["model_file"]) and (is_timed or self.opt["save_after_valid"])
 
     def save_model(self, suffix: str | None = None) -> None:
-        if not (suffix or self._is_validating) and self._keeps_checkpoints():
-            self.save_model(CHECKPOINT)  # The run's end, from which it can be extended.
-        # A scheduler ends a run before ParlAI has counted its last step.
-        self._train_steps = max(self._train_steps, self.agent.updates)
+        if not (suffix or self._is_validating):  # The run's end.
+            if self._has_new_updates():  # ParlAI would drop them.
+                self._total_exs = round(self._total_epochs * self.world.num_examples())
+                self.validate()
+            if self._keeps_checkpoints():
+                self.save_model(CHECKPOINT)  # From this, the run can be extended.
         self.agent.progress = self._progress()
         with as_command_error():
             super().save_model(suffix)
@@ -239,25 +321,27 @@ class SafeLoop(TrainLoop):
                 self.opt = opt
 
 
+def _shuffles(world: World) -> list[Shuffle]:
+    return [teacher.sampler for teacher in teachers_of(world) if hasattr(teacher, "sampler")]
+
+
 @contextmanager
-def _noting_sigterm() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, _note_sigterm)
+def _noting_signals() -> Iterator[None]:
+    before = {n: signal.signal(n, lambda number, _: _signals.append(number)) for n in _STOP_SIGNALS}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
     # It came during the last save. Workers could not agree on that, so they go on to the end.
-    if before is not _note_sigterm and _terminated.is_set() and not is_distributed():
-        _exit_as_terminated()
+    if _signals and not is_distributed():
+        _exit_for_signal()
 
 
-def _note_sigterm(number: int, frame: object) -> None:
-    _terminated.set()
-
-
-def _exit_as_terminated() -> NoReturn:
-    _terminated.clear()
-    sys.exit(128 + signal.SIGTERM)
+def _exit_for_signal() -> NoReturn:
+    number = _signals[0] if _signals else signal.SIGTERM  # Or it came to another worker.
+    _signals.clear()
+    sys.exit(128 + number)
 
 
 def _stop() -> NoReturn:

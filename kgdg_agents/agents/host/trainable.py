@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from parlai.core.exceptions import StopTrainException
 from parlai.core.metrics import SumMetric
 from parlai.core.opt import Opt
 from parlai.core.torch_agent import Batch
@@ -17,6 +18,7 @@ from parlai.utils.distributed import is_distributed, is_primary_worker
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.saving import RunFiles
 from kgdg_agents.errors import CommandError, InputError, as_command_error
 from kgdg_agents.models.storage.model_file import load_weights
@@ -44,6 +46,9 @@ class _FirstLabel:
 
 class TrainableAgent(TorchGeneratorAgent):
     run_files: RunFiles
+    # The file that the weights came from, and what they have seen.
+    start_file: Path | None
+    data_record: DataRecord
     _number_grad_accum: int
     # In int8 or bf16, with no exact weights left.
     _is_reduced = False
@@ -52,12 +57,18 @@ class TrainableAgent(TorchGeneratorAgent):
     progress: dict[str, Any] | None = None
     passes_over_batches = False
     before_batch: Callable[[], None] | None = None
+    saved_replies: Any = None
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         # Under any other name, ParlAI leaves the model unwrapped. Its own wrapper allows no
         # unused weights, and a batch with no knowledge leaves many.
         super().__init__(Opt({**opt, "ddp_backend": "kgdg"}) if shared is None else opt, shared)
         self.random = _FirstLabel()
+        if shared:
+            self.start_file, self.data_record = shared["start_file"], shared["data_record"]
+
+    def share(self) -> dict[str, Any]:
+        return super().share() | {"start_file": self.start_file, "data_record": self.data_record}
 
     @abstractmethod
     def model_contents(self) -> dict[str, Any]:
@@ -129,7 +140,8 @@ class TrainableAgent(TorchGeneratorAgent):
                 "double --update-freq."
             ) from error
         if self.is_between_updates and self._has_finite_gradients():
-            self.update_params()
+            with suppress(StopTrainException):  # The loop ends itself, once it has counted this.
+                self.update_params()
 
     @cached_property
     def _losses(self) -> Any:
@@ -163,10 +175,6 @@ class TrainableAgent(TorchGeneratorAgent):
         with as_command_error():
             self.run_files.note_validation(metrics_dict, self.updates)
 
-    def shutdown(self) -> None:
-        if hasattr(self, "run_files"):  # Clones have none.
-            self.run_files.warn_of_dropped_updates(self.updates)
-
     @contextmanager
     def as_best_model(self) -> Iterator[None]:
         weights = self.model_contents()["weights"]
@@ -194,4 +202,5 @@ class TrainableAgent(TorchGeneratorAgent):
         if path:
             training = {key: value for key, value in self.state_dict().items() if key != "model"}
             training["progress"] = self.progress
-            self.run_files.save(Path(path), self.model_contents(), training)
+            contents = self.model_contents() | {"data": self.data_record.contents()}
+            self.run_files.save(Path(path), contents, training)

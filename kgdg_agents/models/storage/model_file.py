@@ -17,7 +17,7 @@ from kgdg_agents.files.writing import replacing
 
 Fields = TypeVar("Fields")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER_KEY = "kgdg_agents"
 # What a model of format 1 has, in the fields of its architecture that came later.
 _FORMAT_1: dict[str, dict[str, object]] = {
@@ -45,7 +45,7 @@ def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
         partial.chmod(usual_mode)
 
 
-def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
+def read_model_file(path: Path, kind: str | None, *sections: str) -> dict[str, Any]:
     """The named top-level entries, or all. Tensors of others are not read."""
     with _opened(path) as file:
         header = json.loads(file.metadata()[_HEADER_KEY])
@@ -54,17 +54,18 @@ def read_model_file(path: Path, kind: str, *sections: str) -> dict[str, Any]:
                 f"{path} has format {header['format']}, and this kgdg-agents reads up to "
                 f"{FORMAT_VERSION}. Upgrade kgdg-agents."
             )
-        if header["kind"] != kind:
+        if kind not in (None, header["kind"]):
             raise InputError(
                 f"{path} holds a {header['kind']} model, not {kind}. "
                 f"Use -m kgdg_agents/{header['kind']}."
             )
         contents = header["contents"]
         if header["format"] == 1 and "architecture" in contents:
-            contents["architecture"] = _FORMAT_1.get(kind, {}) | contents["architecture"]
+            contents["architecture"] = _FORMAT_1.get(header["kind"], {}) | contents["architecture"]
         if "architecture" in contents:
             contents.setdefault("revisions", {})
             contents.setdefault("poolings", {})
+            contents.setdefault("data", None)
         return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
 
 
