@@ -27,7 +27,7 @@ demo: install
 	@echo "== 2/3 Fine-tuning it on the sample corpus"
 	rm -rf $(DEMO)
 	$(BIN)/parlai train_model -m kgdg_agents/conddl -t kgdg:sample -mf $(DEMO)/model \
-		--init-model $(ZOO_MODEL) -dt train:ordered --max-train-steps 11 --warmup-updates 2 \
+		--init-model $(ZOO_MODEL) --max-train-steps 11 --warmup-updates 2 \
 		--validation-max-exs 8 --log-every-n-steps 2 --seed 1
 	@echo "== 3/3 Asking the fine-tuned model"
 	@$(BIN)/python examples/ask.py $(DEMO)/model $(DOCUMENT) tasks/sample/questions.txt

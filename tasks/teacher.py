@@ -216,6 +216,10 @@ class GroundedTeacher(FixedDialogTeacher):
                 episode = episode.episode(searcher_for(self.opt))
         return message_for(episode, entry_idx, self.opt["knowledge_in_text"])
 
+    def observe(self, observation: Message) -> Message:
+        self.metrics.has_placeholder = "placeholder_label" in (self.last_act or ())
+        return super().observe(observation)
+
     def custom_evaluation(
         self, teacher_action: Message, labels: tuple[str, ...] | None, model_response: Message
     ) -> None:

@@ -20,6 +20,7 @@ from corpus_files import (
 from driving import messages, teacher, texts, write
 from kgdg_tasks.corpora import doc2dial
 from parlai.core import build_data
+from tiny import evaluate
 
 from kgdg_agents.dialogue import STOCK_FALLBACK
 from kgdg_agents.errors import InputError
@@ -301,7 +302,7 @@ def test_mtrags_pools_do_not_give_away_which_turns_have_an_answer(tmp_path):
     assert len({message["example_id"] for fold in folds for message in fold}) == 60
 
 
-def test_wow_pp_has_several_right_sentences_and_only_a_test_set(tmp_path):
+def test_wow_pp_has_several_right_sentences_and_only_a_test_set(tmp_path, trained):
     ratings = [("Café on deck.", 0.6), ("It is red.", 0.9), ("It is red.", 0.9), ("Oars row.", 0.1)]
     rated = [
         {
@@ -316,6 +317,8 @@ def test_wow_pp_has_several_right_sentences_and_only_a_test_set(tmp_path):
     (message,) = read("wow_pp", tmp_path, "test")
     assert summary(message)[1:3] == (["It is red."], ["Café on deck.", "It is red."])
     assert (len(message["knowledge"]), speakers(message)) == (3, ["bot", "partner"])
+    report = evaluate(trained, "-t", "kgdg:wow_pp", "--corpus-path", str(tmp_path), "-dt", "test")
+    assert "knowledge_mrr" in report and not {"f1", "bleu-4", "ppl", "rouge_l_f"} & report.keys()
     for fold in FOLDS[:2]:
         with pytest.raises(InputError, match=r"measuring alone.* -dt test"):
             read("wow_pp", tmp_path, fold)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from parlai.utils.misc import warn_once
-
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.text import tidy
 
@@ -13,10 +11,6 @@ from .published import Corpus, Split
 
 
 def _read(split: Split) -> Iterator[Episode]:
-    warn_once(
-        "WoW++ has no replies, so the best-rated sentence stands in as the label. "
-        "Read its scores of selection, and not those of the reply."
-    )
     for name, dialogue in read_json(split.path).items():
         rated = [(_piece(rating["label"]), rating) for rating in dialogue["annotated_sentences"]]
         pool = tuple(dict.fromkeys(piece for piece, _ in rated))

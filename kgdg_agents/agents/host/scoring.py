@@ -39,8 +39,14 @@ class CorpusMetric(Metric):
 class StraightQuotesMetrics(TeacherMetrics):
     """ParlAI's own F1 would count a curly apostrophe as a letter."""
 
+    # The turn's label is no reply, so nothing is compared with it.
+    has_placeholder = False
+
     def evaluate_response(self, observation: Mapping[str, Any], labels: Sequence[str]) -> None:
         reply = dict(observation)
+        if self.has_placeholder:
+            own = reply.get("metrics") or {}
+            reply = {"metrics": {k: own[k] for k in own if not k.endswith(("loss", "ppl"))}}
         if isinstance(reply.get("text"), str):
             reply["text"] = straightened(reply["text"])
         if reply.get("text_candidates"):
