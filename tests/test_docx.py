@@ -112,12 +112,47 @@ def test_a_document_that_cannot_be_used_is_refused_with_the_cause(tmp_path, cont
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize(("filler", "share"), [(" ", 1), ("<w:p/>", 20)])
-def test_a_small_archive_cannot_unpack_past_the_limit(tmp_path, filler, share):
-    content = zipped(filler * (limits.MOST_KNOWLEDGE_BYTES // share))
+@pytest.mark.parametrize(
+    ("filler", "count", "cause"),
+    [
+        (" ", limits.MOST_KNOWLEDGE_BYTES, "limit of 50 MB"),
+        ("<w:p/>", limits.MOST_TAGS, "000 tags"),
+    ],
+)
+def test_a_small_archive_cannot_unpack_past_the_limit(tmp_path, filler, count, cause):
+    content = zipped(filler * count)
     assert len(content) < 100_000
-    with pytest.raises(InputError, match=r"a\.docx: the knowledge expands to over the limit"):
+    with pytest.raises(InputError, match=rf"a\.docx: .*{cause}"):
         read(tmp_path, content)
+
+
+def test_clauses_have_the_numbers_that_word_shows(tmp_path):
+    levels = [("decimal", "%1."), ("decimal", "%1.%2"), ("lowerLetter", "(%3)")]
+    levels += [("upperRoman", "%4."), ("bullet", "o")]
+    numbering = "".join(
+        f'<w:lvl w:ilvl="{n}"><w:start w:val="1"/><w:numFmt w:val="{form}"/>'
+        f'<w:lvlText w:val="{label}"/></w:lvl>'
+        for n, (form, label) in enumerate(levels)
+    )
+    document = docx.Document()
+    scheme, restart = '<w:abstractNumId w:val="70"/>', '<w:startOverride w:val="7"/>'
+    for part in (
+        f'<w:abstractNum {WORD} w:abstractNumId="70">{numbering}</w:abstractNum>',
+        f'<w:num {WORD} w:numId="70">{scheme}</w:num>',
+        f'<w:num {WORD} w:numId="71">{scheme}<w:lvlOverride w:ilvl="0">{restart}</w:lvlOverride>'
+        "</w:num>",
+    ):
+        document.part.numbering_part.element.append(docx.oxml.parse_xml(part))
+    document.styles["Heading 1"].element.pPr.get_or_add_numPr().get_or_add_numId().val = 70
+    for heading in ("Boats", "Fares"):
+        document.add_heading(heading)
+        clauses = [(70, 1), (70, 1), (70, 2), (70, 2), (70, 3), (70, 4)]
+        for name, level in clauses + [(71, 0), (71, 0)] * (heading == "Fares"):
+            number = document.add_paragraph("It is agreed.")._p.get_or_add_pPr().get_or_add_numPr()
+            number.get_or_add_ilvl().val, number.get_or_add_numId().val = level, name
+    pieces = [piece for piece in read(tmp_path, saved(document)) if piece.title == "2) Fares"]
+    labels = [piece.text.removesuffix("It is agreed.").strip() for piece in pieces]
+    assert labels == ["2.1", "2.2", "(a)", "(b)", "I)", "", "7)", "8)"]
 
 
 def test_a_folder_passes_over_words_lock_file_and_names_a_scan(tmp_path):
@@ -128,4 +163,4 @@ def test_a_folder_passes_over_words_lock_file_and_names_a_scan(tmp_path):
     (tmp_path / "~$a.docx").write_bytes(b"owner")
     notes = Notes()
     assert [piece.text for piece in read_path(tmp_path, notes)] == ["It sails."]
-    assert ["scan.docx: not read, as the document is scanned" in note for note in notes] == [True]
+    assert ["scan.docx: the document is scanned" in note for note in notes] == [True]

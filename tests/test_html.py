@@ -83,10 +83,9 @@ def test_a_source_names_the_headings_anchor_or_else_the_line(tmp_path):
     ]
 
 
-def test_a_page_is_known_as_a_string_or_under_another_name(tmp_path):
+def test_a_page_is_known_as_a_string():
     markup = "\ufeff<!-- saved -->\n" + page(f'<h1 id="top">Ferry</h1><p>{FACT}</p>')
     assert [(p.text, p.source) for p in read_given(markup, Notes())] == [(FACT, "#top")]
-    assert [p.text for p in read(tmp_path, markup, "page.txt")] == [FACT]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -148,12 +147,11 @@ def test_a_page_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
     ("content", "cause"),
     [
         (page('<div id="app"></div><script src="a.js"></script>'), "until its scripts run"),
-        (page(FACT) + "\0" * 50, "damaged"),
         (page("<div>" * 300 + FACT), "nested too deeply"),
         (page("<div>" * 5000 + FACT), "nested too deeply"),
         ("", "no sentences"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_page_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"a.html.*{cause}"):
@@ -165,14 +163,18 @@ def test_a_page_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content,
     [
         f"<table><tr><td colspan=1000 rowspan=999>{FACT}<td>x" + "<tr><td>x" * 900,
         f"<h1>{FACT * 200}</h1>" + "<p>It is." * 900,
-        FACT + "<br>" * 60_000,
     ],
-    ids=["merged cells", "a long title", "tags"],
+    ids=["merged cells", "a long title"],
 )
 def test_a_small_page_cannot_expand_past_the_limit(tmp_path, monkeypatch, body):
     monkeypatch.setattr(limits, "MOST_KNOWLEDGE_BYTES", 1_000_000)
     with pytest.raises(InputError, match=r"a\.html: the knowledge expands to over the limit"):
         read(tmp_path, page(body))
+
+
+def test_too_many_tags_are_refused_as_that(tmp_path):
+    with pytest.raises(InputError, match=r"a\.html: the document has over 2,500,000 tags"):
+        read(tmp_path, page(FACT + "<br>" * limits.MOST_TAGS))
 
 
 def test_too_many_paragraphs_are_refused_before_any_is_read(monkeypatch):

@@ -24,7 +24,7 @@ RECORDS = [dict(zip(["product", "question", "answer"], row, strict=True)) for ro
 
 def read(folder, name, content):
     pieces = read_path(write(folder / name, content), Notes())
-    return [(p.text, p.title, int(p.source.rpartition(":")[2])) for p in pieces]
+    return [(p.text, p.title, int(p.source.partition(f"{name}:")[2] or 0)) for p in pieces]
 
 
 def written_faq(heading, entry):
@@ -49,7 +49,6 @@ LAYOUTS = [
     ("faq.txt", written_faq("# {}", "{}\n\n{}")),
     ("faq.txt", written_faq("# {}", "{} {}")),
     ("faq.json", json.dumps(RECORDS)),
-    ("faq.json", json.dumps({"faqs": RECORDS}, indent=2)),
     ("faq.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
     ("faq.csv", table(",", ["product", "question", "answer"])),
     ("faq.csv", table(";", ["Title", " QUESTION", "Answer"])),
@@ -71,7 +70,7 @@ def test_a_faq_is_the_same_in_any_layout(tmp_path_factory, name, content, newlin
 
 def test_markdown_loses_its_markup_and_keeps_its_lines(tmp_path):
     text = (
-        "---\ntitle: Notes\n---\n# Shop\n## Tea\nIt is *very* [hot](http://a.b), and\n"
+        "---\ntitle: Shop\n---\n# Shop\n## Tea\nIt is *very* [hot](http://a.b), and\n"
         "`wet`. <b>Really</b> so.\n\nYou need:\n\n- a pot\n- two cups\n\n"
         "## Prices\n| Drink | Price |\n|--|--|\n| Tea | £2 |\n"
     )
@@ -106,7 +105,7 @@ def test_a_folder_is_titled_by_its_files_and_says_what_it_left_out(tmp_path):
         ("It is large.", "New York"),
         ("It is cold.", "Oslo"),
     }
-    assert ["map.pdf: not read" in note for note in notes] == [True]
+    assert ["map.pdf: the PDF is damaged" in note for note in notes] == [True]
 
 
 @pytest.mark.parametrize(
@@ -185,6 +184,7 @@ AS_PEOPLE_TYPE = [
     ("a.txt", "\x1b[1;32mIt boils.\x1b[0m It hums.\x1b]0;shell\a", ["It boils.", "It hums."]),
     ("a.txt", "N\bNA\bAM\bME\bE\n\nIt cuts _\bt_\be_\bx_\bt.", ["NAME|It cuts text."]),
     ("a.json", '{"id": "K2", "price": 30, "new": true}', ["K2|price: 30", "K2|new: yes"]),
+    ("a.json", '{"faqs": [{"q": "Hot?", "a": "Very."}]}', ["Hot? Very."]),
     ("a.json", '[{"question": "Hot?", "answer": true}]', ["Hot? yes"]),
 ]
 
@@ -195,13 +195,11 @@ def test_loose_layouts_lose_no_text_and_get_their_titles(tmp_path, name, content
     assert [f"{title}|{text}".lstrip("|") for text, title, _ in found] == expected
 
 
-def test_each_json_field_has_its_own_line(tmp_path):
-    shop = {"K2": {"watts": 2000, "litres": 2, "new": True}, "K3": {"watts": 2000}}
-    assert [line for *_, line in read(tmp_path, "a.json", json.dumps(shop, indent=1))] == [
-        3,
-        4,
-        5,
-        8,
+def test_a_field_of_a_files_one_object_is_cited_by_its_keys(tmp_path):
+    shop = {"K2": {"watts": 2000, "litres": 2}, "faqs": RECORDS[:2]}
+    pieces = read_path(write(tmp_path / "a.json", json.dumps(shop, indent=1)), Notes())
+    assert [piece.source.partition("a.json, ")[2] for piece in pieces] == [
+        *("K2, watts", "K2, litres", "faqs, item 1", "faqs, item 2")
     ]
 
 

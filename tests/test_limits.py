@@ -6,6 +6,7 @@ import pytest
 from driving import write
 from tiny import FACTS
 
+from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.knowledge import read_knowledge_file
@@ -53,6 +54,22 @@ def test_too_many_pieces_are_refused(tmp_path, monkeypatch):
         with pytest.raises(InputError, match="over 3 pieces"):
             read_given(knowledge, Notes())
     assert len(read_given(FACTS[1:], Notes())) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "It is. So it is. " * 51),
+        ("a.md", "- tea\n" * 101),
+        ("a.csv", "name,price\n" + "tea,2\n" * 101),
+        ("a.json", json.dumps({"drinks": ["It is tea."] * 101})),
+    ],
+)
+def test_too_many_pieces_are_refused_before_one_is_made(tmp_path, monkeypatch, name, content):
+    monkeypatch.setattr(limits, "MOST_PIECES", 100)
+    monkeypatch.setattr(Piece, "__init__", lambda *_, **__: pytest.fail("A piece was made."))
+    with pytest.raises(InputError, match=r"over 100 (pieces|lines)"):
+        read_path(write(tmp_path / name, content), Notes())
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from kgdg_agents.answering.words import WordIndex
-from kgdg_agents.files.formats import split_document
+from kgdg_agents.files.formats import outlined_pieces, split_string
+from kgdg_agents.files.readers.plain import plain_blocks
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 
@@ -34,6 +35,10 @@ SETTINGS
        # Mine
        They are skipped.
 """
+
+
+def split_document(text, is_markdown=False):
+    return split_string(text) if is_markdown else outlined_pieces(plain_blocks(text))
 
 
 def pieces_of(text):

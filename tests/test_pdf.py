@@ -1,5 +1,7 @@
 import io
+import sys
 import zlib
+from textwrap import wrap
 
 import pypdf
 import pytest
@@ -191,12 +193,12 @@ def test_a_compressed_file_says_so(tmp_path):
 
 
 def test_a_font_with_letters_of_one_width_is_code_whatever_its_name(tmp_path):
-    content = Document().say(FACT).say("sail  --wide", font="Courier", align="L").content
+    content = Document().say(FACT).say("sail  --wide to port", font="Courier", align="L").content
     widths = b"/BaseFont /Plain /FirstChar 32 /Widths [%s]" % (b"600 " * 95)
     writer = pypdf.PdfWriter(clone_from=io.BytesIO(content.replace(b"/BaseFont /Courier", widths)))
     writer.write(renamed := io.BytesIO())
     piece = read(tmp_path, renamed.getvalue())[-1]
-    assert (piece.layout.kind, piece.text) == ("code", "sail  --wide")
+    assert (piece.layout.kind, piece.text) == ("code", "sail  --wide to port")
 
 
 def test_a_covers_author_heads_nothing(tmp_path):
@@ -270,11 +272,10 @@ def test_encryption_stops_it_only_if_it_takes_a_password(tmp_path, algorithm):
         (with_first_page_broken(Document().say(FACT)), "is damaged"),
         (b"<html>Not found</html>", "is damaged"),
         (b"", "is damaged"),
-        (drawing(b"BT /F 9 Tf 0 1 -1 0 99 99 Tm (It sails.) Tj ET"), "is printed sideways"),
-        (drawing(b"BT /F 9 Tf 99 99 Td <01020304> Tj ET"), "fonts cannot be read"),
+        (drawing(b"BT /F 9 Tf 99 99 Td <01020304> Tj ET"), "letters cannot be read"),
         (Document().content, "has no sentences"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_pdf_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"a.pdf.* {cause}"):
@@ -288,26 +289,64 @@ def test_a_scanned_or_damaged_page_among_others_is_named(tmp_path):
     pieces = read(tmp_path, with_first_page_broken(document.scan()), notes)
     assert [piece.text for piece in pieces] == [FACT]
     damaged, scanned = notes
-    assert "a.pdf, page 1: the page is damaged" in damaged
+    assert "a.pdf, page 1: a part of the PDF is damaged" in damaged
     assert "a.pdf, page 3: the page is scanned" in scanned
 
 
+@pytest.mark.parametrize("matrix", [b"0 1 -1 0", b"0 -1 1 0", b"-1 0 0 -1"])
+def test_a_page_that_is_printed_sideways_is_read(tmp_path, matrix):
+    text = b"(The ferry sails from the old pier at nine and) Tj 0 -11 Td (is back by ten.) Tj"
+    assert texts(tmp_path, drawing(b"BT /F 9 Tf %s 300 300 Tm %s ET" % (matrix, text))) == [
+        "The ferry sails from the old pier at nine and is back by ten."
+    ]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("drop", [0, 1.5])
+def test_columns_that_are_drawn_a_line_of_each_in_turn_are_read_down(tmp_path, count, drop):
+    document, lines = Document("A4").put(15, 30, "Boats", 18), wrap(" ".join(SENTENCES[:16]), 32)
+    length = -(-len(lines) // count)
+    for index in sorted(range(len(lines)), key=lambda index: index % length):
+        column, row = divmod(index, length)
+        document.put(15 + 62 * column, 40 + 5 * row + drop * column, lines[index])
+    assert [(p.title, p.text) for p in read(tmp_path, document)] == [
+        ("Boats", sentence) for sentence in SENTENCES[:16]
+    ]
+
+
 @pytest.mark.parametrize(
-    ("streams", "cause"),
+    ("start", "end", "whole"),
     [
-        ([b" " * 2_000_000], "expands to over the limit"),
-        ([b"/X1 Do " * 100, b"/X2 Do " * 100, b" " * 50_000], "expands to over the limit"),
-        ([b"BT /F 9 Tf (%s) Tj ET" % (b"a" * 5001)], "page 1 has over 5,000 characters"),
+        ("40", "60", "40-60"),
+        ("B", "12", "B-12"),
+        ("sea", "side", "seaside"),
+        ("half", "empty", "half-empty"),
+        ("Hafen", "meister", "Hafenmeister"),
     ],
-    ids=["packed", "drawn again and again", "crowded"],
 )
-def test_a_small_pdf_cannot_expand_past_the_limits(tmp_path, monkeypatch, streams, cause):
-    monkeypatch.setattr(limits, "MOST_KNOWLEDGE_BYTES", 1_000_000)
+def test_a_hyphen_at_the_end_of_a_line_stays_if_it_is_the_words_own(tmp_path, start, end, whole):
+    lead = "The crew of the morning ferry wrote down the word"
+    document = Document().say(f"{lead} {start}-\n{end} in the log.", align="L")
+    assert texts(tmp_path, document) == [f"{lead} {whole} in the log."]
+
+
+def test_a_ruled_cell_that_spans_rows_stands_in_each(tmp_path):
+    document = Document().say(FACT)
+    with document.table(text_align="LEFT") as table:
+        table.row(["Boat", "Day", "Fare"])
+        table.row([{"text": "Swan", "rowspan": 2}, "Friday", "£4"])
+        table.row(["Monday", "£5"])
+    assert texts(tmp_path, document)[-1] == "Boat: Swan; Day: Monday; Fare: £5"
+
+
+def test_a_crowded_page_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_CHARACTERS_OF_A_PAGE", 5000)
-    with pytest.raises(InputError, match=f"a.pdf: .*{cause}"):
-        read(tmp_path, drawing(*streams))
+    with pytest.raises(InputError, match="page 1 has over 5,000 characters"):
+        read(tmp_path, drawing(b"BT /F 9 Tf (%s) Tj ET" % (b"ab" * 2501)))
 
 
-def test_a_stream_that_the_library_will_not_unpack_is_over_the_limit(tmp_path):
-    with pytest.raises(InputError, match="expands to over the limit of 50 MB"):
-        read(tmp_path, drawing(bytes(80_000_000)))
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's memory.")
+def test_a_small_pdf_that_draws_itself_without_end_is_refused(tmp_path):
+    forms = [b"/X%d Do " % n * 100 for n in range(1, 6)]
+    with pytest.raises(InputError, match="too much memory or time"):
+        read(tmp_path, drawing(*forms, b"0 0 m 9 9 l S"))

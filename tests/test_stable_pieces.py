@@ -53,3 +53,11 @@ def test_a_shared_knowledge_file_keeps_its_pieces(tmp_path, name, as_folder):
     (tmp_path / name).write_text(DOCUMENT)
     knowledge = read_knowledge_file(tmp_path if as_folder else tmp_path / name, Notes())
     assert [(piece.text, piece.title) for piece in knowledge.pieces] == PIECES
+
+
+def test_a_folder_of_shared_knowledge_has_the_files_that_it_always_had(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.md")
+    (tmp_path / "knowledge.md").write_text(f"---\ntitle: Boats\nseats: 9\n---\n{DOCUMENT}")
+    (tmp_path / "more.rst").write_text(DOCUMENT)
+    for path in (tmp_path, tmp_path / "more.rst"):
+        assert [(p.text, p.title) for p in read_knowledge_file(path, Notes()).pieces] == PIECES

@@ -1,75 +1,112 @@
 """A document's one way: a reader makes blocks of its bytes, and those are cut into pieces."""
 
+import mimetypes
 import re
-import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block, Spot
 from kgdg_agents.files.pieces.documents import block_pieces
-from kgdg_agents.files.readers.entries import is_man_page
+from kgdg_agents.files.readers.containers import read_email, read_notebook
+from kgdg_agents.files.readers.html.page import html_blocks, read_html
 from kgdg_agents.files.readers.markdown import markdown_blocks
 from kgdg_agents.files.readers.outline import settle_outline
 from kgdg_agents.files.readers.plain import plain_blocks
-from kgdg_agents.files.text import Notes, Place, read_text
+from kgdg_agents.files.text import KNOWLEDGE_FILE, Notes, Place, printable, read_text
 
-MARKDOWN_SUFFIXES = (".md", ".markdown")
-HTML_SUFFIXES = (".html", ".htm", ".xhtml")
-DOCUMENT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx")
+DOCUMENT_SUFFIXES = (
+    *(".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".html", ".htm", ".xhtml"),
+    *(".pdf", ".docx", ".ipynb", ".eml", ".mhtml", ".mht"),
+)
+_EXPORT = "Export it as .docx, .pdf or .html."
+_NOT_READ = {
+    ".doc .odt .rtf .pages": f"it is in a word processor's format that is not read. {_EXPORT}",
+    ".xls .xlsx .xlsm .ods .numbers": "workbooks are not read. Export each sheet as .csv.",
+    ".ppt .pptx .odp": "slides are not read. Export them as .pdf.",
+    ".adoc .asciidoc": f"AsciiDoc is not read. {_EXPORT}",
+    ".tex": f"LaTeX is not read. {_EXPORT}",
+    ".epub .mobi": f"e-books are not read. {_EXPORT}",
+    ".msg .mbox": "this format of mail is not read. Save each message as .eml.",
+    ".gz .bz2 .xz .zst .zip .tgz .tar .7z .rar": "the file is compressed. Unpack it first.",
+}
+_MEDIA = {"image": "pictures", "audio": "recordings", "video": "videos"}
 _WHOLE_PAGE = re.compile(
     r"\s*((<\?xml|<!--)[^>]*>\s*)*<(!doctype html|html|head|body)[\s>]", re.IGNORECASE
 )
-# In text that was captured from a terminal: colours, links and titles, and a man page's overstrike.
-_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B)?|.\x08")
+_MAN_PAGE = re.compile(r"^NAME\n[ \t]+\S", re.MULTILINE)
 
-# Takes a text, and whether it is Markdown.
-Splitter = Callable[[str, bool], Iterator[tuple[Spot, Piece]]]
+Found = Iterator[tuple[Spot, Piece]]
 
 
-def split_document(document: str, is_markdown: bool = False) -> Iterator[tuple[Spot, Piece]]:
-    """Pieces and where they start."""
-    document = _TERMINAL_CODES.sub("", document)
-    if _WHOLE_PAGE.match(document):
-        from kgdg_agents.files.readers.html.page import html_blocks
-
-        return _marked_pieces(html_blocks(document))
-    if is_markdown and not is_man_page(document):
-        return outlined_pieces(markdown_blocks(textwrap.dedent(document)))
-    return outlined_pieces(plain_blocks(document))
-
-
-def document_pieces(
-    path: Path, role: str, notes: Notes, split: Splitter
-) -> Iterator[tuple[Spot, Piece]]:
-    """A file of no known kind is plain text. Each library is imported when it is first needed."""
+def refusal(path: Path) -> str:
+    """Why a file of this format is not read, and what to do."""
     suffix = path.suffix.lower()
-    if suffix in HTML_SUFFIXES:
-        from kgdg_agents.files.readers.html.page import read_html
-
-        return _marked_pieces(read_html(path, role))
-    if suffix == ".pdf":
-        from kgdg_agents.files.readers.pdf.document import read_pdf
-
-        return _marked_pieces(read_pdf(path, role, notes))
-    if suffix == ".docx":
-        from kgdg_agents.files.readers.docx import read_docx
-
-        found = _marked_pieces(read_docx(path, role))
-        return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
-    text = read_text(path, role)
-    limits.check_lines(text, Place(path))
-    return split(text, suffix in MARKDOWN_SUFFIXES)
+    kind = (mimetypes.guess_type(f"a{suffix}")[0] or "").partition("/")[0]
+    if named := next((why for names, why in _NOT_READ.items() if suffix in names.split()), ""):
+        return named
+    if kind in _MEDIA:
+        return f"{_MEDIA[kind]} are not read. Give the words as text."
+    return f"{suffix or 'extensionless'} files are not read. If it is plain text, name it .txt."
 
 
-def outlined_pieces(
-    blocks: list[Block], guesses_headings: bool = True
-) -> Iterator[tuple[Spot, Piece]]:
+def document_pieces(path: Path, notes: Notes) -> Found:
+    """The name tells the format. Libraries that are slow to import wait until they are needed."""
+    # Sphinx publishes its sources as .rst.txt.
+    suffix = ".rst" if path.name.endswith(".rst.txt") else path.suffix.lower()
+    match suffix:
+        case ".txt" | ".text" | ".log" | "":
+            return outlined_pieces(plain_blocks(_text_of(path)))
+        case ".md" | ".markdown" | ".mdx":
+            return outlined_pieces(markdown_blocks(_text_of(path), is_mdx=suffix == ".mdx"))
+        case ".rst":
+            from kgdg_agents.files.readers.rst import rst_blocks
+
+            return _marked_pieces(rst_blocks(_text_of(path), path, notes))
+        case ".html" | ".htm" | ".xhtml":
+            return _marked_pieces(read_html(path))
+        case ".eml" | ".mhtml" | ".mht":
+            return _cited_by_heading(_marked_pieces(read_email(path, notes)))
+        case ".ipynb":
+            return _marked_pieces(read_notebook(path))
+        case ".pdf":
+            from kgdg_agents.files.readers.pdf.document import read_pdf
+
+            return _marked_pieces(read_pdf(path, notes))
+        case ".docx":
+            from kgdg_agents.files.readers.docx import read_docx
+
+            return _cited_by_heading(_marked_pieces(read_docx(path)))
+    raise Place(path).error(refusal(path))
+
+
+def split_string(text: str) -> Found:
+    """A string has no name to tell its format. It is Markdown, unless it opens as another does."""
+    text = printable("\n".join(text.splitlines()))
+    if _WHOLE_PAGE.match(text):
+        return _marked_pieces(html_blocks(text))
+    limits.check_text(text)
+    is_man_page = _MAN_PAGE.search(text) and "```" not in text
+    return outlined_pieces(plain_blocks(text) if is_man_page else markdown_blocks(text))
+
+
+def outlined_pieces(blocks: list[Block], guesses_headings: bool = True) -> Found:
     settle_outline(blocks, guesses_headings)
     return block_pieces(blocks)
 
 
-def _marked_pieces(blocks: list[Block]) -> Iterator[tuple[Spot, Piece]]:
+def _marked_pieces(blocks: list[Block]) -> Found:
     """Where the format marks the headings, a short line that it left unmarked is none."""
     return outlined_pieces(blocks, guesses_headings=sum(bool(block.level) for block in blocks) < 2)
+
+
+def _cited_by_heading(found: Found) -> Found:
+    return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
+
+
+def _text_of(path: Path) -> str:
+    text = read_text(path, KNOWLEDGE_FILE)
+    limits.check_lines(text, Place(path))
+    limits.check_text(text)
+    return printable(text)

@@ -1,7 +1,8 @@
 """Knowledge as people write it: a document, sentences, or pieces with an id and a title."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,15 +11,20 @@ from typing import Any
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
+from kgdg_agents.files.blocks import Spot
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.json_values import json_values
-from kgdg_agents.files.sources import read_path
+from kgdg_agents.files.sources import file_pieces, read_file, read_folder
 from kgdg_agents.files.stable.documents import split_document
 from kgdg_agents.files.tables import table_rows
-from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, wording
+from kgdg_agents.files.text import JSON_SUFFIXES, TABLE_SUFFIXES, Notes, Place, read_text, wording
 
 _PIECE = Schema(text="sentence content knowledge passage fact", id="", title="heading", source="")
 LONG_PIECE = 100
+# Stored gold depends on which files are read and how, so these do not follow a chat's formats.
+_MARKDOWN = (".md", ".markdown")
+_AS_IN_A_CHAT = (".html", ".htm", ".xhtml", ".pdf", ".docx", *JSON_SUFFIXES, *TABLE_SUFFIXES)
+_NOT_TEXT = (".doc", ".odt", ".rtf", ".xls", ".xlsx", ".ods", ".ppt", ".pptx", ".gz", ".zip")
 # Fewer words would match by chance, as a gold `2` that was meant as a position would.
 _SHORTEST_EXCERPT = 3
 
@@ -65,12 +71,33 @@ def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
     elif suffix in TABLE_SUFFIXES:
         items = list(table_rows(path, role, _PIECE, notes))
     else:
-        return Knowledge(read_path(path, notes, split_document))
+        return Knowledge(_documents(Path(os.path.expanduser(path)), notes))
     limits.check_count(items, Place(path))
     knowledge = _listed(items, notes)
     if not knowledge.pieces:
         raise InputError(f"The {role} {path} has no sentences. Add some text to it.")
     return knowledge
+
+
+def _documents(path: Path, notes: Notes) -> tuple[Piece, ...]:
+    if not path.is_dir():
+        return read_file(path, notes, _stable_pieces)
+    files = []
+    for file in sorted(filter(Path.is_file, path.rglob("*"))):
+        if not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts):
+            if file.suffix.lower() in (".txt", *_MARKDOWN, *_AS_IN_A_CHAT):
+                files.append(file)
+            else:
+                notes.add(Place(file), "not read. Save it as text or Markdown.")
+    return read_folder(path, files, notes, _stable_pieces)
+
+
+def _stable_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    if path.suffix.lower() in (*_AS_IN_A_CHAT, *_NOT_TEXT):
+        return file_pieces(path, notes)
+    text = read_text(path, "knowledge file")
+    limits.check_lines(text, Place(path))
+    return split_document(text, path.suffix.lower() in _MARKDOWN)
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,9 @@
 """Limits on people's files and knowledge. They are far above real use, and quick to check."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,12 @@ LONGEST_LINE = 1_000_000
 DEEPEST_NESTING = 50
 DEEPEST_MARKUP = 250
 MOST_CHARACTERS_OF_A_PAGE = 100_000
-# What a table's cell or a tag counts as. It takes memory even if it is empty.
+MOST_TAGS = 2_500_000
+# What a table's cell counts as. It takes memory even if it is empty.
 BYTES_OF_AN_ELEMENT = 20
 _USE_LESS = "Keep the part that the chat is about."
+_SENTENCE_END = re.compile(r"[.!?]\s+[^\sa-z]")
+_LINE = re.compile(r"\S.*")
 
 
 class OverLimitError(InputError):
@@ -34,12 +39,21 @@ def naming(place: Place) -> Iterator[None]:
 def check_expanded(size: int) -> None:
     """For what a small file can grow to: unpacked parts, merged cells, titles that repeat."""
     if size > MOST_KNOWLEDGE_BYTES:
-        raise expands_too_far()
+        most = MOST_KNOWLEDGE_BYTES // 10**6
+        raise OverLimitError(f"the knowledge expands to over the limit of {most} MB. {_USE_LESS}")
 
 
-def expands_too_far() -> OverLimitError:
-    most = MOST_KNOWLEDGE_BYTES // 10**6
-    return OverLimitError(f"the knowledge expands to over the limit of {most} MB. {_USE_LESS}")
+def check_tags(count: int) -> None:
+    if count > MOST_TAGS:
+        raise OverLimitError(f"the document has over {MOST_TAGS:,} tags. {_USE_LESS}")
+
+
+def check_text(text: str) -> None:
+    """Counting takes a moment, where splitting as many sentences would take half a minute."""
+    if len(text) > MOST_PIECES:
+        check_pieces(_SENTENCE_END.subn("", text)[1] + 1)
+        if _LINE.subn("", text)[1] > MOST_PIECES:
+            raise OverLimitError(f"the text has over {MOST_PIECES:,} lines. {_USE_LESS}")
 
 
 def check_page(characters: int, number: int) -> None:
@@ -52,21 +66,16 @@ def check_page(characters: int, number: int) -> None:
 
 def check_markup_depth(depth: int) -> None:
     if depth > DEEPEST_MARKUP:
-        raise markup_too_deep()
-
-
-def markup_too_deep() -> OverLimitError:
-    return OverLimitError(
-        f"the document is nested too deeply: over {DEEPEST_MARKUP} levels. Save it as plain text."
-    )
+        raise OverLimitError(
+            f"the document is nested too deeply: over {DEEPEST_MARKUP} levels. Save it as text."
+        )
 
 
 def check_files(paths: Iterable[Path], name: Path) -> None:
-    size = 0
-    for path in paths:
-        with suppress(OSError):  # Reading it will say what is wrong.
-            size += path.stat().st_size
-    check_size(size, Place(name))
+    """A file that is too large by itself counts only when it is read, and so stops no folder."""
+    sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+    counted = (n for path, n in sizes.items() if n <= MOST_KNOWLEDGE_BYTES or path == name)
+    check_size(sum(counted), Place(name))
 
 
 def check_size(size: int, place: Place) -> None:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
+from kgdg_agents.files import limits
+from kgdg_agents.files.blocks import Spot
 from kgdg_agents.files.fields import Schema, as_text, is_blank
-from kgdg_agents.files.formats import split_document
-from kgdg_agents.files.limits import check_lines
-from kgdg_agents.files.rows import as_question, faq_columns, row_text
+from kgdg_agents.files.formats import outlined_pieces, split_string
+from kgdg_agents.files.json_values import json_values
+from kgdg_agents.files.rows import as_question, faq_columns, row_text, table_blocks
 from kgdg_agents.files.sentences import has_stop, split_question
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.tables import read_sheet
+from kgdg_agents.files.text import KNOWLEDGE_FILE, Notes, Place, read_text, tidy
 
 RECORD = Schema(
     text="answer answers a response reply sentence content body knowledge passage fact",
@@ -20,24 +24,46 @@ RECORD = Schema(
     id="",
 )
 _MOST_WORDS_OF_A_PIECE = 60
-_Found = Iterator[tuple[Any, Piece]]
+_Found = Iterator[tuple[Place, Piece]]
+
+
+def sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    sheet = read_sheet(path, KNOWLEDGE_FILE, RECORD, notes)
+    for place, record in sheet.records:
+        found = record_pieces(record, place, notes, (sheet.title,) * bool(sheet.title))
+        yield from ((place.line, piece) for _, piece in found)
+    rows = [(place.line, list(map(tidy, cells))) for place, cells in sheet.cells]
+    for line, piece in outlined_pieces(list(table_blocks(rows, has_header=False))):
+        yield line, replace(piece, title=sheet.title, layout=replace(piece.layout, gap=""))
+
+
+def json_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    """A record is cited by its line, and a part of a file's one object by the keys above it."""
+    records = list(json_values(path, KNOWLEDGE_FILE))
+    limits.check_pieces(len(records))
+    is_listed = len(records) > 1 or path.suffix.lower() != ".json"
+    is_listed = is_listed or read_text(path, KNOWLEDGE_FILE).lstrip().startswith("[")
+    for place, record in records:
+        limits.check_nesting(record, place)
+        for at, piece in record_pieces(record, place, notes, is_listed=is_listed):
+            yield at.line if is_listed or not at.field else f", {at.field}", piece
 
 
 def record_pieces(
     value: Any, place: Place, notes: Notes, titles: tuple[str, ...] = (), is_listed: bool = True
 ) -> _Found:
-    """Each piece comes with the value that it was made from, by which its line can be found."""
     if isinstance(value, list | tuple):
+        limits.check_pieces(len(value))
         for number, item in enumerate(value, 1):
             yield from record_pieces(item, place.at(f"item {number}"), notes, titles)
     elif isinstance(value, Mapping):
         yield from _fields(value, place, notes, titles, is_listed)
     elif not is_blank(value):
-        check_lines(str(value), place)
+        limits.check_lines(str(value), place)
         text = _words(value, place)
-        document = [p for _, p in split_document(str(value), True)] if _is_document(value) else []
+        document = [p for _, p in split_string(str(value))] if _is_document(value) else []
         for piece in document or [with_question(Piece(text))]:
-            yield value, replace(piece, title=SUBHEADING.join(filter(None, (*titles, piece.title))))
+            yield place, replace(piece, title=SUBHEADING.join(filter(None, (*titles, piece.title))))
 
 
 def with_question(piece: Piece) -> Piece:
@@ -68,7 +94,7 @@ def _fields(
         question = as_text(fields["question"], place.at("question"))
         parts = fields["text"] if isinstance(fields["text"], list) else [fields["text"]]
         answer = " ".join(_words(part, place.at("answer")) for part in parts)
-        found: Any = [(fields["question"], _answered(as_question(question), answer, titles))]
+        found: Any = [(place, _answered(as_question(question), answer, titles))]
     elif "text" in fields:
         found = record_pieces(fields["text"], place.at("text"), notes, titles)
     else:
@@ -77,11 +103,11 @@ def _fields(
         if "name" not in fields and ("id" in fields or is_named):
             titles = (*titles, _words(fields.get("id", first), place))
         if "name" in fields and not others:  # Its name is all that it says.
-            yield fields["name"], Piece(titles[-1], SUBHEADING.join(titles[:-1]))
+            yield place, Piece(titles[-1], SUBHEADING.join(titles[:-1]))
         yield from _facts(others, place, notes, titles, is_listed)
         return
     source = as_text(fields.get("source", ""), place.at("source"))
-    yield from ((value, replace(piece, source=source)) for value, piece in found)
+    yield from ((at, replace(piece, source=source)) for at, piece in found)
     for name in others:
         notes.add(
             place._replace(field=""), f"`{as_text(name, place)}` is not read, as there is a text."
@@ -110,7 +136,7 @@ def _facts(
     title = SUBHEADING.join(titles)
     is_flat = len(record) > 1 and not any(isinstance(v, Mapping) for v in record.values())
     cells: dict[str, tuple[str, str]] = {}
-    found: list[tuple[Any, Piece]] = []
+    found: list[tuple[Place, Piece]] = []
     for name, value in record.items():
         label, at = as_text(name, place).replace("_", " "), place.at(name)
         if isinstance(value, list) and value and all(map(_is_label, value)) and titles:
@@ -118,17 +144,17 @@ def _facts(
         asks = label.endswith("?") and _is_scalar(value)
         # Among other columns, "Vegan?" names one.
         if asks and not (is_row and _is_label(value) and not all("?" in key for key in record)):
-            found.append((name, _answered(label, _words(value, at), titles)))
+            found.append((at, _answered(label, _words(value, at), titles)))
         elif is_row and (_is_label(value) or (is_flat and _is_short_text(value))):
             cells[name] = (label, _words(value, at))
         elif _is_label(value):
-            found.append((name, Piece(f"{label}: {_words(value, at)}", title)))
+            found.append((at, Piece(f"{label}: {_words(value, at)}", title)))
         else:
             # A lone key, such as "faqs", only wraps the rest.
             wraps = len(record) == 1 and not isinstance(value, str) and label.islower()
             found += record_pieces(value, at, notes, titles if wraps else (*titles, label), False)
     if cells:
-        yield next(iter(cells)), Piece(row_text(cells.values()), title, layout=Layout("row"))
+        yield place, Piece(row_text(cells.values()), title, layout=Layout("row"))
     yield from found
 
 

@@ -1,13 +1,8 @@
 """The knowledge of a chat, from a file, a folder or a Python value."""
 
-import json
-import math
 import os
-import re
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,86 +12,148 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.formats import (
-    DOCUMENT_SUFFIXES,
-    Splitter,
-    document_pieces,
-    outlined_pieces,
-    split_document,
-)
-from kgdg_agents.files.json_values import json_values
-from kgdg_agents.files.records import RECORD, record_pieces, with_question
-from kgdg_agents.files.rows import table_blocks
-from kgdg_agents.files.tables import read_sheet
+from kgdg_agents.files.folders import files_in
+from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, document_pieces, refusal, split_string
+from kgdg_agents.files.records import json_pieces, record_pieces, sheet_pieces, with_question
 from kgdg_agents.files.text import (
     JSON_SUFFIXES,
     TABLE_SUFFIXES,
     Notes,
     Place,
-    UnreadableError,
-    read_text,
+    escaped,
+    printable,
     tidy,
 )
 
-_ROLE = "knowledge file"
-_SUFFIXES = (*DOCUMENT_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
-_NEEDS_EXPORT = (".doc", ".odt", ".rtf", ".xls", ".xlsx", ".ods", ".ppt", ".pptx", ".odp")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".tgz")
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+SUFFIXES = (*DOCUMENT_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
 _GIVEN = Place(Path("knowledge"))
+_MOST_NAMES_OF_A_KIND = 5
+
+Reader = Callable[[Path, Notes], Iterable[tuple[Spot, Piece]]]
 
 
-def read_path(path: Path, notes: Notes, split: Splitter = split_document) -> tuple[Piece, ...]:
-    """`split` reads the text and Markdown files."""
+def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
     path = Path(os.path.expanduser(path))
-    is_folder = os.path.isdir(path)
-    files = _files_in(path, notes) if is_folder else [path]
-    limits.check_files(files, path)
-    if is_folder:
-        pieces = tuple(_folder_pieces(path, _read_each(path, files, notes, split), notes))
-    else:
-        pieces = tuple(_file_pieces(path, notes, split))
-    limits.check_count(pieces, Place(path))
-    if not pieces and is_folder:
-        raise InputError(f"The folder {path} has no sentences. Add {', '.join(_SUFFIXES)} files.")
+    if not os.path.isdir(path):
+        return read_file(path, notes, file_pieces)
+    files, others = [], defaultdict(list)
+    for file in files_in(path, notes):
+        if file.suffix.lower() in SUFFIXES:
+            files.append(file)
+        else:
+            others[refusal(file)].append(str(file))
+    for cause, names in others.items():
+        more = len(names[_MOST_NAMES_OF_A_KIND:])
+        listed = ", ".join(names[:_MOST_NAMES_OF_A_KIND]) + f" and {more} more" * bool(more)
+        notes.leave_out(f"{listed}: {cause}", len(names))
+    return read_folder(path, files, notes, file_pieces)
+
+
+def file_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
+    suffix = path.suffix.lower()
+    read: Reader = json_pieces if suffix in JSON_SUFFIXES else document_pieces
+    read = sheet_pieces if suffix in TABLE_SUFFIXES else read
+    return ((spot, _printable(piece)) for spot, piece in read(path, notes))
+
+
+def read_file(path: Path, notes: Notes, read: Reader) -> tuple[Piece, ...]:
+    """Stops at a limit, before the rest is built."""
+    pieces, size = [], 0
+    try:
+        limits.check_files([path], path)
+        with limits.naming(Place(path)):
+            for spot, piece in read(path, notes):
+                source = f"{path}:{spot}" if isinstance(spot, int) else f"{path}{spot}"
+                pieces.append(replace(piece, source=escaped(source)))
+                size += len(piece.text) + len(piece.title)
+                limits.check_expanded(size)
+                limits.check_pieces(len(pieces))
+    except InputError as error:
+        raise InputError(escaped(str(error))) from error
+    except Exception as error:  # A damaged file can fail anywhere in the libraries.
+        problem = f"the file is damaged, or is no {path.suffix} file ({error!r:.100})"
+        raise InputError(escaped(f"{path}: {problem}. Open it and save it again.")) from error
     if not pieces:
-        raise InputError(f"The {_ROLE} {path} has no sentences. Add some text to it.")
-    return pieces
+        raise InputError(escaped(f"{path}: the file has no sentences. Add some text to it."))
+    notes.files_read += 1
+    return tuple(pieces)
+
+
+def read_folder(
+    folder: Path, files: Sequence[Path], notes: Notes, read: Reader
+) -> tuple[Piece, ...]:
+    """A file that cannot be read is left out, and named."""
+    limits.check_files(files, folder)
+    found, size, count = {}, 0, 0
+    for path in files:
+        try:
+            found[path] = read_file(path, notes, read)
+        except InputError as error:
+            notes.leave_out(str(error))
+            continue
+        size, count = size + sum(len(p.text) for p in found[path]), count + len(found[path])
+        with limits.naming(Place(folder)):
+            limits.check_expanded(size)
+            limits.check_pieces(count)
+    if not found:
+        problem = f"The folder {folder} has no sentences. Add {', '.join(SUFFIXES)} files."
+        raise InputError("\n".join([escaped(problem), *notes]))
+    return tuple(_titled_by_paths(folder, found) if len(files) > 1 else found[files[0]])
+
+
+def _titled_by_paths(folder: Path, read: dict[Path, tuple[Piece, ...]]) -> Iterator[Piece]:
+    """A file's name says what it is about, unless one heading of its own does."""
+    tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
+    uses = Counter(top for titles in tops.values() for top in titles)
+    for path, pieces in read.items():
+        is_headed = len(tops[path]) == 1 and all(top and uses[top] == 1 for top in tops[path])
+        parts = path.relative_to(folder).with_suffix("").parts
+        names = [_as_title(part) for part in parts if not is_headed]
+        for piece in pieces:
+            yield replace(piece, title=SUBHEADING.join(filter(None, (*names, piece.title))))
+
+
+def _as_title(file_name: str) -> str:
+    words = printable(file_name).replace("_", " ").replace("-", " ").split()
+    return " ".join(word[0].upper() + word[1:] for word in words)
 
 
 def read_given(knowledge: Any, notes: Notes) -> tuple[Piece, ...]:
     """A path, a document as one string, or a list of pieces."""
     if isinstance(knowledge, os.PathLike):
         return read_path(Path(knowledge), notes)
-    if isinstance(knowledge, str):
-        limits.check_size(len(knowledge), _GIVEN)
-        limits.check_lines(knowledge, _GIVEN)
-        as_text(knowledge, _GIVEN)
-        lines = knowledge.removeprefix("\ufeff").splitlines()
-        with limits.naming(_GIVEN):
-            found = list(split_document("\n".join(lines), is_markdown=True))
-        limits.check_count(found, _GIVEN)
-        if knowledge.strip() and not found:
-            raise InputError("The knowledge has no sentences. Add some text under its headings.")
-        return tuple(
-            replace(piece, source=f"line {spot}" if isinstance(spot, int) else spot)
-            for spot, piece in found
-        )
-    if not isinstance(knowledge, list | tuple):
+    if not isinstance(knowledge, str | list | tuple):
         raise InputError(
             f"The knowledge has the type {type(knowledge).__name__}. "
             "Give a list, a string or a Path."
         )
-    limits.check_count(knowledge, _GIVEN)
-    limits.check_nesting(knowledge, _GIVEN)
-    pieces: list[Piece] = []
-    for number, item in enumerate(knowledge, 1):
+    with limits.naming(_GIVEN):
+        found = _given_text(knowledge) if isinstance(knowledge, str) else _listed(knowledge, notes)
+        pieces = tuple(map(_printable, found))
+        limits.check_pieces(len(pieces))
+    if isinstance(knowledge, str) and knowledge.strip() and not pieces:
+        raise InputError("The knowledge has no sentences. Add some text under its headings.")
+    return pieces
+
+
+def _given_text(text: str) -> Iterator[Piece]:
+    limits.check_size(len(text), _GIVEN)
+    limits.check_lines(text, _GIVEN)
+    as_text(text, _GIVEN)
+    for spot, piece in split_string(text):
+        yield replace(piece, source=f"line {spot}" if isinstance(spot, int) else spot)
+
+
+def _listed(items: Sequence[Any], notes: Notes) -> Iterator[Piece]:
+    limits.check_pieces(len(items))
+    limits.check_nesting(items, _GIVEN)
+    for number, item in enumerate(items, 1):
+        place = _GIVEN.at(f"item {number}")
         if isinstance(item, Piece):
-            pieces.append(_checked(item, _GIVEN.at(f"item {number}")))
-            continue
-        for _, piece in record_pieces(item, _GIVEN.at(f"item {number}"), notes):
-            pieces.append(replace(piece, source=piece.source or f"item {number}"))
-    return tuple(pieces)
+            yield _checked(item, place)
+        else:
+            for _, piece in record_pieces(item, place, notes):
+                yield replace(piece, source=piece.source or place.field)
 
 
 def _checked(piece: Piece, place: Place) -> Piece:
@@ -112,118 +169,9 @@ def _checked(piece: Piece, place: Place) -> Piece:
     )
 
 
-def _files_in(folder: Path, notes: Notes) -> list[Path]:
-    files = []
-    for path in sorted(folder.rglob("*")):
-        # Word keeps a hidden "~$" file beside a document that is open.
-        is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
-        if path.is_file() and not is_hidden:
-            if path.suffix.lower() in _SUFFIXES:
-                files.append(path)
-            else:
-                notes.add(Place(path), f"not read. The kinds are {', '.join(_SUFFIXES)}.")
-    return files
-
-
-def _folder_pieces(folder: Path, read: dict[Path, list[Piece]], notes: Notes) -> Iterator[Piece]:
-    tops = {path: {p.title.split(SUBHEADING)[0] for p in pieces} for path, pieces in read.items()}
-    uses = Counter(top for titles in tops.values() for top in titles)
-    for path, pieces in read.items():
-        if not pieces:
-            notes.add(Place(path), "the file has no sentences.")
-        # A file's name says what it is about, unless one heading of its own does.
-        is_headed = len(tops[path]) == 1 and all(top and uses[top] == 1 for top in tops[path])
-        parts = (
-            () if is_headed or len(read) == 1 else path.relative_to(folder).with_suffix("").parts
-        )
-        names = [_as_title(part) for part in parts]
-        for piece in pieces:
-            yield replace(piece, title=SUBHEADING.join(filter(None, (*names, piece.title))))
-
-
-def _read_each(
-    folder: Path, files: list[Path], notes: Notes, split: Splitter
-) -> dict[Path, list[Piece]]:
-    read, size, unreadable = {}, 0, []
-    for path in files:
-        try:
-            read[path] = _file_pieces(path, notes, split)
-        except UnreadableError as error:  # One scan among a folder's files does not stop the rest.
-            notes.add(Place(path), f"not read, as {error.problem}")
-            unreadable.append(error)
-            continue
-        size += sum(len(piece.text) for piece in read[path])
-        with limits.naming(Place(folder)):
-            limits.check_expanded(size)
-    if unreadable and not size:
-        raise unreadable[0]
-    return read
-
-
-def _as_title(file_name: str) -> str:
-    words = file_name.replace("_", " ").replace("-", " ").split()
-    return " ".join(word[0].upper() + word[1:] for word in words)
-
-
-def _file_pieces(path: Path, notes: Notes, split: Splitter) -> list[Piece]:
-    """Stops at a limit, before the rest is built."""
-    pieces, size = [], 0
-    with limits.naming(Place(path)):
-        for piece in _pieces_in(path, notes, split):
-            pieces.append(piece)
-            size += len(piece.text) + len(piece.title)
-            limits.check_expanded(size)
-            limits.check_pieces(len(pieces))
-    return pieces
-
-
-def _pieces_in(path: Path, notes: Notes, split: Splitter) -> Iterator[Piece]:
-    suffix = path.suffix.lower()
-    if suffix in _NEEDS_EXPORT:
-        raise InputError(f"The {_ROLE} {path} is not text. Export it as .docx, .txt or .csv.")
-    if suffix in _COMPRESSED:
-        raise InputError(f"The {_ROLE} {path} is compressed. Unpack it first.")
-    numbered: Iterator[tuple[Spot, Piece]]
-    if suffix in JSON_SUFFIXES:
-        numbered = _json_pieces(path, notes)
-    elif suffix in TABLE_SUFFIXES:
-        numbered = _sheet_pieces(path, notes)
-    else:
-        numbered = document_pieces(path, _ROLE, notes, split)
-    for spot, piece in numbered:
-        yield replace(piece, source=f"{path}:{spot}" if isinstance(spot, int) else f"{path}{spot}")
-
-
-def _sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
-    sheet = read_sheet(path, _ROLE, RECORD, notes)
-    for place, record in sheet.records:
-        found = record_pieces(record, place, notes, (sheet.title,) * bool(sheet.title))
-        yield from ((place.line, piece) for _, piece in found)
-    rows = [(place.line, list(map(tidy, cells))) for place, cells in sheet.cells]
-    for line, piece in outlined_pieces(list(table_blocks(rows, has_header=False))):
-        yield line, replace(piece, title=sheet.title, layout=replace(piece.layout, gap=""))
-
-
-def _json_pieces(path: Path, notes: Notes) -> Iterator[tuple[int, Piece]]:
-    """The parser gives the lines of whole records only, so strings are looked up in order."""
-    records = list(json_values(path, _ROLE))
-    text = read_text(path, _ROLE)
-    is_listed = len(records) > 1 or text.lstrip().startswith("[") or path.suffix.lower() != ".json"
-    spots: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for number, line in enumerate(text.split("\n"), 1):
-        for found in _JSON_STRING.finditer(line):
-            with suppress(ValueError):
-                spots[json.loads(found[0])].append((number, found.start()))
-    ends = [*(place.line for place, _ in records[1:]), math.inf]
-    for (place, record), end in zip(records, ends, strict=True):
-        limits.check_nesting(record, place)
-        spot, last = (place.line, -1), None
-        for value, piece in record_pieces(record, place, notes, is_listed=is_listed):
-            later = spots.get(value, [])
-            index = bisect_right(later, spot)
-            # A long text gives several pieces, which all stand where it does.
-            is_again = value is last and len(str(value)) > len(piece.text)
-            if index < len(later) and later[index][0] <= end and not is_again:
-                spot = later[index]
-            last = value
-            yield spot[0], piece
+def _printable(piece: Piece) -> Piece:
+    parts = (piece.text, piece.title, piece.source)
+    if all(map(str.isprintable, parts)):
+        return piece
+    layout = replace(piece.layout, question=printable(piece.layout.question))
+    return Piece(*map(printable, parts), layout=layout)

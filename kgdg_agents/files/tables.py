@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kgdg_agents.errors import InputError
+from kgdg_agents.files import limits
 from kgdg_agents.files.fields import Schema
-from kgdg_agents.files.headers import SEPARATORS, find_header, first_full_line, widest_line
 from kgdg_agents.files.rows import faq_columns, is_data, is_units, stands_out
 from kgdg_agents.files.text import Notes, Place, read_text, tidy
 
-_PADDING = SEPARATORS + ' "\n'
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_A_HEADER = 30
+_PADDING = _SEPARATORS + ' "\n'
 _FENCE = re.compile(r"```(csv|tsv)?\n")
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 PYTHON_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -32,7 +34,7 @@ def table_rows(
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
     lines = _lines(path, role)
-    found = find_header(path, lines, schema)
+    found = _named_header(path, lines, schema)
     if not found:
         raise InputError(
             f"{path} has no header with a `text` column. Add a first row that names the columns, "
@@ -51,9 +53,9 @@ class Table(NamedTuple):
 
 
 def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes) -> Table:
-    """Its header is the line that names one of the fields `keys`, or else the first wide one."""
+    """Its header is the line that names one of the fields `keys`, or else the first full one."""
     lines = _lines(path, role)
-    found = find_header(path, lines, schema, keys) or widest_line(lines)
+    found = _named_header(path, lines, schema, keys) or _first_full_line(path, lines) or (0, ",")
     return _table(path, lines, *found, notes)
 
 
@@ -80,7 +82,8 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
     """A table of any columns, which may have a title above it and may lack a header."""
     # A table that was copied from a chat comes in a code fence.
     lines = ["\n" if _FENCE.fullmatch(line) else line for line in _lines(path, role)]
-    start, separator = first_full_line(path, lines, schema)
+    found = (_named_header(path, lines, schema), _first_full_line(path, lines))
+    start, separator = min(filter(None, found), key=lambda line: line[0], default=(0, ","))
     above = [n for n in range(start) if _has_text(lines[n])]
     title = ""
     if above:
@@ -88,6 +91,7 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
         title, lines[above[0]] = tidy(", ".join(parts)), "\n"
     _note_lines_above(path, lines[:start], notes)
     rows = list(_rows(path, lines, start, separator))
+    limits.check_pieces(len(rows) - 1)
     if not rows:
         return Sheet(title)
     (place, header), below = rows[0], [cells for _, cells in rows[1:]]
@@ -102,6 +106,45 @@ def read_sheet(path: Path, role: str, schema: Schema, notes: Notes) -> Sheet:
         pairs = zip(header, chain(next(body)[1], repeat("")), strict=False)
         names = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
     return Sheet(title, _records(place, names, body))
+
+
+def _named_header(
+    path: Path, lines: list[str], schema: Schema, keys: Collection[str] = ("text",)
+) -> tuple[int, str] | None:
+    """The earliest line and separator that name the most fields, with one of `keys` among them."""
+    counts = {}
+    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
+        for separator in _separators(path):
+            fields = {schema.field_of(name) for name in line.split(separator)} - {None}
+            if not fields.isdisjoint(keys):
+                counts[index, separator] = len(fields)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _first_full_line(path: Path, lines: list[str]) -> tuple[int, str] | None:
+    """Where the table starts, and its separator. A title has fewer cells than most rows."""
+    best = (0, 0, ",")
+    for separator in _separators(path):
+        heads = (line[: csv.field_size_limit()] for line in lines[:_LINES_ABOVE_A_HEADER])
+        rows = [
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            for line in heads
+        ]
+        # Up to the last cell that is filled: row labels have no heading.
+        widths = [
+            max((n for n, cell in enumerate(row, 1) if cell.strip()), default=0) for row in rows
+        ]
+        if usual := Counter(width for width in widths if width > 1).most_common(1):
+            width, count = usual[0]
+            start = next(index for index, found in enumerate(widths) if found >= width)
+            # Cells may hold another separator, but the line above them then has none.
+            if count > best[0] and (not best[0] or start <= best[1] or count > 2 * best[0] > 2):
+                best = (count, start, separator)
+    return best[1:] if best[0] else None
+
+
+def _separators(path: Path) -> str:
+    return "\t" * (path.suffix.lower() == ".tsv") + _SEPARATORS
 
 
 def _records(

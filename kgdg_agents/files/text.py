@@ -10,8 +10,12 @@ from kgdg_agents.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
+KNOWLEDGE_FILE = "knowledge file"
 RECOGNISE_IT = "Run it through text recognition (OCR)."
 _RAISED = str.maketrans("0123456789-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
+# A terminal's sequences for colours, links and titles, and a man page's overstrike.
+_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B)|.\x08")
+_CONTROL = re.compile("[\x00-\x08\x0d-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
 
 
 class Place(NamedTuple):
@@ -30,34 +34,34 @@ class Place(NamedTuple):
         return ", ".join(filter(None, (str(self.path), line, self.field)))
 
 
-class UnreadableError(InputError):
-    """A scanned, encrypted or damaged document, of which nothing can be read."""
-
-    def __init__(self, path: Path, problem: str) -> None:
-        super().__init__(f"{path}: {problem}")
-        self.problem = problem
-
-
 class Notes:
     """What a reader left out or doubted: one line for each kind, however often it came up."""
 
     def __init__(self) -> None:
         self._places: dict[str, list[Place]] = {}
+        self._left_out: list[str] = []
+        self.files_read = self.files_left_out = 0
+
+    def leave_out(self, why: str, files: int = 1) -> None:
+        """For whole files of a folder. `why` names them."""
+        self._left_out.append(f"Left out: {why}")
+        self.files_left_out += files
 
     def add(self, place: Place, note: str) -> None:
         self._places.setdefault(note, []).append(place)
 
     def __iter__(self) -> Iterator[str]:
+        yield from map(escaped, self._left_out)
         for note, (first, *others) in self._places.items():
-            yield f"{first}{f' (and {len(others)} more)' if others else ''}: {note}"
+            yield escaped(f"{first}{f' (and {len(others)} more)' if others else ''}: {note}")
 
 
-def read_bytes(path: Path, role: str) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
         raise InputError(
-            f"Cannot read the {role} {path}: {error.strerror}. Check the path."
+            f"Cannot read the {KNOWLEDGE_FILE} {path}: {error.strerror}. Check the path."
         ) from error
 
 
@@ -87,6 +91,16 @@ def read_plain_text(path: Path, role: str) -> str:
 def tidy(text: str) -> str:
     """On one line, with accents in the form that tokenizers were trained on."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def printable(text: str) -> str:
+    """Without the codes that a terminal would obey. Line feeds and tabs stay."""
+    return _CONTROL.sub("", _TERMINAL_CODES.sub("", text)) if _CONTROL.search(text) else text
+
+
+def escaped(text: str) -> str:
+    """With such codes spelled out, for a message or a source, which must still name its file."""
+    return _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def raised(text: str) -> str:

@@ -37,12 +37,13 @@ def with_terms_joined(blocks: Sequence[Block]) -> Iterator[Block]:
         if term.kind != "term":
             yield term
             continue
-        while index < len(blocks) and (blocks[index].kind, blocks[index].depth) == (
-            "term",
-            term.depth,
-        ):
-            term.lines = [(term.spot, f"{term.text}, {blocks[index].text}")]
+        names = [term.text]
+        while index < len(blocks) and blocks[index].kind == "term":
+            if blocks[index].depth != term.depth:
+                break
+            names.append(blocks[index].text)
             index += 1
+        term.lines = [(term.spot, ", ".join(names))]
         end = index
         while end < len(blocks) and blocks[end].depth > term.depth and not blocks[end].level:
             end += 1

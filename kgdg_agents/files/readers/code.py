@@ -75,8 +75,12 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
         return start
     end = index = start
     while index < len(lines):
-        stop = index
+        stop, is_level = index, not is_deeper
+        if is_level and not _PROMPT.match(lines[index]):
+            break
         while stop < len(lines) and lines[stop].strip() and indent_of(lines[stop]) >= indent:
+            if is_level and stop > index and _is_prose(lines[stop]):
+                break  # Only its wording sets the next sentence apart.
             stop += 1
         part = lines[index:stop]
         if not part:
@@ -88,8 +92,6 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
             is_sure = is_led or (is_deeper and (end > start or 2 * signs > len(part)))
             if runs_on or not is_sure or reads_as_text(part):
                 break
-        elif not (is_literal or is_deeper):  # Only its wording sets the next sentence apart.
-            stop = next((i for i in range(index + 1, stop) if _is_prose(lines[i])), stop)
         end = index = stop
         while index < len(lines) and not lines[index].strip():
             index += 1

@@ -1,19 +1,21 @@
 """A Word document's blocks. Mammoth makes HTML of it, which is read as any page is."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import mammoth
+from lxml import etree
 from mammoth import documents, transforms
 
-from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block
 from kgdg_agents.files.readers.code import is_monospace
 from kgdg_agents.files.readers.html.page import html_blocks
-from kgdg_agents.files.text import RECOGNISE_IT, UnreadableError, read_bytes
+from kgdg_agents.files.readers.numbering import write_numbers
+from kgdg_agents.files.text import RECOGNISE_IT, Place, read_bytes
 
 # The container of Word's older format, in which it also keeps an encrypted document.
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
@@ -33,49 +35,45 @@ _STYLES = "\n".join(
 )
 
 
-def read_docx(path: Path, role: str) -> list[Block]:
-    data = read_bytes(path, role)
+def read_docx(path: Path) -> list[Block]:
+    data = read_bytes(path)
     if data.startswith(_COMPOUND_FILE):
-        if "EncryptedPackage".encode("utf-16-le") in data:
-            raise UnreadableError(
-                path, "the document is encrypted. Save a copy without its password."
-            )
-        raise UnreadableError(path, "the document is in Word's older format. Save it as .docx.")
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            _check_size(archive)
-            has_pictures = any("media/" in name for name in archive.namelist())
-        markup = mammoth.convert_to_html(
-            io.BytesIO(data),
-            style_map=_STYLES,
-            include_embedded_style_map=False,
-            convert_image=lambda image: [],
-            ignore_empty_paragraphs=False,
-            transform_document=lambda document: _with_code_marked(_with_notes_in_place(document)),
-        ).value
-    except InputError:
-        raise
-    except RecursionError as error:
-        raise limits.markup_too_deep() from error
-    except Exception as error:  # A damaged file can fail anywhere in the libraries.
-        raise UnreadableError(
-            path, "the document is damaged, or is no .docx file. Open it in Word and save it again."
-        ) from error
-    blocks = html_blocks(markup, is_page=False)
-    if not blocks and has_pictures:
-        raise UnreadableError(
-            path,
-            f"the document is scanned: it holds only pictures. {RECOGNISE_IT}",
+        raise Place(path).error(
+            "the document is encrypted, or in Word's older format. Save it as a plain .docx."
         )
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        # zipfile unpacks no more than a part's stated size.
+        limits.check_expanded(sum(part.file_size for part in archive.infolist()))
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    limits.check_tags(sum(part.count(b"<") for name, part in parts.items() if "media/" not in name))
+    markup = mammoth.convert_to_html(
+        _with_numbers(parts),
+        style_map=_STYLES,
+        include_embedded_style_map=False,
+        convert_image=lambda image: [],
+        ignore_empty_paragraphs=False,
+        transform_document=lambda document: _with_code_marked(_with_notes_in_place(document)),
+    ).value
+    blocks = html_blocks(markup, is_page=False)
+    if not blocks and any("media/" in name for name in parts):
+        raise Place(path).error(f"the document is scanned: it holds only pictures. {RECOGNISE_IT}")
     return blocks
 
 
-def _check_size(archive: zipfile.ZipFile) -> None:
-    # zipfile unpacks no more than a part's stated size.
-    size = sum(part.file_size for part in archive.infolist())
-    limits.check_expanded(size)
-    tags = sum(archive.read(part).count(b"<") for part in archive.infolist())
-    limits.check_expanded(size + tags * limits.BYTES_OF_AN_ELEMENT)
+def _with_numbers(parts: dict[str, bytes]) -> io.BytesIO:
+    """Word counts its clauses as it shows them, and Mammoth does not."""
+    if "word/numbering.xml" in parts:
+        main = next(name for name in parts if re.fullmatch(r"word/document\d*\.xml", name))
+        document, numbering, styles = (
+            etree.fromstring(parts.get(name, b"<none/>"), etree.XMLParser(resolve_entities=False))
+            for name in (main, "word/numbering.xml", "word/styles.xml")
+        )
+        write_numbers(document, numbering, styles)
+        parts = parts | {main: etree.tostring(document)}
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return content
 
 
 def _with_notes_in_place(document: Any) -> Any:

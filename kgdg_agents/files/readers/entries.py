@@ -10,14 +10,9 @@ _OPTIONS_AND_A_GAP = re.compile(r"\s*(-[^\s,-]|--\w)\S*( \S+){0,4}? {2,}(?=[^\s-
 _MARKER = re.compile(r"\W|\(?\w{1,2}[.)]|o|.*[:.]")
 _PROSE = re.compile(r"[A-Z][a-z]+ [a-z]+ ")
 _OPTION_AND_A_SENTENCE = re.compile(rf"\s+--?\w[\w-]* (?={_PROSE.pattern})")
-_NAME_SECTION = re.compile(r"^NAME\n[ \t]+\S", re.MULTILINE)
 # `man` breaks words with this hyphen, which no keyboard has.
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])\u2010$")
 _MOST_WORDS_OF_A_TAG, _MOST_WORDS_OF_A_TERM = 4, 8
-
-
-def is_man_page(text: str) -> bool:
-    return bool(_NAME_SECTION.search(text)) and "```" not in text
 
 
 def with_words_joined(lines: Sequence[str]) -> list[str]:

@@ -1,7 +1,9 @@
 """Markdown's blocks, without their markup."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby
 
 from markdown_it import MarkdownIt
@@ -9,28 +11,31 @@ from markdown_it.token import Token
 
 from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.readers.code import code_block, indent_of, reads_as_text
-from kgdg_agents.files.readers.outline import may_be_bold_heading
+from kgdg_agents.files.readers.html.page import html_blocks
+from kgdg_agents.files.readers.outline import may_be_bold_heading, titled
 from kgdg_agents.files.readers.plain import Line, line_blocks, typed_blocks
+from kgdg_agents.files.readers.sites import environment, front_matter, site_markup
 from kgdg_agents.files.rows import table_blocks
 from kgdg_agents.files.text import tidy
 
-_FRONT_MATTER = re.compile(
-    r"\A---[ \t]*\n(?:#.*\n)*(?:[\w-]+:.*\n(?:[ \t]+\S.*\n|- .*\n|#.*\n)*)+---[ \t]*$", re.M
-)
 _UNDERLINE = re.compile(r" {0,3}-{3,}\s*")
 _BOLD = ["strong_open", "text", "strong_close"]
 # Within a line HTML stays text, as `<name>` is more often a placeholder. These show nothing.
 _UNSEEN_TAG = re.compile(r"<!--.*?-->|<br ?/?>|<a (?:name|id)=[^<>]*> ?</a>")
 
-# Underlines are left to the plain reader, as people also type `---` for a rule.
-_parser = MarkdownIt("js-default", {"html": True}).disable(["lheading", "html_inline"])
+
+@cache
+def _parser(is_mdx: bool) -> MarkdownIt:
+    # Underlines are left to the plain reader, as people also type `---` for a rule.
+    # In MDX, what is set in is a component's text, and never code.
+    unused = ["lheading", "html_inline", *["code"] * is_mdx]
+    return MarkdownIt("js-default", {"html": True}).use(site_markup).disable(unused)
 
 
-def markdown_blocks(markdown: str) -> list[Block]:
-    markdown = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), markdown)
+def markdown_blocks(markdown: str, is_mdx: bool = False) -> list[Block]:
+    title, blocks, markdown = front_matter(textwrap.dedent(markdown))
     typed = markdown.split("\n")
-    tokens = _parser.parse(markdown)
-    blocks: list[Block] = []
+    tokens = _parser(is_mdx).parse(markdown, environment(markdown, is_mdx))
     rows: list[tuple[Spot, list[str]]] = []
     depth = folds = 0
     for index, token in enumerate(tokens):
@@ -39,6 +44,12 @@ def markdown_blocks(markdown: str) -> list[Block]:
         match token.type:
             case "list_item_open" | "list_item_close":
                 depth += token.nesting * STEP
+            case "label_open":
+                depth += STEP
+                if label := tidy(token.content):
+                    found = [Block("term", [(first, label)], depth=-STEP)]
+            case "label_close":
+                depth -= STEP
             case "heading_open":
                 if text := _text(tokens[index + 1]):
                     found = [Block("heading", [(first, text)], level=len(token.markup))]
@@ -54,8 +65,6 @@ def markdown_blocks(markdown: str) -> list[Block]:
             case "code_block":
                 found = list(_indented(token.content.split("\n"), first))
             case "html_block":
-                from kgdg_agents.files.readers.html.page import html_blocks
-
                 found = html_blocks(token.content, first, is_page=False)
             case "tr_open":
                 rows.append((first, []))
@@ -70,7 +79,7 @@ def markdown_blocks(markdown: str) -> list[Block]:
                 0, folds + token.content.count("<details") - token.content.count("</details")
             )
         blocks += found
-    return blocks
+    return titled(blocks, title)
 
 
 def _indented(lines: Sequence[str], first: int) -> Iterator[Block]:

@@ -29,6 +29,19 @@ def may_be_bold_heading(text: str) -> bool:
     return 0 < len(text.split()) <= _MOST_WORDS_OF_A_BOLD_HEADING and text[-1] not in ".!:"
 
 
+def titled(blocks: list[Block], title: str) -> list[Block]:
+    """Under a title that stands outside the text, unless its one top heading says the same."""
+    if not title:
+        return blocks
+    top = min((block.level for block in blocks if block.level), default=0)
+    tops = [block for block in blocks if 0 < block.level == top]
+    if len(tops) == 1 and wording(tops[0].text) == wording(title):
+        return [tops[0], *(block for block in blocks if block is not tops[0])]
+    for block in blocks if top == 1 else ():
+        block.level += 0 < block.level < BOLD_LEVEL - 1
+    return [Block("heading", [(1, title)], level=1), *blocks]
+
+
 def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
     if guesses_headings:
         _find_lines_over_paragraphs(blocks)

@@ -92,6 +92,7 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
     width = max(_NARROWEST_COLUMN, *(line.width for line in lines))
     stamped = _stamped(lines)
     labelled = sum(bool(_LABEL.match(line.text)) for line in lines) == len(lines)
+    is_wrapped = width <= _WIDEST_COLUMN and not all(has_stop(line.text) for line in lines)
     block: Block | None = None
     previous = lines[0]
     for line in lines:
@@ -127,7 +128,6 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
                 opened.gap = "\n"
                 # The sentence ended with its line, but the paragraph goes on.
                 was_full = has_stop(previous.text) and _was_full(previous, line, width)
-                is_wrapped = width <= _WIDEST_COLUMN and not all(has_stop(x.text) for x in lines)
                 hangs = block.kind == "item" and line.indent > block.depth
                 goes_on = not (_opens(line) or _is_next_entry(previous, line))
                 if block.is_prose and goes_on and (hangs or (was_full and is_wrapped)):
@@ -202,8 +202,9 @@ def _opens_entry(line: Line) -> bool:
 
 def _is_option(block: Block) -> bool:
     """An option, with its arguments but none of its description."""
-    words = [word for word in block.text.split() if word.isalpha() and word.islower()]
-    return bool(len(block.lines) == 1 and OPTION.match(block.text) and len(words) <= 1)
+    if len(block.lines) > 1 or not OPTION.match(block.text):
+        return False
+    return sum(word.isalpha() and word.islower() for word in block.text.split()) <= 1
 
 
 def _opens(line: Line) -> bool:

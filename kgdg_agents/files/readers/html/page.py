@@ -16,7 +16,7 @@ from kgdg_agents.files.readers.html.tables import grid_of, holds_data
 from kgdg_agents.files.readers.outline import may_be_bold_heading
 from kgdg_agents.files.readers.plain import Line, line_blocks
 from kgdg_agents.files.rows import looks_headed, table_blocks
-from kgdg_agents.files.text import UnreadableError, read_bytes, tidy
+from kgdg_agents.files.text import Place, printable, read_bytes, tidy
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _CODE = ("code", "kbd", "samp", "tt")
@@ -27,28 +27,30 @@ _APART = {
 }
 _DEEPER = ("li", "dd", "details")
 _COUNT_OF_PARAGRAPHS = "count(.//*[self::p or self::li][text()[normalize-space()]])"
+_CONTROL = re.compile(r"[\v\f]|&#(x0*(1[\da-f]|[0-8bcef])|0*([0-8]|1[124-9]|2\d|3[01]));", re.I)
 _ELSEWHERE = re.compile(r"[a-z]+:|//", re.I)
 
 
-def read_html(path: Path, role: str) -> list[Block]:
-    data = read_bytes(path, role)
-    markup = UnicodeDammit(data, user_encodings=["utf-8"], is_html=True).unicode_markup or ""
-    if "\0" in markup:
-        raise UnreadableError(
-            path, "the page is damaged: it holds NUL bytes. Save it again as HTML."
-        )
+def read_html(path: Path) -> list[Block]:
+    markup = decoded(read_bytes(path))
     blocks = html_blocks(markup)
     if all(block.level for block in blocks) and "<script" in markup.lower():
-        raise UnreadableError(
-            path, "the page has no text until its scripts run. Print it to PDF from a browser."
+        raise Place(path).error(
+            "the page has no text until its scripts run. Print it to PDF from a browser."
         )
     return blocks
 
 
+def decoded(page: bytes, encoding: str = "utf-8") -> str:
+    return UnicodeDammit(page, user_encodings=[encoding], is_html=True).unicode_markup or ""
+
+
 def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[Block]:
     """Only a whole page has a title, and anchors that a source can name."""
-    limits.check_expanded(markup.count("<") * limits.BYTES_OF_AN_ELEMENT)
+    limits.check_tags(markup.count("<"))
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    # lxml reads a control character, also as a reference such as &#27;, but cannot move one.
+    markup = printable(_CONTROL.sub(" ", re.sub(r"\r\n?", "\n", markup)))
     # XHTML's empty script would take in the rest of the page.
     markup = re.sub(r"<(script|title|iframe|textarea)\b[^<>]*/>", "", markup)
     root = etree.fromstring(markup.encode(), parser) if markup.strip() else None
@@ -147,7 +149,7 @@ class _Reader:
         if tag == "pre":
             for line_break in element.iter("br"):
                 line_break.tail = "\n" + (line_break.tail or "")
-            lines = re.split(r"\r\n?|\n", element.text_content().replace("\xa0", " "))
+            lines = element.text_content().replace("\xa0", " ").split("\n")
             yield Block("code", [(self._spot, line) for line in lines])
         elif tag == "table":
             if caption := " ".join(map(text_of, element.findall("caption"))):

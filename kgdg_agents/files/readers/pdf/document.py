@@ -3,8 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
+
+from spellchecker import SpellChecker
 
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot
 from kgdg_agents.files.readers.outline import LEADERS, may_be_bold_heading
@@ -19,7 +22,7 @@ from kgdg_agents.files.text import Notes, tidy
 _LABEL = re.compile(r"[A-Za-z]+ (\d{1,2}|[A-Z]|[IVX]+)")
 _OPEN_ADDRESS = re.compile(r"(https?:(//)?|www\.|(://|[\s(]\.?/)\S*/|://\S*-)$")
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
-_BROKEN_WORD = re.compile(r"([^\W\d_]+)[-\u00ad\u2010]$")
+_BROKEN_WORD = re.compile(r"([^\W_]+)[-\u00ad\u2010]$")
 # Word draws its bullets from a symbol font's private characters.
 _BULLET = re.compile(r"[\uf000-\uf0ff•◦▪●‣]\s*|[\u2013\u2217·]\s+")
 _MOST_LINES_BETWEEN_ENTRIES = 4
@@ -27,8 +30,8 @@ _MOST_BLOCKS_OF_A_COVER = 6
 _MOST_WORDS_OF_A_HEADING = 30
 
 
-def read_pdf(path: Path, role: str, notes: Notes) -> list[Block]:
-    pages = printed_pages(path, role, notes)
+def read_pdf(path: Path, notes: Notes) -> list[Block]:
+    pages = printed_pages(path, notes)
     sizes: Counter[float] = Counter()
     for line in (line for page in pages for line in page if not line.rows):
         sizes[line.size] += len(line.text) * (1 if line.is_monospace else 10)
@@ -165,14 +168,18 @@ class _Typesetting:
         return lines
 
     def _keeps_hyphen(self, start: str, end: str) -> bool:
-        """The document's other words tell "well-known" from "exam-ple"."""
+        """The document's other words, or else English, tell "well-known" from "exam-ple"."""
         rest = _WORD.match(end)
-        if not rest or (end[0].isupper() and not start.isupper()):
+        if not (rest and start.isalpha()) or (end[0].isupper() and not start.isupper()):
             return True
         start, end = start.lower(), rest[0].lower()
         if start + end in self._words:
             return False
-        return f"{start}-{end}" in self._words or "-" in end or self._words >= {start, end}
+        if f"{start}-{end}" in self._words or "-" in end:
+            return True
+        if min(len(start), len(end)) < 3 or start + end in _english():
+            return False
+        return all(part in self._words or part in _english() for part in (start, end))
 
     def _goes_on(self, run: Sequence[Printed], line: Printed) -> bool:
         last = run[-1]
@@ -199,7 +206,8 @@ class _Typesetting:
             return False
         if line.is_bold != all(x.is_bold for x in run[-2:]) and not (is_open and is_full):
             return False
-        if is_open and line.text[0].islower() and not last.text.islower():
+        is_broken = _BROKEN_WORD.search(last.text[-2:])
+        if is_broken or (is_open and line.text[0].islower() and not last.text.islower()):
             return True
         hangs = len(run) == 1 and (_BULLET.match(last.text) or opens_block(last.text))
         is_set_in = not turns and not hangs and line.left > last.left + line.size / 2
@@ -221,6 +229,11 @@ class _Typesetting:
 
     def _is_large(self, line: Printed) -> bool:
         return line.size > self._body * LARGER and any(map(str.isalpha, line.text))
+
+
+@cache
+def _english() -> SpellChecker:
+    return SpellChecker()
 
 
 def _goes_on_address(text: str) -> bool:

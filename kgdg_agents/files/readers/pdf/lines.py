@@ -1,23 +1,33 @@
 """The printed lines of a PDF's page."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from kgdg_agents.files.readers.code import is_monospace
-from kgdg_agents.files.text import raised, tidy
+from kgdg_agents.files.text import printable, raised, tidy
 
 # The narrowest space between words, as a share of the font's size.
-SPACE = 0.13
+_SPACE = 0.13
 # Holds the place of a character that is not read, as a gap would look like a column's edge.
 UNSEEN = "\0"
-_NARROW = set("fijlrt")
 _BOLD = re.compile(r"bold|black|demi|medi(?!um)|(cm|sf)(ss)?bx|cmb\d", re.I)
-# How pdfminer spells a glyph whose font does not say which character it is.
-_UNKNOWN_GLYPH = re.compile(r"\(cid:\d+\)|[\x00-\x08\ud800-\udfff]")
+
+
+@dataclass(slots=True)
+class Word:
+    text: str
+    left: float
+    right: float
+    base: float
+    # It is part of the word before, in another font or size.
+    is_joined: bool
+    size: float
+    font: str
+    is_monospace: bool = False
 
 
 class Span(NamedTuple):
@@ -49,138 +59,106 @@ class Printed:
     height: float = 0.5
 
 
-def is_level(char: Any) -> bool:
-    """A watermark is aslant, and a label in the margin stands on end."""
-    across, up = char["matrix"][:2]
-    return bool(char["upright"] and abs(up) < 0.1 * abs(across))
+def words_of(page: dict[str, Any]) -> list[Word]:
+    """Without what is struck out, and the marks of footnotes."""
+    words = [Word(*word) for word in page["words"]]
+    _mark_monospace(words)
+    for last, word in pairwise(words):
+        rise = (last.base - word.base) / max(last.size, 1)
+        is_small = word.size < 0.85 * last.size and abs(word.left - last.right) < last.size
+        if is_small and 0.2 < rise < 0.8 and word.text.isdecimal():
+            # After a full stop it is a footnote's mark, which would hide the sentence's end.
+            word.text = UNSEEN if last.text[-1] in ".,;:!?" else raised(word.text)
+            word.is_joined = word.left - last.right < _SPACE * last.size
+    for word in _struck(words, page["rules"]):
+        word.text = UNSEEN
+    return words
 
 
-def has_unknown_letters(page: Any) -> bool:
-    """Beyond the odd symbol, which most fonts leave unnamed."""
-    return 5 * sum(bool(_UNKNOWN_GLYPH.match(c["text"])) for c in page.chars) > len(page.chars)
-
-
-def readable_part(page: Any) -> Any:
-    """The page without its watermark, what is struck out, and the marks of its footnotes."""
-    chars = [char for char in page.chars if is_level(char)]
-    for char in chars:
-        # Typesetters print the hyphen of an option as a minus, which no shell takes.
-        char["text"] = _UNKNOWN_GLYPH.sub(UNSEEN, char["text"]).replace("\u2212", "-")
-    _mark_monospace(chars)
-    _mark_superscripts(chars)
-    for char in _struck(page, chars):
-        char["text"] = char["text"] if char["text"].isspace() else UNSEEN
-    kept = set(map(id, chars))
-    return page.filter(lambda part: part["object_type"] != "char" or id(part) in kept)
-
-
-def _mark_monospace(chars: Sequence[Any]) -> None:
-    """A font shows it by its name, or by narrow letters that are as wide as the rest."""
+def _mark_monospace(words: Sequence[Word]) -> None:
+    """A font shows it by its name, or by words whose letters all have one width."""
     widths: dict[str, dict[str, float]] = defaultdict(dict)
-    for char in chars:
-        if char["text"].isascii() and char["text"].isalpha() and char["size"]:
-            widths[str(char["fontname"])][char["text"]] = char["width"] / char["size"]
+    for word in words:
+        if word.size and word.text.isascii() and word.text.lower() != word.text.upper():
+            widths[word.font][word.text] = (word.right - word.left) / word.size / len(word.text)
     even = {
         font
         for font, found in widths.items()
-        if found.keys() & _NARROW and found.keys() - _NARROW
-        if min(found.values()) > max(0.4, 0.98 * max(found.values()))
+        if len(set(map(len, found))) > 2 and set("fijlrt") & set("".join(found))
+        if min(found.values()) > max(0.4, 0.99 * max(found.values()))
     }
-    for char in chars:
-        char["is_monospace"] = str(char["fontname"]) in even or is_monospace(_font(char))
+    even |= set(filter(is_monospace, {word.font for word in words}))
+    for word in words:
+        word.is_monospace = word.font in even
 
 
-def _mark_superscripts(chars: Sequence[Any]) -> None:
-    for index, (base, char) in enumerate(pairwise(chars), 1):
-        if char["size"] < 0.85 * base["size"] and 0 <= char["x0"] - base["x0"] < 2 * base["size"]:
-            while index < len(chars) and _is_raised_digit(chars[index], base):
-                digit = chars[index]
-                # After a full stop it is a footnote's mark, which would hide the sentence's end.
-                digit["text"] = UNSEEN if base["text"] in set(".,;:!?") else raised(digit["text"])
-                index += 1
-
-
-def _is_raised_digit(char: Any, base: Any) -> bool:
-    rise = (base["bottom"] - char["bottom"]) / max(base["size"], 1)
-    return bool(char["text"].isdecimal() and 0.2 < rise < 0.8 and char["x0"] >= base["x0"])
-
-
-def _struck(page: Any, chars: Sequence[Any]) -> Iterator[Any]:
+def _struck(words: Sequence[Word], rules: Sequence[Sequence[float]]) -> Iterator[Word]:
     by_middle = defaultdict(list)
-    for char in chars:
-        by_middle[round(_middle(char))].append(char)
-    for stroke in (*page.lines, *page.rects):
-        if stroke["height"] > 1.5:
-            continue
-        middle = (stroke["top"] + stroke["bottom"]) / 2
+    for word in words if rules else ():
+        by_middle[round(word.base - 0.3 * word.size)].append(word)
+    for left, top, right, _ in rules:
         crossed = [
-            char
+            word
             for step in range(-2, 3)
-            for char in by_middle[round(middle) + step]
-            if stroke["x0"] < (char["x0"] + char["x1"]) / 2 < stroke["x1"]
-            if abs(middle - _middle(char)) < 0.15 * char["size"]
+            for word in by_middle[round(top) + step]
+            if left < (word.left + word.right) / 2 < right
+            if abs(word.base - 0.3 * word.size - top) < 0.15 * word.size
         ]
-        if len(crossed) > 1:
-            width = max(char["x1"] for char in crossed) - min(char["x0"] for char in crossed)
-            if stroke["width"] < width + crossed[0]["size"]:  # A chart's grid runs on.
+        if sum(len(word.text) for word in crossed) > 1:
+            width = max(word.right for word in crossed) - min(word.left for word in crossed)
+            if abs(right - left - width) < crossed[0].size:  # A chart's grid runs on.
                 yield from crossed
 
 
-def _middle(char: Any) -> float:
-    """Of a small letter. It is taken from the baseline, as fonts differ in their boxes."""
-    return float(char["bottom"] - (char["matrix"][5] - char["y0"]) - 0.3 * char["size"])
+def lines_of(words: Sequence[Word]) -> list[list[Word]]:
+    """In the order in which they were drawn."""
+    lines: list[list[Word]] = []
+    for last, word in zip([None, *words], words, strict=False):
+        is_level = last and abs(word.base - last.base) < 0.7 * max(word.size, last.size)
+        if not (last and is_level and word.right > last.left):
+            lines.append([])
+        lines[-1].append(word)
+    return lines
 
 
-def goes_on(last: Any, word: Any) -> bool:
-    shared = min(last["bottom"], word["bottom"]) - max(last["top"], word["top"])
-    return bool(shared > 0.3 * min(last["height"], word["height"]) and word["x1"] > last["x0"])
+def is_bold(words: Sequence[Word]) -> bool:
+    return all(map(_BOLD.search, {word.font for word in _worded(words) or words}))
 
 
-def is_bold(chars: Sequence[Any]) -> bool:
-    return all(_BOLD.search(_font(char)) for char in _letters(chars))
-
-
-def _is_in_monospace(chars: Sequence[Any]) -> bool:
-    """TeX takes some of code's signs from other fonts, so a line of signs needs only one."""
-    letters = [char["is_monospace"] for char in chars if char["text"].isalnum()]
-    return all(letters) if letters else any(char["is_monospace"] for char in chars)
-
-
-def _letters(chars: Sequence[Any]) -> Sequence[Any]:
+def _worded(words: Sequence[Word]) -> list[Word]:
     """Signs are often taken from another font."""
-    return [char for char in chars if char["text"].isalnum()] or chars
+    return [word for word in words if word.text[0].isalnum() or any(map(str.isalnum, word.text))]
 
 
-def _font(char: Any) -> str:
-    # A subset's name starts with six random letters.
-    return str(char["fontname"]).rpartition("+")[2]
-
-
-def printed_line(page: Any, words: Sequence[Any]) -> Printed:
-    chars = [char for word in words for char in word["chars"]]
-    size = Counter(round(char["size"], 1) for char in chars).most_common(1)[0][0]
-    usual = next(char for char in chars if round(char["size"], 1) == size)
-    spaced = words[0]["text"]
-    spans = [Span(words[0]["x0"], words[0]["x1"], spaced)]
+def printed(words: Sequence[Word], page: int, page_height: float) -> Printed:
+    lengths: dict[float, int] = defaultdict(int)
+    for word in words:
+        lengths[word.size] += len(word.text)
+    size = max(lengths, key=lengths.__getitem__)
+    usual = next(word for word in words if word.size == size)
+    letter = max(1, (usual.right - usual.left) / len(usual.text))
+    spaced, spans = words[0].text, [Span(words[0].left, words[0].right, words[0].text)]
     for last, word in pairwise(words):
-        space = word["x0"] - last["x1"]
-        if space > SPACE * size:
-            spans.append(Span(word["x0"], word["x1"], word["text"]))
+        space = word.left - last.right
+        if word.is_joined and space < 2 * _SPACE * size:
+            spans[-1] = Span(spans[-1].left, word.right, spans[-1].text + word.text)
         else:
-            spans[-1] = Span(spans[-1].left, word["x1"], spans[-1].text + word["text"])
-        spaced += " " * min(80, round(space / max(usual["width"], 1))) + word["text"]
-    spans = [span._replace(text=span.text.replace(UNSEEN, "")) for span in spans]
+            spans.append(Span(word.left, word.right, word.text))
+        spaced += " " * min(80, round(space / letter)) + word.text
+    if not spaced.isprintable():
+        spans = [Span(left, right, printable(text)) for left, right, text in spans]
+    worded, top = _worded(words), usual.base - 0.8 * size
     return Printed(
-        page.page_number,
+        page,
         tidy(" ".join(span.text for span in spans)),
         spans[0].left,
         spans[-1].right,
-        usual["top"],
-        usual["bottom"],
+        top,
+        top + size,
         size,
-        is_bold=is_bold(chars),
-        is_monospace=_is_in_monospace(chars),
-        spaced=spaced.replace(UNSEEN, ""),
+        is_bold=is_bold(words),
+        is_monospace=(all if worded else any)(word.is_monospace for word in worded or words),
+        spaced=printable(spaced),
         words=spans,
-        height=(usual["top"] - page.bbox[1]) / page.height,
+        height=top / max(page_height, 1),
     )

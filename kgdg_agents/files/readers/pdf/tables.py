@@ -3,43 +3,111 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from kgdg_agents.files.readers.outline import LEADERS
-from kgdg_agents.files.readers.pdf.file import MOST_STROKES
-from kgdg_agents.files.readers.pdf.lines import SPACE, UNSEEN, Printed, Span, is_bold
+from kgdg_agents.files.readers.pdf.lines import Printed, Span, Word, is_bold, lines_of, printed
 
 # What stands apart before an item, a heading or a question.
 _MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\d{1,2}(\.\d{1,2})*\.?|[QA]\d*:|o")
 # The narrowest space between columns, and the widest between rows, as shares of the font's size.
-_GUTTER, _ROW_SPACE = 0.85, 4
+GUTTER, _ROW_SPACE = 0.85, 4
 _MOST_COLUMNS = 50
+# Rules that are this near, in points, meet.
+_SNAP = 3
 
 
-def ruled_tables(page: Any) -> Iterator[Printed]:
-    if not 0 < len(page.edges) < MOST_STROKES:
-        return
-    for table in page.find_tables():
-        cells = table.extract(x_tolerance_ratio=SPACE)
-        rows = [[(cell or "").replace(UNSEEN, "").strip() for cell in row] for row in cells]
-        if sum(sum(map(bool, row)) > 1 for row in rows) > 1:
-            _repeat_merged_cells(table.rows, rows)
-            left, top, right, bottom = table.bbox
-            head = page.within_bbox(table.rows[0].bbox, strict=False).chars
-            yield Printed(
-                page.page_number, "", left, right, top, bottom, is_bold=is_bold(head), rows=rows
-            )
+class _Rule(NamedTuple):
+    at: float
+    start: float
+    end: float
 
 
-def _repeat_merged_cells(boxes: Sequence[Any], rows: list[list[str]]) -> None:
-    tops = [row.bbox[1] for row in boxes]
-    for index, row in enumerate(boxes):
-        for column, box in enumerate(row.cells):
-            below = index + 1
-            while box and below < len(rows) and tops[below] < box[3] - 1:
-                rows[below][column] = rows[below][column] or rows[index][column]
-                below += 1
+class _Box(NamedTuple):
+    top: float
+    left: float
+    bottom: float
+    right: float
+
+
+def ruled_tables(
+    words: list[Word], strokes: Sequence[Sequence[float]], page: int
+) -> Iterator[Printed | list[Word]]:
+    """The tables, and the runs of words between them."""
+    across = _rules([_Rule(y1, x1, x2) for x1, y1, x2, y2 in strokes if x2 - x1 > y2 - y1])
+    down = _rules([_Rule(x1, y1, y2) for x1, y1, x2, y2 in strokes if x2 - x1 < y2 - y1])
+    cells: dict[_Box, list[Word]] = {}
+    for word in words if len(across) > 2 and len(down) > 2 else ():
+        if box := _box_around(word, across, down):
+            cells.setdefault(box, []).append(word)
+    frames: list[list[_Box]] = []
+    for box in sorted(cells):
+        near = [frame for frame in frames if any(_meet(box, other) for other in reversed(frame))]
+        frames = [frame for frame in frames if frame not in near]
+        frames.append([*(other for frame in near for other in frame), box])
+    tables: dict[int, Printed] = {}
+    for frame in frames:
+        if table := _table({box: cells[box] for box in frame}, page):
+            tables |= {id(word): table for box in frame for word in cells[box]}
+    given = set()
+    for table, run in groupby(words, lambda word: tables.get(id(word))):
+        if not table:
+            yield list(run)
+        elif id(table) not in given:
+            given.add(id(table))
+            yield table
+
+
+def _rules(strokes: list[_Rule]) -> list[_Rule]:
+    """A rule is often drawn a cell at a time, or as a thin box."""
+    at, snapped = float("-inf"), []
+    for stroke in sorted(strokes):
+        at = at if stroke.at - at < _SNAP else stroke.at
+        snapped.append(stroke._replace(at=at))
+    rules: list[_Rule] = []
+    for rule in sorted(snapped):
+        if rules and rules[-1].at == rule.at and rule.start < rules[-1].end + _SNAP:
+            rules[-1] = rules[-1]._replace(end=max(rule.end, rules[-1].end))
+        else:
+            rules.append(rule)
+    return rules
+
+
+def _box_around(word: Word, across: Sequence[_Rule], down: Sequence[_Rule]) -> _Box | None:
+    x, y = word.left + 1, word.base - 0.3 * word.size
+    sides = [rule for rule in down if rule.start < y < rule.end]
+    index = sum(rule.at < x for rule in sides)
+    if not 0 < index < len(sides):
+        return None
+    left, right = sides[index - 1 : index + 1]
+    levels = [r.at for r in across if r.start < left.at + _SNAP and r.end > right.at - _SNAP]
+    index = sum(level < y for level in levels)
+    if not 0 < index < len(levels):
+        return None
+    return _Box(levels[index - 1], left.at, levels[index], right.at)
+
+
+def _meet(a: _Box, b: _Box) -> bool:
+    is_level = a.top < b.bottom and b.top < a.bottom  # Empty cells may stand between them.
+    is_over = a.top <= b.bottom and b.top <= a.bottom and a.left <= b.right and b.left <= a.right
+    return is_over or (is_level and (a.top == b.top or a.bottom == b.bottom))
+
+
+def _table(cells: dict[_Box, list[Word]], page: int) -> Printed | None:
+    """A cell that reaches down over several rows stands in each."""
+    tops, lefts = sorted({box.top for box in cells}), sorted({box.left for box in cells})
+    rows = [[""] * len(lefts) for _ in tops]
+    for box, words in cells.items():
+        text = "\n".join(printed(line, page, 1).text for line in lines_of(words))
+        for top, row in zip(tops, rows, strict=True):
+            if box.top <= top < box.bottom:
+                row[lefts.index(box.left)] = text
+    if sum(sum(map(bool, row)) > 1 for row in rows) < 2:
+        return None
+    head = [word for box, words in cells.items() if box.top == tops[0] for word in words]
+    right, bottom = max(box.right for box in cells), max(box.bottom for box in cells)
+    return Printed(page, "", lefts[0], right, tops[0], bottom, is_bold=is_bold(head), rows=rows)
 
 
 def with_aligned_tables(lines: Sequence[Printed]) -> Iterator[Printed]:
@@ -64,8 +132,8 @@ def _cells(line: Printed, columns: Sequence[Span]) -> list[Span]:
     cells = list(line.words[:1])
     for word in line.words[1:]:
         space = (word.left - cells[-1].right) / max(line.size, 1)
-        opens_column = any(abs(word.left - column.left) < 1 for column in columns)
-        if space > _GUTTER or (opens_column and space > _GUTTER / 2):
+        opens_column = space > GUTTER / 2 and any(abs(word.left - c.left) < 1 for c in columns)
+        if space > GUTTER or opens_column:
             cells.append(word)
         else:
             cells[-1] = Span(cells[-1].left, word.right, f"{cells[-1].text} {word.text}")

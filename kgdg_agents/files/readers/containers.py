@@ -1,0 +1,68 @@
+"""Formats that only wrap others: email, saved web pages and notebooks."""
+
+import codecs
+import email.policy
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from kgdg_agents.files import limits
+from kgdg_agents.files.blocks import Block
+from kgdg_agents.files.readers.html.page import decoded, html_blocks
+from kgdg_agents.files.readers.markdown import markdown_blocks
+from kgdg_agents.files.readers.outline import titled
+from kgdg_agents.files.readers.plain import plain_blocks
+from kgdg_agents.files.rows import row_text
+from kgdg_agents.files.text import (
+    KNOWLEDGE_FILE,
+    Notes,
+    Place,
+    printable,
+    read_bytes,
+    read_text,
+    tidy,
+)
+
+
+def read_email(path: Path, notes: Notes) -> list[Block]:
+    """A web page that a browser saved as one file is a MIME message too."""
+    data = read_bytes(path).removeprefix(codecs.BOM_UTF8).lstrip()
+    message = email.message_from_bytes(data, policy=email.policy.default)
+    body = message.get_body(("html", "plain"))
+    if body is None or not message.keys():
+        raise Place(path).error("the file holds no message with a text. Save it again.")
+    content, charset = cast(bytes, body.get_payload(decode=True)), body.get_content_charset()
+    if body.get_content_subtype() == "html":
+        blocks = html_blocks(decoded(content, charset or "utf-8"))
+    else:
+        text = printable("\n".join(content.decode(charset or "utf-8").splitlines()))
+        limits.check_text(text)
+        blocks = plain_blocks(text)
+    if path.suffix.lower() != ".eml":
+        return blocks
+    for name in filter(None, (part.get_filename() for part in message.walk())):
+        notes.add(Place(path, field=name), "an attachment is not read. Save it beside the message.")
+    envelope = row_text((name, tidy(message.get(name, ""))) for name in ("From", "To", "Date"))
+    rows = [Block("row", [(1, envelope)])] if envelope else []
+    return titled([*rows, *blocks], tidy(message.get("Subject", "")))
+
+
+def read_notebook(path: Path) -> list[Block]:
+    """Its Markdown, its code, and the text that the code printed."""
+    blocks: list[Block] = []
+    for number, cell in enumerate(json.loads(read_text(path, KNOWLEDGE_FILE))["cells"], 1):
+        outputs = [
+            output.get("text") or output.get("data", {}).get("text/plain", "")
+            for output in cell.get("outputs", ())
+            if "image/png" not in output.get("data", {})
+        ]
+        spot = f", cell {number}"
+        for text in filter(str.strip, (printable("".join(t)) for t in (cell["source"], *outputs))):
+            limits.check_text(text)
+            if cell["cell_type"] == "markdown":
+                found = markdown_blocks(text)
+                blocks += [replace(b, lines=[(spot, line) for _, line in b.lines]) for b in found]
+            elif cell["cell_type"] == "code":
+                blocks.append(Block("code", [(spot, line) for line in text.split("\n")]))
+    return blocks
