@@ -1,6 +1,5 @@
 """Real dialogues for the benchmarks, from our teachers."""
 
-import random
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -9,6 +8,8 @@ from parlai.core.message import Message
 from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.utils import logging
+
+from kgdg_agents.agents.host.sampling import Shuffle, messages_of
 
 Dialogue = list[Message]
 Chat = list[dict[str, Any]]
@@ -44,12 +45,15 @@ def pool_of(dialogue: Dialogue, size: int) -> list[Any]:
     return list(islice({str(piece): piece for piece in pieces}.values(), size))
 
 
-def training_batches(task: str, count: int, size: int) -> list[list[Dialogue]]:
-    """Random turns, each as its dialogue so far."""
+def training_batches(task: str, count: int, size: int, group: int) -> list[list[Dialogue]]:
+    """The first batches of a run with that --turns-per-group. Each turn is its dialogue so far."""
+    logging.disable()
+    opt = ParlaiParser().parse_args(["-t", task, "-bs", str(size), "--turns-per-group", str(group)])
+    teacher = create_task_agent_from_taskname(opt)[0]
+    shuffle = Shuffle([], teacher.block_size, seed=0)
+    shuffle.turns = teacher.order()
+    draws = map(shuffle.get, range(count * size))
     turns = [
-        (dialogue, end)
-        for dialogue in read(task, "train:ordered")
-        for end in range(1, len(dialogue) + 1)
+        list(islice(messages_of(teacher, draw.episode), (draw.turn or 0) + 1)) for draw in draws
     ]
-    rng = random.Random(0)
-    return [[whole[:end] for whole, end in rng.sample(turns, size)] for _ in range(count)]
+    return [turns[start : start + size] for start in range(0, len(turns), size)]

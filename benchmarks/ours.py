@@ -1,6 +1,7 @@
 """Our agents, timed as ParlAI drives them: from a message in to a message out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.dcdial.inputs import CUT_DOCUMENT_TOKENS
 
 Pair = tuple[list[int], list[int]]
 
@@ -105,7 +107,10 @@ class Training:
     def _tokens(self, example: Example) -> Pair:
         layout = self._agent.model.layout
         if self._agent.kind == "dcdial":
-            source = layout.prompt(example.context)
+            # A long document is whole only because we share it, so the peer is spared its end.
+            prompt = layout.prompt(example.context)
+            start = prompt.document.ids[: 1 + CUT_DOCUMENT_TOKENS]
+            source = replace(prompt, document=replace(prompt.document, ids=start))
         else:
             source = layout.forward(example.context, (example.gold or ())[:1])
         return list(source.ids), list(layout.reply_target(example.reference))

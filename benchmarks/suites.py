@@ -17,6 +17,7 @@ from benchmarks import dialogues, ours, peers
 from benchmarks.evaluating import Evaluation
 from benchmarks.server import sentences
 from benchmarks.workers import Result, Worker
+from kgdg_agents.agents.dcdial.flags import TURNS_PER_GROUP
 from kgdg_agents.models.dcdial.inputs import CUT_DOCUMENT_TOKENS
 
 REPLY_TOKENS = 24
@@ -156,16 +157,18 @@ def conddl_training(options: Namespace) -> Iterator[str]:
 
 def dcdial_training(options: Namespace) -> Iterator[str]:
     flags = model_flags("dcdial", options)
-    return _training("DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options)
+    return _training(
+        "DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options, TURNS_PER_GROUP
+    )
 
 
 def _training(
-    name: str, flags: list[str], task: str, backbone: str, options: Namespace
+    name: str, flags: list[str], task: str, backbone: str, options: Namespace, group: int = 1
 ) -> Iterator[str]:
     precision = options.precision
     agent = Worker(name, ours.Training, [*flags, "-t", task, "--precision", precision])
     peer = Worker("A plain transformers loop", peers.Training, backbone, precision)
-    batches = dialogues.training_batches(task, 1 + options.updates, BATCH)
+    batches = dialogues.training_batches(task, 1 + options.updates, BATCH, group)
     _wait_for([agent, peer])
     for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
         peer.run(agent.run(batch, index > 0), index > 0)

@@ -24,6 +24,7 @@ from kgdg_agents.agents.flags.shared import (
 )
 from kgdg_agents.agents.host.data_record import Exchange
 from kgdg_agents.agents.host.run_data import teachers_of_run
+from kgdg_agents.agents.host.sampling import Draw
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.agents.host.scoring import (
     StraightQuotesMetrics,
@@ -35,6 +36,7 @@ from kgdg_agents.agents.messages import read_message
 from kgdg_agents.errors import InputError, as_command_error
 
 from .episodes import Episode, fingerprint, share_of, some_of
+from .groups import in_groups
 from .messages import message_for
 from .one_passage.searching import searcher_for
 from .one_passage.turns import PassageTurn, passage_turns
@@ -92,6 +94,13 @@ class GroundedTeacher(FixedDialogTeacher):
             group = parser.add_argument_group(cls.name)
             for name, details in (cls.flags | _SHARED_FLAGS).items():
                 group.add_argument(flag(name), **details)
+            group.add_argument(
+                "--turns-per-group",
+                type=int,
+                default=1,
+                help="Fill training batches with groups of this many turns that have the same "
+                "knowledge, which DcDial reads once. Its default is 8.",
+            )
             add_score_seen_flag(group)
             add_metric_flags(parser, partial_opt or Opt())
         return parser
@@ -102,7 +111,7 @@ class GroundedTeacher(FixedDialogTeacher):
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         defaults = {name: spec["default"] for name, spec in (self.flags | _SHARED_FLAGS).items()}
-        opt = Opt(defaults | opt)
+        opt = Opt({"turns_per_group": 1} | defaults | opt)
         # In `-t kgdg:file:kgdg_data=a,kgdg:file:kgdg_data=b`, ParlAI tells reports apart by id.
         usual = defaults | typed_flags(opt)
         inline = [name for name in defaults if opt[name] != usual[name]]
@@ -118,7 +127,8 @@ class GroundedTeacher(FixedDialogTeacher):
         else:
             with as_command_error():
                 self._parse_flags(inline)
-                self._refuse_to_resume_on_other_data([n for n in defaults if n not in inline])
+                names = [name for name in defaults if name not in inline]
+                self._refuse_to_resume_on_other_data([*names, "turns_per_group"])
                 self._scorer = scorer_for(opt)
                 self._load()
         self.reset()
@@ -139,6 +149,16 @@ class GroundedTeacher(FixedDialogTeacher):
             for each in self._episodes
         ]
 
+    @property
+    def block_size(self) -> int:
+        """How many turns of `order` a shuffle keeps together."""
+        if self.opt["one_passage"]:
+            return 1
+        return min(self.opt["turns_per_group"], self.opt["batchsize"])
+
+    def order(self) -> list[Draw]:
+        return in_groups(self._episodes, self.block_size)
+
     def _parse_flags(self, inline: list[str]) -> None:
         """The parser never sees flags that are written inside `-t`."""
         for name in inline:
@@ -152,6 +172,7 @@ class GroundedTeacher(FixedDialogTeacher):
             if choices := spec.get("choices"):
                 require(self.opt, name, choices.__contains__, " or ".join(choices))
         require(self.opt, "train_fraction", lambda share: 0 < share <= 1, "above 0, up to 1")
+        require(self.opt, "turns_per_group", lambda count: count >= 1, "at least 1")
         require(self.opt, "eval_dialogues", lambda count: count >= 0, "0 for all, or a count")
 
     def _refuse_to_resume_on_other_data(self, names: list[str]) -> None:

@@ -14,7 +14,12 @@ from parlai.utils import logging
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.dcdial import stages
 from kgdg_agents.agents.dcdial.corpus_replies import CorpusReplies
-from kgdg_agents.agents.dcdial.flags import TRAINING_FLAGS, add_dcdial_flags, configure
+from kgdg_agents.agents.dcdial.flags import (
+    TRAINING_FLAGS,
+    TURNS_PER_GROUP,
+    add_dcdial_flags,
+    configure,
+)
 from kgdg_agents.agents.flags.shared import is_train_model, noting_typed_flags
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags, is_resumed
@@ -57,6 +62,7 @@ class DcdialAgent(GroundedAgent):
     def add_training_flags(parser: ParlaiParser) -> None:
         with noting_typed_flags(parser):
             stages.add_flags(parser)
+        parser.set_defaults(turns_per_group=TURNS_PER_GROUP)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         self._corpus_replies: CorpusReplies = (

@@ -67,6 +67,8 @@ _LEAST = {
     "next_weight": 0,
 }
 _HINTS = {"knowledge_classifier": "To overrule the gate, use --use-knowledge."}
+# The default of our teachers' flag.
+TURNS_PER_GROUP = 8
 TRAINING_FLAGS = (*_HELP["DcDial training"], "learningrate", "model")
 
 

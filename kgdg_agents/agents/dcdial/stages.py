@@ -55,6 +55,7 @@ _NOT_INHERITED = {
     "init_model": None,
     "update_freq": 1,
     # Batches of like turns against random false replies teach the wrong cue, such as length.
+    "turns_per_group": 1,
     "dynamic_batching": None,
     "eval_dynamic_batching": None,
     "eval_batchsize": None,

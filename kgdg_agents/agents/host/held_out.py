@@ -38,7 +38,7 @@ _stock_create_task_world = worlds.create_task_world
 _OF_ONE_COMMAND = {
     *("help", "helpall", "eval_dialogues", "kgdg_split_of", "knowledge_in_text", "score_seen"),
     *("mutators", "prepend_gold_knowledge", "teacher_seed", "meteor", "word_vectors"),
-    *("corpus_path", "supported_model", "bertscore_model"),
+    *("corpus_path", "supported_model", "bertscore_model", "turns_per_group"),
 }
 # With another file, the flags that described the old one do not hold.
 _FILES = ("kgdg_data", "fromfile_datapath", "jsonfile_datapath")
@@ -129,7 +129,10 @@ def _prepare_training(teacher: Any, record: DataRecord, opt: Opt) -> None:
     record.splits.update(getattr(teacher, "splits", {}))
     if is_indexed and teacher.random and dialogues:
         lengths, block_size = list(map(len, dialogues)), getattr(teacher, "block_size", 1)
-        serve(teacher, Shuffle(lengths, block_size, opt.get("seed") or 0))
+        shuffle = Shuffle(lengths, block_size, opt.get("seed") or 0)
+        if block_size > 1:
+            shuffle.turns = teacher.order()
+        serve(teacher, shuffle)
 
 
 def _record_of_older_model(task: str, opt: Opt, flags: Mapping[str, Any]) -> DataRecord:
