@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from kgdg_zoo.pack import pack
 from logs import run_jobs_here, small_cmu_dog, tiny_joint_flags
 from parlai.scripts.eval_model import EvalModel
 
+from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.world_logs import compact, logged_turns
 from kgdg_agents.cli import main, reproduce
 from kgdg_agents.errors import InputError
@@ -99,6 +101,31 @@ def test_each_row_names_its_split_and_pool(runs):
     assert "Perplexity" not in theirs and "Mean perplexity" not in table["DcDial (quoted)"]
     assert "BLEU-4" not in table["DcDial (quoted)"]
     assert sum(label.endswith("(quoted)") for label in table) == 8 + 9
+
+
+def amount(row):
+    return [float(row[column]) for column in ("Turns trained", "Updates", "Epochs")]
+
+
+def test_each_of_our_rows_says_how_much_it_trained(runs):
+    # The corpus has 40 training turns.
+    table = scores(runs / "report")
+    assert [amount(table[label]) for label in SYSTEMS] == [pytest.approx([6, 3, 6 / 40])] * 5
+    assert "Updates" not in table[FIXED]
+
+
+def test_the_amount_adds_up_over_runs_and_survives_packing(run, runs, datapath, tmp_path):
+    start = ("--init-model", runs / "plain-bart/seed-1/model", "--train-fraction", "1/2")
+    run(tmp_path, "--only", "plain-bart", "--score", "none", *start)
+    pack(tmp_path / "plain-bart/seed-1/model", tmp_path / "zoo")
+    old = Path(__file__).parent / "fixtures/format-2/model"
+    flags = ["-t", "kgdg:cmu_dog", "-dt", "test", "-dp", datapath, "-bs", "32", "--meteor", "false"]
+    log = str(tmp_path / "packed.jsonl")
+    EvalModel.main("-mf", str(tmp_path / "zoo/model"), *flags, "--world-logs", log)
+    assert amount(scores(report(tmp_path, log))["packed"]) == pytest.approx([12, 6, 12 / 40])
+    unknown = DataRecord.read(old)
+    unknown.add_training(turns=2, updates=1)
+    assert unknown.amount == {}
 
 
 def test_each_model_is_tested_against_its_own_backbone_and_the_fixed_sentence(runs):

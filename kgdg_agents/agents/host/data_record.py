@@ -14,6 +14,7 @@ from kgdg_agents.models.storage.model_file import read_model_file
 
 # Strangers share a few words by chance, such as "Hi" and "Hello there".
 _TELLING_WORDS = 6
+_AMOUNTS = ("turns", "updates", "epochs")
 
 
 class Exchange(NamedTuple):
@@ -52,14 +53,19 @@ class DataRecord:
     splits: dict[str, Any] = field(default_factory=dict)
     # For each task that it trained on, the flags that chose its data.
     teachers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # How much it has trained. Empty where it started from a model that does not say.
+    amount: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_AMOUNTS, 0))
 
     @classmethod
     def read(cls, path: Path | None) -> "DataRecord":
         """Empty for a model whose format has none."""
         if not (saved := path and read_model_file(path, None, "data")["data"]):
-            return cls()
+            return cls(amount={}) if path else cls()
         trained, validated = (set(saved[name].tolist()) for name in ("trained", "validated"))
-        return cls(trained, validated, saved["splits"], saved["teachers"])
+        return cls(trained, validated, saved["splits"], saved["teachers"], saved.get("amount", {}))
+
+    def add_training(self, **amounts: float) -> None:
+        self.amount = {name: total + amounts.get(name, 0) for name, total in self.amount.items()}
 
     def contents(self) -> dict[str, Any]:
         return vars(self) | {

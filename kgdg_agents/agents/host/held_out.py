@@ -4,6 +4,7 @@ An agent never meets its teacher. So once one of ours is made, `install` wraps t
 brings the two together. It leaves other agents' worlds alone.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -67,12 +68,17 @@ def _create_task_world(opt: Opt, user_agents: list[Any], default_world: Any = No
             agent.data_record.teachers[task] = _data_flags(task, world.get_task_agent().opt)
             for teacher in teachers_of(world):
                 _prepare_training(teacher, agent.data_record, opt)
+            shares = (
+                (t.num_examples(), t.opt.get("train_fraction", 1)) for t in teachers_of(world)
+            )
+            agent.turns_an_epoch = sum((turns or math.inf) / share for turns, share in shares)
         elif is_checked:
             record = agent.data_record
             if not record.trained and any(opt[name] != before[name] for name in before):
                 record = _record_of_older_model(task, opt, before)
             kept_out = sum(_keep_seen_out(teacher, record, opt) for teacher in teachers_of(world))
             opt["kept_out"] = world.opt["kept_out"] = kept_out  # For the world log's metadata.
+            opt["trained"] = world.opt["trained"] = agent.data_record.amount
     return world
 
 

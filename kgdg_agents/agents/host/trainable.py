@@ -1,5 +1,6 @@
 """How our agents take a training step, in one process or several, and save what they learn."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -14,7 +15,7 @@ from parlai.core.opt import Opt
 from parlai.core.torch_agent import Batch
 from parlai.core.torch_generator_agent import TorchGeneratorAgent
 from parlai.utils import logging
-from parlai.utils.distributed import is_distributed, is_primary_worker
+from parlai.utils.distributed import is_distributed, is_primary_worker, num_workers
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -58,6 +59,8 @@ class TrainableAgent(TorchGeneratorAgent):
     passes_over_batches = False
     before_batch: Callable[[], None] | None = None
     saved_replies: Any = None
+    # Of the whole training set, whatever share of it this run takes.
+    turns_an_epoch = math.inf
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         # Under any other name, ParlAI leaves the model unwrapped. Its own wrapper allows no
@@ -139,7 +142,10 @@ class TrainableAgent(TorchGeneratorAgent):
                 "The GPU is out of memory. Add --gradient-checkpointing true, or halve -bs and "
                 "double --update-freq."
             ) from error
+        turns = batch.batchsize * num_workers()
+        self.data_record.add_training(turns=turns, epochs=turns / self.turns_an_epoch)
         if self.is_between_updates and self._has_finite_gradients():
+            self.data_record.add_training(updates=1)
             with suppress(StopTrainException):  # The loop ends itself, once it has counted this.
                 self.update_params()
 
