@@ -146,7 +146,7 @@ def test_facts_at_the_foot_of_each_page_are_kept(tmp_path):
     assert texts(tmp_path, document)[1::2] == prices
 
 
-@pytest.mark.parametrize("borders", ["ALL", "NONE", "HORIZONTAL_LINES"])
+@pytest.mark.parametrize("borders", ["ALL", "NONE", "HORIZONTAL_LINES", "INTERNAL", "MINIMAL"])
 @pytest.mark.parametrize("place", ["TOP", "MIDDLE"])
 def test_a_row_is_one_piece_with_its_column_names(tmp_path, borders, place):
     document = Document().say(FACT)

@@ -22,7 +22,7 @@ from kgdg_agents.files.text import Notes, tidy
 _LABEL = re.compile(r"[A-Za-z]+ (\d{1,2}|[A-Z]|[IVX]+)")
 _OPEN_ADDRESS = re.compile(r"(https?:(//)?|www\.|(://|[\s(]\.?/)\S*/|://\S*-)$")
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
-_BROKEN_WORD = re.compile(r"([^\W_]+)[-\u00ad\u2010]$")
+_BROKEN_WORD = re.compile(r"([^\W_]+(?:-[^\W_]+)*)[-\u00ad\u2010]$")
 # Word draws its bullets from a symbol font's private characters.
 _BULLET = re.compile(r"[\uf000-\uf0ff•◦▪●‣]\s*|[\u2013\u2217·]\s+")
 _MOST_LINES_BETWEEN_ENTRIES = 4

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
 from typing import Any, NamedTuple
 
 from kgdg_agents.files.readers.code import is_monospace
@@ -59,37 +60,39 @@ class Printed:
     height: float = 0.5
 
 
-def words_of(page: dict[str, Any]) -> list[Word]:
+def words_of(page: dict[str, Any], monospace: Collection[str]) -> list[Word]:
     """Without what is struck out, and the marks of footnotes."""
     words = [Word(*word) for word in page["words"]]
-    _mark_monospace(words)
+    for word in words:
+        word.is_monospace = word.font in monospace
     for last, word in pairwise(words):
         rise = (last.base - word.base) / max(last.size, 1)
+        # PDFium puts a space wherever the baseline moves, and keeps one that has no width.
+        narrowest = _SPACE if abs(rise) > 0.1 else _SPACE / 4
+        word.is_joined |= abs(word.left - last.right) < narrowest * last.size
         is_small = word.size < 0.85 * last.size and abs(word.left - last.right) < last.size
         if is_small and 0.2 < rise < 0.8 and word.text.isdecimal():
             # After a full stop it is a footnote's mark, which would hide the sentence's end.
             word.text = UNSEEN if last.text[-1] in ".,;:!?" else raised(word.text)
-            word.is_joined = word.left - last.right < _SPACE * last.size
     for word in _struck(words, page["rules"]):
         word.text = UNSEEN
     return words
 
 
-def _mark_monospace(words: Sequence[Word]) -> None:
+def monospace_fonts(pages: Sequence[dict[str, Any]]) -> set[str]:
     """A font shows it by its name, or by words whose letters all have one width."""
     widths: dict[str, dict[str, float]] = defaultdict(dict)
-    for word in words:
-        if word.size and word.text.isascii() and word.text.lower() != word.text.upper():
-            widths[word.font][word.text] = (word.right - word.left) / word.size / len(word.text)
-    even = {
-        font
-        for font, found in widths.items()
-        if len(set(map(len, found))) > 2 and set("fijlrt") & set("".join(found))
-        if min(found.values()) > max(0.4, 0.99 * max(found.values()))
-    }
-    even |= set(filter(is_monospace, {word.font for word in words}))
-    for word in words:
-        word.is_monospace = word.font in even
+    for page in pages:
+        for text, left, right, _, _, size, font in page.get("words", ()):
+            if size and text.isascii() and text.lower() != text.upper():
+                widths[font][text] = (right - left) / size / len(text)
+    even = set(filter(is_monospace, widths))
+    for font, found in widths.items():
+        usual = median(found.values())
+        alike = [text for text, width in found.items() if abs(width / max(usual, 0.4) - 1) < 0.01]
+        if len(alike) > 0.8 * len(found) and len(set(map(len, alike))) > 2:
+            even.add(font)
+    return even
 
 
 def _struck(words: Sequence[Word], rules: Sequence[Sequence[float]]) -> Iterator[Word]:
@@ -160,5 +163,5 @@ def printed(words: Sequence[Word], page: int, page_height: float) -> Printed:
         is_monospace=(all if worded else any)(word.is_monospace for word in worded or words),
         spaced=printable(spaced),
         words=spans,
-        height=top / max(page_height, 1),
+        height=usual.base / max(page_height, 1),
     )

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from kgdg_agents.files import limits
-from kgdg_agents.files.readers.pdf.lines import UNSEEN, Printed, Word, lines_of, printed, words_of
+from kgdg_agents.files.readers.pdf.lines import (
+    UNSEEN,
+    Printed,
+    Word,
+    lines_of,
+    monospace_fonts,
+    printed,
+    words_of,
+)
 from kgdg_agents.files.readers.pdf.tables import GUTTER, ruled_tables, with_aligned_tables
 from kgdg_agents.files.text import RECOGNISE_IT, Notes, Place, read_bytes
 
@@ -31,9 +39,10 @@ def printed_pages(path: Path, notes: Notes) -> list[list[Printed]]:
     pages: list[list[Printed]] = []
     faults: dict[int, str] = {}
     found = _extracted(path)
+    monospace = monospace_fonts(found["pages"])
     for number, page in enumerate(found["pages"], 1):
         limits.check_page(page.get("characters", 0), number)
-        pages.append([] if page["is_blank"] else _lines(page, number))
+        pages.append([] if page["is_blank"] else _lines(page, number, monospace))
         if fault := _DAMAGED * bool(found["fault"]) if page["is_blank"] else _fault(page):
             faults[number] = fault
     if found["fault"] and not any(pages):
@@ -76,9 +85,9 @@ def _fault(page: dict[str, Any]) -> str:
     return _SCANNED if is_stamped or (not letters and (page["pictured"] or page["rules"])) else ""
 
 
-def _lines(page: dict[str, Any], number: int) -> list[Printed]:
+def _lines(page: dict[str, Any], number: int, monospace: set[str]) -> list[Printed]:
     drawn: list[Printed] = []
-    for part in ruled_tables(words_of(page), page["rules"], number):
+    for part in ruled_tables(words_of(page, monospace), page["rules"], number):
         if isinstance(part, Printed):
             drawn.append(part)
         else:

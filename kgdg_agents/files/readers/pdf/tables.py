@@ -37,6 +37,7 @@ def ruled_tables(
     """The tables, and the runs of words between them."""
     across = _rules([_Rule(y1, x1, x2) for x1, y1, x2, y2 in strokes if x2 - x1 > y2 - y1])
     down = _rules([_Rule(x1, y1, y2) for x1, y1, x2, y2 in strokes if x2 - x1 < y2 - y1])
+    across, down = _framed(across, down)
     cells: dict[_Box, list[Word]] = {}
     for word in words if len(across) > 2 and len(down) > 2 else ():
         if box := _box_around(word, across, down):
@@ -74,6 +75,20 @@ def _rules(strokes: list[_Rule]) -> list[_Rule]:
     return rules
 
 
+def _framed(across: list[_Rule], down: list[_Rule]) -> tuple[list[_Rule], list[_Rule]]:
+    """With the outer rules of each grid, which many tables leave out."""
+    ends, sides = [], []
+    for at, top, bottom in down:
+        level = (rule for rule in across if top - _SNAP < rule.at < bottom + _SNAP)
+        met = [rule for rule in level if rule.start - _SNAP < at < rule.end + _SNAP]
+        if len(met) > 1:
+            left, right = max(rule.start for rule in met), min(rule.end for rule in met)
+            ends += [_Rule(top, left, right), _Rule(bottom, left, right)]
+            if all(abs(rule.start - left) + abs(rule.end - right) < _SNAP for rule in met):
+                sides += [_Rule(left, top, bottom), _Rule(right, top, bottom)]
+    return _rules([*across, *ends]), _rules([*down, *sides])
+
+
 def _box_around(word: Word, across: Sequence[_Rule], down: Sequence[_Rule]) -> _Box | None:
     x, y = word.left + 1, word.base - 0.3 * word.size
     sides = [rule for rule in down if rule.start < y < rule.end]
@@ -103,7 +118,9 @@ def _table(cells: dict[_Box, list[Word]], page: int) -> Printed | None:
         for top, row in zip(tops, rows, strict=True):
             if box.top <= top < box.bottom:
                 row[lefts.index(box.left)] = text
-    if sum(sum(map(bool, row)) > 1 for row in rows) < 2:
+    # The lines of a drawing, which may be hidden, run through the words.
+    crossed = sum(word.right > box.right + _SNAP for box, words in cells.items() for word in words)
+    if sum(sum(map(bool, row)) > 1 for row in rows) < 2 or crossed > len(rows):
         return None
     head = [word for box, words in cells.items() if box.top == tops[0] for word in words]
     right, bottom = max(box.right for box in cells), max(box.bottom for box in cells)
@@ -125,7 +142,8 @@ def with_aligned_tables(lines: Sequence[Printed]) -> Iterator[Printed]:
 def _may_open_a_table(line: Printed) -> bool:
     cells = _cells(line, ())
     is_item = len(cells) == 2 and _MARKER.fullmatch(cells[0].text)
-    return len(cells) > 1 and not (is_item or line.is_monospace)
+    is_header = len(cells) == 2 and line.height < 0.1 and cells[1].text.isdecimal()
+    return len(cells) > 1 and not (is_item or is_header or line.is_monospace)
 
 
 def _cells(line: Printed, columns: Sequence[Span]) -> list[Span]:
