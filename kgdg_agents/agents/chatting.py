@@ -19,7 +19,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.text import Notes, Place, escaped
 from kgdg_agents.models.runtime.int8.store import GraphStore
 
 _CACHE_MEGABYTES = 3000
@@ -123,7 +123,11 @@ def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
         pieces = read_path(Path(path), notes)
         titles = {piece.title for piece in pieces} - {""}
         under = f" under {_counted(len(titles), 'heading')}" if titles else ""
-        logging.report(f"Read {_counted(len(pieces), 'sentence')}{under} from {path}")
+        is_folder = Path(path).expanduser().is_dir()
+        files = f"{_counted(notes.files_read, 'file')} in " if is_folder else ""
+        left = f", and left out {notes.files_left_out}" if notes.files_left_out else ""
+        summary = f"Read {_counted(len(pieces), 'sentence')}{under} from {files}{path}{left}"
+        logging.report(escaped(summary))
         for note in notes:
             logging.warning(note)
     if (persona := opt.get("persona")) is not None:

@@ -112,8 +112,8 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         "--knowledge-path",
         type="nonestr",
         default=None,
-        help="A text, Markdown, JSON, JSON Lines or CSV file, or a folder of them, that joins "
-        "the knowledge of every turn.",
+        help="A document (such as text, Markdown, HTML, PDF or Word), a JSON or CSV file, or a "
+        "folder of them, that joins the knowledge of every turn.",
     )
     add_score_seen_flag(group)
     is_training = is_train_model(partial_opt)
