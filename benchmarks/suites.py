@@ -197,8 +197,10 @@ def _evaluation(name: str, flags: list[str], task: str, options: Namespace) -> I
     flags = [*flags, "-t", task, "-bs", str(BATCH), "--precision", options.precision]
     with TemporaryDirectory() as temporary:
         checkouts = {"The release": _checkout(options.release, Path(temporary)), "Now": _ROOT}
-        workers = [Worker(label, Evaluation, path, flags) for label, path in checkouts.items()]
-        _wait_for(workers)
+        workers = []
+        for label, path in checkouts.items():
+            workers.append(Worker(label, Evaluation, path, flags))
+            workers[-1].wait()  # Each installs its own copy of a zoo model, in the same place.
         for index in range(1 + options.batches):  # The first batch loads the metrics.
             reports = [worker.run(1, timed=index > 0) for worker in workers]
             if not index:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from tiny import EXAMPLES, POOL
+from tiny import EXAMPLES, POOL, load
 
 from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.decoding import greedy
@@ -22,14 +22,15 @@ def mean_likelihood(model, source, direction, target):
 
 
 @torch.no_grad()
-def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build):
-    model = build(num_drafts=3, forward_factor=7.0, backward_factor=20.0)
+@pytest.mark.parametrize("ratio", [0.5, 0.75])
+def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build, ratio):
+    model = build(num_drafts=3, draft_ratio=ratio, forward_factor=7.0, backward_factor=20.0)
     model.selector.prior_weights.data[-1] = 1  # A flat prior, so that most pieces contend.
     given, layout, changed = build(knowledge_mode="gold"), model.layout, []
     for example, reply in zip(CITING, model.reply(CITING, search), strict=True):
         context, pool = example.context, model.selector.read(example.context)
         best = pool.rank(model.selector.prior(pool).softmax(0), 3)
-        best = [item for item in best if item.score >= best[0].score / 2]
+        best = [item for item in best if item.score >= best[0].score * ratio]
         texts, scores = [], []
         for item in best:
             text = given.reply([replace(example, gold=(item.piece,))], search)[0].text
@@ -55,6 +56,12 @@ def test_with_no_weight_on_the_likelihoods_the_loop_changes_nothing(build, chang
     looped = build(forward_factor=0.0, backward_factor=0.0, **changes).reply(CITING, search)
     direct = build(dual_iterations=0, **changes).reply(CITING, search)
     assert [(r.text, r.pieces) for r in looped] == [(r.text, r.pieces) for r in direct]
+
+
+def test_a_model_saved_before_the_ratio_had_a_flag_keeps_its_drafts(request):
+    old = request.path.with_name("fixtures") / "format-2" / "model"
+    assert load(old).model.settings.draft_ratio == 0.5
+    assert load(old, "--draft-ratio", "0.75").model.settings.draft_ratio == 0.75
 
 
 def test_pools_of_any_size_share_a_batch(build):

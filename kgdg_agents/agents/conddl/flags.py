@@ -41,7 +41,8 @@ _HELP = {
         "plan_confidence": "The least probability at which a planned token enters the sketch.",
         "num_samples": "Sample this many replies, and give the one that agrees most with the rest.",
         "dual_iterations": "Rounds of draft, generated knowledge and re-selection.",
-        "num_drafts": "The most drafts to rank, of sentences at least half as likely as the best.",
+        "num_drafts": "The most drafts to rank.",
+        "draft_ratio": "A sentence gets a draft if it has this share of the best one's chance.",
         "forward_factor": "What a draft's own likelihood counts in that ranking.",
         "backward_factor": "What the likelihood of its sentence, given the draft, counts.",
     },
@@ -143,7 +144,7 @@ def _check_ranges(opt: Opt) -> None:
         require(opt, name, lambda value: value > 0, "a number above 0")
     require(opt, "plan_level", lambda value: 0 < value <= MAX_LEVEL, f"above 0, up to {MAX_LEVEL}")
     require(opt, "plan_confidence", lambda value: 0 <= value <= 1, "0 to 1")
-    for name in ("backward_share", "plan_share"):
+    for name in ("backward_share", "plan_share", "draft_ratio"):
         require(opt, name, lambda value: 0 < value <= 1, "above 0, up to 1")
     require(opt, "pseudo_share", lambda value: 0 <= value <= 1, "0 to 1")
 

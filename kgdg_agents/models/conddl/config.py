@@ -66,6 +66,7 @@ class Settings:
     num_samples: int = 1
     dual_iterations: int = 1
     num_drafts: int = 3
+    draft_ratio: float = 0.75
     forward_factor: float = 0.25
     backward_factor: float = 0.25
     seed: int = 0

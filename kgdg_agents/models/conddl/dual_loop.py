@@ -9,13 +9,11 @@ from torch import Tensor
 
 from kgdg_agents.dialogue import Evidence, Example
 from kgdg_agents.models.conddl.candidates import Candidates
+from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.replies import Reply
 from kgdg_agents.models.conddl.selector import Selector, Stage
 from kgdg_agents.models.conddl.writer import Writer
 from kgdg_agents.models.decoding import Search
-
-# A piece that is less likely than this hardly ever wins, and its draft would only cost time.
-_LEAST_SHARE_OF_THE_BEST = 0.5
 
 
 @dataclass
@@ -44,7 +42,7 @@ def write_missing(
 def rank_drafts(writer: Writer, turns: Sequence[Turn], search: Search, traces: bool) -> None:
     """One draft for each of the best few pieces, ranked by the prior and both likelihoods."""
     settings = writer.settings
-    each = ((turn, _contenders(turn, settings.num_drafts)) for turn in turns)
+    each = ((turn, _contenders(turn, settings)) for turn in turns)
     if not (contested := [(turn, own) for turn, own in each if len(own) > 1]):
         return
     turns, places = zip(*contested, strict=True)
@@ -76,10 +74,11 @@ def rank_drafts(writer: Writer, turns: Sequence[Turn], search: Search, traces: b
             turn.reply = next((replace(d, evidence=turn.evidence) for d in written), None)
 
 
-def _contenders(turn: Turn, most: int) -> Tensor:
-    places = turn.pool.best_places(turn.logits, most if turn.evidence else 0)
+def _contenders(turn: Turn, settings: Settings) -> Tensor:
+    """A piece that is much less likely than the best seldom wins, and its draft would cost time."""
+    places = turn.pool.best_places(turn.logits, settings.num_drafts if turn.evidence else 0)
     logits = turn.logits[places]
-    return places[logits >= logits[:1] + math.log(_LEAST_SHARE_OF_THE_BEST)]
+    return places[logits >= logits[:1] + math.log(settings.draft_ratio)]
 
 
 def reranked(logits: Tensor, places: Tensor, gains: Tensor) -> Tensor:
