@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.storage.model_file import read_model_file
 from kgdg_agents.research import estimates
 from kgdg_agents.research.plan import Request, options_of, plan_jobs
+from kgdg_agents.research.steps import read_step
 
 SYSTEMS = ["ConDDL", "ConDDL as published", "Plain BART", "DcDial", "Plain GPT-2"]
 FIXED = "Floor: one fixed sentence"
@@ -82,13 +84,20 @@ def test_all_five_get_the_same_turns_updates_and_decoding(size):
     jobs = plan_jobs(Request("cmu_dog", size, "cmu_dog", Path("out")))
     assert [job[0].label for job in jobs] == SYSTEMS
     names = ["task", "cmu_dog_split", "cmu_dog_pool", "seed", "batchsize", "max_train_steps"]
-    names += ["lr_scheduler", "inference", "beam_block_ngram", "label_truncate"]
+    names += ["turns_per_group", "lr_scheduler", "inference", "beam_block_ngram", "label_truncate"]
     (shared,) = {tuple(options_of(job[0])[name] for name in names) for job in jobs}
     shared = dict(zip(names, shared, strict=True))
     assert shared["cmu_dog_split"] == "clean"
     assert int(shared["batchsize"]) * int(shared["max_train_steps"]) >= 69962 / 4
     assert {"lora_rank" in options_of(job[0]) for job in jobs} == {size == "cpu"}
     assert not any("eval_dialogues" in options_of(job[1]) for job in jobs)
+
+
+def test_the_gpus_presets_train_without_adapters(run, tmp_path):
+    flags = ("--size", "gpu", "--no-cuda", "--only", "as-published", "plain-gpt2")
+    run(tmp_path, *flags, "--score", "none")
+    saved = [json.loads(path.read_text()) for path in tmp_path.glob("*/seed-1/model.opt")]
+    assert [opt["lora_rank"] for opt in saved] == [0, 0]
 
 
 def test_each_row_names_its_split_and_pool(runs):
@@ -197,6 +206,8 @@ def test_the_validation_set_can_be_scored_in_the_same_folder(run, runs, tmp_path
     run(out, "--score", "valid", "--only", "plain-gpt2", "--eval-dialogues", "3")
     table = scores(out / "report", "Scores: validation")
     assert table["Plain GPT-2"]["Split"] == "sample of clean valid"
+    tests = rows(out / "report", "Paired tests: validation")
+    assert {row["Against"] for row in tests} == {FIXED}
     assert not any("quoted" in label for label in table)
     assert scores(out / "report") == scores(runs / "report")
 
@@ -263,6 +274,14 @@ def test_a_plan_scales_one_trial_to_the_budget(run, tmp_path, capsys, on_update)
     # The corpus has 40 training turns, and a batch has 2.
     assert (first["conddl/seed-1"][0], second[0]) == ("100,000", "200,000")
     assert 0 < float(second[1]) == pytest.approx(2 * float(first["conddl/seed-1"][1]), abs=0.02)
+
+
+def test_a_plan_rests_on_finished_work_where_there_is_some(run, runs, tmp_path, capsys, on_update):
+    out = shutil.copytree(runs, tmp_path / "copy")
+    replace(read_step(out / "conddl/seed-1/train.step.json"), seconds=7200).save()
+    on_update(lambda *_: pytest.fail("It made a trial."))
+    run(out, "--only", "conddl", "--seeds", 1, 2, "--plan")
+    assert plan(capsys)["conddl/seed-2"][:2] == ["3", "2.00"]
 
 
 def test_a_plan_for_a_missing_gpu_makes_no_trial(datapath, tmp_path, capsys):

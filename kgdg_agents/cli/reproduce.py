@@ -219,8 +219,8 @@ def _print_plan(flags: argparse.Namespace, request: Request, jobs: Sequence[Job]
     if known := [(c.seconds, c.size) for c in costs if c.seconds and c.size]:
         seconds, size = map(sum, zip(*known, strict=True))
         print(
-            f"The {len(known)} runs with an estimate take {seconds / 3600:.1f} hours from the "
-            f"start, one after another, and {size / 1e9:.1f} GB."
+            f"From the start and one after another, the runs with an estimate take "
+            f"{seconds / 3600:.1f} hours and {size / 1e9:.1f} GB."
         )
     print(textwrap.fill(estimates.BASIS, 100))
     if not may_try:

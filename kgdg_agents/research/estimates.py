@@ -128,7 +128,11 @@ def _count(*flags: str) -> float:
 def _pace(job: Job) -> Pace:
     """Whatever this job's files tell so far."""
     pace, folder = Pace(), job[0].folder
-    if per_update := _seconds_an_update(folder / "model.checkpoint.trainstats"):
+    per_update = _seconds_an_update(folder / "model.checkpoint.trainstats")
+    if not per_update and job[0].kind == "train" and job[0].is_done() and job[0].seconds:
+        # It was too short for ParlAI's reports.
+        per_update = job[0].seconds / (_updates(options_of(job[0])) or math.inf)
+    if per_update:
         pace["training_turn"] = per_update / _batch(options_of(job[0]))
         pace["model_bytes"] = sum(path.stat().st_size for path in folder.glob("model*"))
     if per_update := _seconds_an_update(folder / "model.stage1.trainstats"):

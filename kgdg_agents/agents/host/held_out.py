@@ -68,10 +68,8 @@ def _create_task_world(opt: Opt, user_agents: list[Any], default_world: Any = No
             agent.data_record.teachers[task] = _data_flags(task, world.get_task_agent().opt)
             for teacher in teachers_of(world):
                 _prepare_training(teacher, agent.data_record, opt)
-            shares = (
-                (t.num_examples(), t.opt.get("train_fraction", 1)) for t in teachers_of(world)
-            )
-            agent.turns_an_epoch = sum((turns or math.inf) / share for turns, share in shares)
+            sizes = (t.num_examples() / t.opt.get("train_fraction", 1) for t in teachers_of(world))
+            agent.turns_an_epoch = sum(sizes) or math.inf
         elif is_checked:
             record = agent.data_record
             if not record.trained and any(opt[name] != before[name] for name in before):

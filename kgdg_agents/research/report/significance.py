@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.papers import FLOORS
+from kgdg_agents.research.papers import FLOORS, PAPERS
 from kgdg_agents.research.report.score_tables import by_perplexity, on_all_data
 from kgdg_agents.research.report.scoreboard import Difference, Scoreboard
 from kgdg_agents.research.report.scores import COLUMNS
@@ -27,7 +27,8 @@ def significance_tables(board: Scoreboard, baseline_label: str | None) -> Iterat
     name, systems = board.contest.name, on_all_data(board)
     named = [system for system in board.systems if system.label == baseline_label]
     baselines = [s for s in (*named, *board.of("baseline"), *systems) if s.is_on_all_data]
-    if not named and len(board.of("baseline")) > 1:
+    is_joint = any(system.paper not in ("", *PAPERS) for system in systems)
+    if not named and (is_joint or len(board.of("baseline")) > 1):
         yield _table(board, f"Paired tests: {name}", list(_with_own_baselines(board)))
     elif baselines:
         others = [s for s in (*systems, *board.of("floors")) if s is not baselines[0]]
