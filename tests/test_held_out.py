@@ -11,6 +11,7 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.agents.host.data_record import DataRecord, Exchange, keys_of
 from kgdg_agents.agents.host.held_out import _dialogues
+from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
@@ -115,6 +116,20 @@ def test_seen_dialogues_are_left_out_under_any_teacher(backbones, tmp_path):
     assert metadata["opt"]["kept_out"] == 40 - test
     assert len(asked_of(model, *stock, fold="valid:stream")) == valid + test
     assert len(asked_of(model, *stock, "--score-seen", "true")) == 40
+
+
+def test_a_report_compares_all_systems_on_what_a_model_has_not_seen(backbones, tmp_path, capsys):
+    model, path = tmp_path / "model", write(tmp_path / "chats.jsonl", [*map(dialogue, range(40))])
+    tiny.train(backbones, model, *QUICK, *own(path), "-vme", "-1")
+    write(tmp_path / "all" / "test.jsonl", [*map(dialogue, range(30, 50))])
+    flags = [*own(tmp_path / "all"), "-dt", "test"]
+    unseen = len(scored(tmp_path / "model.jsonl", "-mf", model, *flags))
+    assert 10 <= unseen < len(scored(tmp_path / "floor.jsonl", "-m", "kgdg_agents/floor", *flags))
+    for names in (["model", "floor"], ["floor", "model"]):
+        logs = [str(tmp_path / f"{name}.jsonl") for name in names]
+        main(["report", *logs, "--no-meteor", "--out", str(tmp_path / names[0]) + "-report"])
+        page = (tmp_path / f"{names[0]}-report" / "report.html").read_text()
+        assert f"{unseen} turns of" in page and "less what was trained on" in page
 
 
 def test_a_shared_greeting_does_not_make_a_dialogue_seen():

@@ -89,6 +89,19 @@ class Contest:
                 return f"{name} has one reference in {self.source.path}, and another in {run.path}"
         return ""
 
+    def narrowed_to(self, run: Run) -> Run:
+        """A model is not scored on dialogues that it has seen, so then nor are the others."""
+        ours, theirs = self.cases.keys(), run.replies.keys()
+        is_explained = (ours <= theirs or run.options.get("kept_out")) and (
+            theirs <= ours or self.source.options.get("kept_out")
+        )
+        if not (is_explained and (common := ours & theirs)):
+            return run
+        self.source = _only(self.source, common)
+        for system in self.systems:
+            system.runs = [_only(each, common) for each in system.runs]
+        return _only(run, common)
+
     def add(self, run: Run) -> None:
         if all(case.answer.pool == self.cases[n].answer.pool for n, case in run.cases.items()):
             run = replace(run, cases={})  # Pools are large, and one copy is enough.
@@ -135,8 +148,18 @@ def _join(contests: list[Contest], run: Run) -> None:
         if not contest.mismatch(run):
             return contest.add(run)
     nearest = max(contests, key=lambda contest: len(contest.cases.keys() & run.replies.keys()))
-    raise InputError(
-        f"These runs answered different examples: {nearest.mismatch(run)}. {_SAME_EXAMPLES}"
+    run = nearest.narrowed_to(run)
+    if mismatch := nearest.mismatch(run):
+        raise InputError(f"These runs answered different examples: {mismatch}. {_SAME_EXAMPLES}")
+    nearest.add(run)
+
+
+def _only(run: Run, names: set[str]) -> Run:
+    return replace(
+        run,
+        replies={name: reply for name, reply in run.replies.items() if name in names},
+        cases={name: case for name, case in run.cases.items() if name in names},
+        options={**run.options, "kept_out": True},
     )
 
 

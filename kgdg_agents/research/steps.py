@@ -11,7 +11,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.writing import replacing
 
-_FORMAT = 1
+_FORMAT = 2
 SUFFIX = ".step.json"
 # Stands for the step's own folder, so that a folder of runs can move.
 FOLDER = "{folder}"
