@@ -78,7 +78,7 @@ def test_a_tabs_text_keeps_its_label(tmp_path, name, around, tab):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.md", 'The [ferry]({{< ref "a.md" >}}) sails {{< icon clock >}} at nine.'),
+        ("a.md", 'The [ferry]({{< ref "a.md" >}}) {{< b >}}sails{{< /b >}} at nine.'),
         ("a.md", f"{{% comment %}}\nIt sails at ten.\n{{% endcomment %}}\n{FACT}"),
         ("a.md", f"{{% comment %}}It sails at ten.{{% endcomment %}} {FACT}"),
         ("a.md", f"{{{{ page.banner }}}}\n:::tip\n{FACT}\n:::"),
@@ -106,6 +106,11 @@ def test_code_keeps_what_looks_like_markup(tmp_path, name, around):
     for code in ("{{< tab >}}", "<Tab> {/* a */}", ".. note:: a"):
         assert read(tmp_path, name, around.replace("CODE", code)) == [code]
     assert read(tmp_path, "b.mdx", "Type `<Tab>` or `{% a %}`.") == ["Type <Tab> or {% a %}."]
+
+
+def test_a_value_that_the_site_fills_in_leaves_a_mark(tmp_path):
+    text = 'A {{< term text="seat" >}} costs {{< param fare >}}, or <Fare /> if you\nimport a car.'
+    assert read(tmp_path, "a.mdx", text) == ["A seat costs […], or […] if you import a car."]
 
 
 def test_restructured_text_keeps_its_outline_tables_definitions_and_lines(tmp_path):
@@ -143,7 +148,7 @@ def test_an_email_is_decoded_and_its_attachment_is_named(tmp_path, transfer, kin
         f"Zoë's fare|{text}",
     ]
     assert ["times.pdf: an attachment is not read" in note for note in notes] == [True]
-    assert read(tmp_path, "a.mhtml", bytes(message)) == [text]
+    assert read(tmp_path, "a.mhtml", bytes(message).replace(b"\n", b" \r\n")) == [text]
 
 
 def test_a_notebook_gives_its_text_code_and_printed_output(tmp_path):

@@ -1,6 +1,5 @@
 """A document's one way: a reader makes blocks of its bytes, and those are cut into pieces."""
 
-import mimetypes
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ DOCUMENT_SUFFIXES = (
     *(".pdf", ".docx", ".ipynb", ".eml", ".mhtml", ".mht"),
 )
 _EXPORT = "Export it as .docx, .pdf or .html."
+_OCR = "If one shows text, run it through text recognition (OCR)."
 _NOT_READ = {
     ".doc .odt .rtf .pages": f"it is in a word processor's format that is not read. {_EXPORT}",
     ".xls .xlsx .xlsm .ods .numbers": "workbooks are not read. Export each sheet as .csv.",
@@ -29,9 +29,10 @@ _NOT_READ = {
     ".tex": f"LaTeX is not read. {_EXPORT}",
     ".epub .mobi": f"e-books are not read. {_EXPORT}",
     ".msg .mbox": "this format of mail is not read. Save each message as .eml.",
+    ".png .jpg .jpeg .gif .webp .svg .heic .tif .tiff .bmp .ico": f"pictures are not read. {_OCR}",
+    ".mp3 .m4a .wav .ogg .mp4 .mov .webm": "recordings are not read. Give a transcript.",
     ".gz .bz2 .xz .zst .zip .tgz .tar .7z .rar": "the file is compressed. Unpack it first.",
 }
-_MEDIA = {"image": "pictures", "audio": "recordings", "video": "videos"}
 _WHOLE_PAGE = re.compile(
     r"\s*((<\?xml|<!--)[^>]*>\s*)*<(!doctype html|html|head|body)[\s>]", re.IGNORECASE
 )
@@ -43,12 +44,8 @@ Found = Iterator[tuple[Spot, Piece]]
 def refusal(path: Path) -> str:
     """Why a file of this format is not read, and what to do."""
     suffix = path.suffix.lower()
-    kind = (mimetypes.guess_type(f"a{suffix}")[0] or "").partition("/")[0]
-    if named := next((why for names, why in _NOT_READ.items() if suffix in names.split()), ""):
-        return named
-    if kind in _MEDIA:
-        return f"{_MEDIA[kind]} are not read. Give the words as text."
-    return f"{suffix or 'extensionless'} files are not read. If it is plain text, name it .txt."
+    other = f"{suffix or 'extensionless'} files are not read. If it is plain text, name it .txt."
+    return next((why for names, why in _NOT_READ.items() if suffix in names.split()), other)
 
 
 def document_pieces(path: Path, notes: Notes) -> Found:

@@ -53,9 +53,9 @@ class Table(NamedTuple):
 
 
 def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes) -> Table:
-    """Its header is the line that names one of the fields `keys`, or else the first full one."""
+    """Its header is the line that names one of the fields `keys`, or else the first wide one."""
     lines = _lines(path, role)
-    found = _named_header(path, lines, schema, keys) or _first_full_line(path, lines) or (0, ",")
+    found = _named_header(path, lines, schema, keys) or _widest_line(lines)
     return _table(path, lines, *found, notes)
 
 
@@ -141,6 +141,21 @@ def _first_full_line(path: Path, lines: list[str]) -> tuple[int, str] | None:
             if count > best[0] and (not best[0] or start <= best[1] or count > 2 * best[0] > 2):
                 best = (count, start, separator)
     return best[1:] if best[0] else None
+
+
+def _widest_line(lines: list[str]) -> tuple[int, str]:
+    """The first line with several cells, and the separator that gives it the most.
+
+    Stored dialogues and ratings depend on this. Their cells have many lines, which would mislead
+    `_first_full_line`.
+    """
+    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
+        widths = {s: sum(bool(cell.strip()) for cell in line.split(s)) for s in _SEPARATORS}
+        if line[0] in _SEPARATORS and line[1:2].isalpha():  # Row labels have no heading.
+            return index, line[0]
+        if max(widths.values()) > 1:
+            return index, max(widths, key=widths.__getitem__)
+    return 0, ","
 
 
 def _separators(path: Path) -> str:

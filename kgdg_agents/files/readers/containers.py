@@ -27,7 +27,9 @@ from kgdg_agents.files.text import (
 
 def read_email(path: Path, notes: Notes) -> list[Block]:
     """A web page that a browser saved as one file is a MIME message too."""
-    data = read_bytes(path).removeprefix(codecs.BOM_UTF8).lstrip()
+    lines = read_bytes(path).removeprefix(codecs.BOM_UTF8).lstrip().splitlines()
+    # A space that was added after a line's last "=" would hide that the line goes on.
+    data = b"\n".join(line.rstrip() for line in lines)
     message = email.message_from_bytes(data, policy=email.policy.default)
     body = message.get_body(("html", "plain"))
     if body is None or not message.keys():

@@ -56,7 +56,7 @@ class _AnyDirective(Directive):
         head = list(takewhile(str.strip, lines)) if has_argument or is_tight else []
         argument = list(takewhile(lambda line: not _OPTION.match(line.strip()), head))
         if _ELSEWHERE.fullmatch(name):
-            self.reporter.warning(_PREFIX, line=self.lineno)
+            self.state.document.reporter.warning(_PREFIX, line=self.lineno)
         elif _UNSEEN.fullmatch(name):
             return []
         if _CODE.fullmatch(name):

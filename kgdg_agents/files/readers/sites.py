@@ -24,32 +24,29 @@ _SETTING = re.compile(
     r"|redirect.*|link_?title|published|(publish|expiry)date|lastmod|images?|icon|keywords|tags"
     r"|categories|comments|order|pagination.*|custom_edit_url"
 )
-_ATTRIBUTES = r"""(?:"[^"]*"|'[^']*'|=\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}|[^<>"'{])*"""
-# Hugo's shortcodes and Liquid's tags.
-_SHORTCODE = r"(?:\{\{[<%]|\{%-?)\s*(?P<name>/?[\w./-]+)(?P<rest>[^{}]*?)(?:[>%]\}\}|%\})"
-_COMPONENT = rf"<(?P<name>/?[A-Z][\w.]*)(?P<rest>{_ATTRIBUTES})>"
-_TAG = {False: [re.compile(_SHORTCODE)], True: [re.compile(_SHORTCODE), re.compile(_COMPONENT)]}
-_IMPORT = r"import [\w\s{},*]{1,999} from ['\"].*"
-_UNSEEN = {
-    False: re.compile(rf"{_IMPORT}|:::+ *[\w-]* *$|\{{\{{[^{{}}]*\}}\}} *$|\{{:.*\}} *$", re.M),
-    True: re.compile(
-        rf"{_IMPORT}|:::+ *[\w-]* *$|(import|export) (.+\n?)+|\{{/\*[\s\S]*?\*/\}}", re.M
-    ),
-}
+_EXPRESSION = r"=\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
+_ATTRIBUTES = rf"""(?:"[^"]*"|'[^']*'|{_EXPRESSION}|[^<>"'{{])*"""
+# Hugo's shortcodes and Liquid's tags, and MDX's components. Each gives its name and the rest.
+_SHORTCODE = re.compile(r"(?:\{\{[<%]|\{%-?)\s*(/?[\w./-]+)([^{}]*?)(?:[>%]\}\}|%\})")
+_COMPONENT = re.compile(rf"<(/?[A-Z][\w.]*)({_ATTRIBUTES})>")
+_UNSEEN = re.compile(
+    r"import [\w\s{},*]{1,999} from ['\"].*|(:::+ *[\w-]*|\{\{[^{}]*\}\}|\{:.*\}) *$", re.M
+)
+_UNSEEN_IN_MDX = re.compile(
+    rf"{_UNSEEN.pattern}|(import|export) (.+\n?)+|\{{/\*(?s:.*?)\*/\}}", re.M
+)
 _LABEL = re.compile(r"""(?:\b(?:label|title|name|header|path)=|^\s*)(["'])(.+?)\1""")
 # MkDocs sets the text of a note or a tab in, under such a line. Docusaurus does not.
 _ADMONITION = re.compile(r"""(?:(?:!!!|\?\?\?\+?) *\w[\w -]*|===(?= "))(?: *"(.*)")? *$""", re.M)
-_CODE_SPAN = r"(?<!`)(?P<code>`+)(?!`)[\s\S]*?(?<!`)(?P=code)(?!`)"
-_COMMENT = r"\{%-? *comment *-?%\}[\s\S]*?\{%-? *endcomment *-?%\}"
-_INLINE = {
-    is_mdx: re.compile(
-        re.sub(r"\?P<(name|rest)>", "?:", f"{_CODE_SPAN}|{_COMMENT}|{_SHORTCODE}|{others}")
-    )
-    for is_mdx, others in (
-        (False, r"\{:? ?#[\w-]+ ?\}$|^:::+ *\w+"),
-        (True, rf"\{{#[\w-]+\}}$|^:::+ *\w+|\{{/\*[\s\S]*?\*/\}}|{_COMPONENT}"),
-    )
-}
+# A span of code is matched first, and is kept.
+_INLINE = re.compile(
+    rf"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)|\{{%-? *comment .*?endcomment *-?%\}}|{_SHORTCODE.pattern}"
+    r"|\{:? ?#[\w-]+ ?\}$|^:::+ *\w+",
+    re.S,
+)
+_INLINE_IN_MDX = re.compile(
+    rf"{_INLINE.pattern}|\{{/\*.*?\*/\}}|{_COMPONENT.pattern}|(?<=\w){_EXPRESSION}", re.S
+)
 
 
 def front_matter(markdown: str) -> tuple[str, list[Block], str]:
@@ -97,20 +94,21 @@ def site_markup(parser: MarkdownIt) -> None:
 def _tag_line(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     """A tag, an import or a comment that ends its line."""
     start, is_mdx = state.bMarks[line] + state.tShift[line], state.env["is_mdx"]
-    tag = next(filter(None, (pattern.match(state.src, start) for pattern in _TAG[is_mdx])), None)
-    found = tag or _UNSEEN[is_mdx].match(state.src, start)
+    tag = _SHORTCODE.match(state.src, start) or (is_mdx and _COMPONENT.match(state.src, start))
+    found = tag or (_UNSEEN_IN_MDX if is_mdx else _UNSEEN).match(state.src, start)
     last = line + found[0].rstrip().count("\n") if found else end
     if not found or last >= end or state.src[found.end() : state.eMarks[last]].strip():
         return False
-    if not silent:
-        state.line = last + 1
-        if tag and not tag["rest"].rstrip().endswith("/"):
-            _open_or_close(state, tag, line, end)
+    if silent:  # It is asked whether the line ends a paragraph, as an import does not.
+        return not found[0][0].isalpha()
+    state.line = last + 1
+    if tag and not tag[2].rstrip().endswith("/"):
+        _open_or_close(state, tag, line, end)
     return True
 
 
 def _open_or_close(state: StateBlock, tag: re.Match[str], line: int, end: int) -> None:
-    name, opened = tag["name"], state.env.setdefault("opened", [])
+    name, opened = tag[1], state.env.setdefault("opened", [])
     closing = re.compile(rf"[<%]-?\s*(/|end){re.escape(name)}\b")
     if opened and name in (f"/{opened[-1][0]}", f"end{opened[-1][0]}"):
         if opened.pop()[1]:
@@ -125,7 +123,7 @@ def _open_or_close(state: StateBlock, tag: re.Match[str], line: int, end: int) -
             token.content, token.map = state.getLines(state.line, last, 0, False), [line, last]
         state.line = min(last + 1, end)
     else:
-        label = _LABEL.search(tag["rest"])
+        label = _LABEL.search(tag[2])
         opened.append((name, label))
         if label:
             token = state.push("label_open", "", 0)
@@ -154,12 +152,20 @@ def _set_in(state: StateBlock, indent: int, end: int) -> None:
 
 
 def _without_inline_tags(state: StateCore) -> None:
+    def shown(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0]
+        name, rest = (*filter(None, found.groups()[1:]), "", "")[:2]
+        is_paired = name.removeprefix("/").removeprefix("end") in state.env["closed"]
+        # A tag on its own stands for a value, and its sentence must not read as whole without it.
+        text = re.search(r'\btext="(.*?)"', rest)
+        value = (text[1] if text else "[…]") * bool(name and not is_paired)
+        return value + "\n" * found[0].count("\n")
+
+    pattern = _INLINE_IN_MDX if state.env["is_mdx"] else _INLINE
     for token in state.tokens:
         if token.type == "inline" or (token.type == "html_block" and "<pre" not in token.content):
-            token.content = _INLINE[state.env["is_mdx"]].sub(
-                lambda found: found[0] if found["code"] else "\n" * found[0].count("\n"),
-                token.content,
-            )
+            token.content = pattern.sub(shown, token.content)
 
 
 def environment(markdown: str, is_mdx: bool) -> dict[str, Any]:

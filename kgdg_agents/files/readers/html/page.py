@@ -56,12 +56,11 @@ def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[
     root = etree.fromstring(markup.encode(), parser) if markup.strip() else None
     if root is None:
         return []
+    limits.check_pieces(int(root.xpath(_COUNT_OF_PARAGRAPHS)))
     limits.check_markup_depth(_depth_of(root))
     reader = _Reader(first_line, is_page)
     title = root.find("head/title")
     for part in content_of(root):
-        # Counting takes a moment, where reading as many would take half a minute.
-        limits.check_pieces(int(part.xpath(_COUNT_OF_PARAGRAPHS)))
         reader.read(part, _Style())
     reader.close()
     if title is not None and text_of(title) and not any(b.level == 1 for b in reader.blocks):

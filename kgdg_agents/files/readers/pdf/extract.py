@@ -50,8 +50,10 @@ def main(most_characters: int) -> Any:
             is_sound = False
             continue
         text = page.get_textpage()
-        is_crowded = text.count_chars() > most_characters
-        pages.append({"characters": text.count_chars()} if is_crowded else _page(page, text))
+        if text.count_chars() > most_characters:
+            pages.append({"characters": text.count_chars()})
+            break
+        pages.append(_page(page, text))
         page.close()
     return {"fault": "" if is_sound else "damaged", "pages": pages}
 

@@ -1,6 +1,7 @@
 """The printed lines of a PDF's page."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -63,6 +64,8 @@ class Printed:
 def words_of(page: dict[str, Any], monospace: Collection[str]) -> list[Word]:
     """Without what is struck out, and the marks of footnotes."""
     words = [Word(*word) for word in page["words"]]
+    # PDFium may list an accent far from its letter.
+    words = [w for w in words if w.is_joined or not unicodedata.combining(w.text[-1]) or w.text[1:]]
     for word in words:
         word.is_monospace = word.font in monospace
     for last, word in pairwise(words):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 from kgdg_agents.files.readers.outline import LEADERS
@@ -215,7 +215,7 @@ class _Grid:
         texts = [[row.get(index, "") for index in range(len(self._columns))] for row in filled]
         is_headed = all(cell.line.is_bold for cell in rows[0])
         is_code = not is_headed and 2 * sum(line.is_monospace for line in lines) > len(lines)
-        if is_code or _is_contents(texts):
+        if is_code:
             return None, len(lines)
         left, right = self._columns[0].left, self._columns[-1].right
         top, bottom = min(line.top for line in lines), max(line.bottom for line in lines)
@@ -244,14 +244,6 @@ class _Grid:
         return any(
             count > 1 and (share < 1 or len(rows) > 2) for (share, _), count in edges.items()
         )
-
-
-def _is_contents(rows: Sequence[Sequence[str]]) -> bool:
-    """Titles and their pages, with no dots between them and no header above."""
-    pages = [row[-1] for row in rows]
-    if len(rows[0]) > 3 or not all(page.isdecimal() and len(page) < 5 for page in pages):
-        return False
-    return all(int(page) <= int(later) for page, later in pairwise(pages))
 
 
 def _overlap(one: Span, other: Span) -> bool:
