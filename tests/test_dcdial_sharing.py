@@ -132,7 +132,7 @@ def test_a_document_that_is_a_little_long_is_cut_only_on_request(build_dcdial):
 def test_losses_in_bf16_survive_logits_that_lie_far_from_zero(build_dcdial):
     language = build_dcdial().decoder.language
     language.network.get_output_embeddings().weight.data[:, 0] = -1
-    states, ids = torch.randn(50, language.width), torch.arange(50)
+    states, ids = torch.randn(200, language.width), torch.arange(200)
     states[:, 0] = 200
     with autocast(True, language.device):
         found = language.token_losses(states, ids)

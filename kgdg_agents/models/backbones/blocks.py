@@ -162,7 +162,15 @@ class BlockModel(LanguageModel):
 
     def look_ahead(self, embeddings: Tensor, mask: Tensor, past: Past) -> Tensor:
         # It writes in the store's spare room, where the next tokens will overwrite it.
-        return self.extend(embeddings, mask, Past(copy.copy(past.cache), past.mask))[0]
+        if not self.is_int8:
+            return self.extend(embeddings, mask, Past(copy.copy(past.cache), past.mask))[0]
+        # A graph takes a row at a time in any case, and would not leave out its padding.
+        states = torch.zeros_like(embeddings)
+        for row, count in enumerate(mask.sum(1).tolist()):
+            own = Past(copy.copy(past.cache), past.mask[row, None])
+            own.cache.store = past.cache.store[:, row, None]
+            states[row, :count] = self.extend(embeddings[row, None, :count], None, own)[0][0]
+        return states
 
     def fork(self, past: Past) -> Past:
         return Past(past.cache.fork(), past.mask)

@@ -23,6 +23,9 @@ from kgdg_agents.models.runtime.kernels import dropped
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import sent
 
+# Their scores take 26 MB, which is small enough for the allocator to use again.
+_SCORED_AT_ONCE = 128
+
 
 @dataclass(frozen=True)
 class Past:
@@ -105,7 +108,9 @@ class LanguageModel(nn.Module):
         if self._centred is None or self._centred.device != states.device:
             # Taking the mean row from every row changes no probability, and brings logits near 0.
             self._centred = (output.weight - output.weight.mean(0)).bfloat16()
-        return F.cross_entropy(F.linear(states, self._centred).float(), ids, reduction="none")
+        parts = zip(states.split(_SCORED_AT_ONCE), ids.split(_SCORED_AT_ONCE), strict=True)
+        scored = ((F.linear(part, self._centred).float(), wanted) for part, wanted in parts)
+        return torch.cat([F.cross_entropy(*each, reduction="none") for each in scored])
 
     def recompute_layers(self) -> None:
         checkpoint_layers(self.network)

@@ -10,6 +10,7 @@ from torch import Tensor
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import Past
+from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.dcdial.inputs import Span
 
 Spans = tuple[Span, ...]
@@ -29,7 +30,8 @@ class PrefixCache:
     @staticmethod
     def suits(language: BlockModel, rows: int) -> bool:
         """A GPU is faster with a padded batch, and in int8 Llama's keys cannot change places."""
-        return rows == 1 or (language.device.type == "cpu" and not language.is_int8)
+        can_move = not language.is_int8 or isinstance(language, Gpt2)
+        return rows == 1 or (language.device.type == "cpu" and can_move)
 
     def read(
         self, language: BlockModel, rows: Sequence[Tensor], starts: Sequence[Spans]
@@ -38,6 +40,10 @@ class PrefixCache:
 
         `starts` are the spans that each row's embeddings [S, D] start with, the document first.
         """
+        if language.is_int8 and len(rows) == 1:
+            # An int8 layer scales all the tokens of a pass alike. With passes that always divide
+            # after the document, a chat's reply does not depend on what was asked before.
+            starts = [starts[0][:1]]
         read = (self._read(language, *each) for each in zip(rows, starts, strict=True))
         states, pasts = zip(*read, strict=True)
         for spans in list(self._pasts)[: -max(len(rows), _FEWEST_KEPT)]:
@@ -45,9 +51,6 @@ class PrefixCache:
         return torch.cat(states), pasts[0] if len(rows) == 1 else self._stacked(pasts)
 
     def _read(self, language: BlockModel, row: Tensor, spans: Spans) -> tuple[Tensor, Past]:
-        # An int8 layer scales all the tokens of a pass alike. With passes that always divide
-        # after the document, a reply does not depend on what was asked before.
-        spans = spans[:1] if language.is_int8 else spans
         nearest = max(self._pasts, key=lambda other: len(_common(spans, other)), default=())
         common, past = _common(spans, nearest), self._pasts.get(nearest)
         known = min(sum(len(span.ids) for span in common), len(row) - 1)
@@ -66,9 +69,9 @@ class PrefixCache:
         layers, _, heads, _, width = pasts[0].cache.store.shape
         cache, end = KeyValueCache(layers // 2), max(lengths)
         shape = (layers, len(pasts), heads, end + self._reply_room, width)
-        # New memory is slow to touch, so it is kept. Nothing reads what the padding holds.
+        # New memory is slow to touch, so it is kept. A mask hides what the padding holds.
         if len(self._memory) < math.prod(shape):
-            self._memory = torch.empty(math.prod(shape) * 5 // 4)
+            self._memory = torch.zeros(math.prod(shape) * 5 // 4)
         store = self._memory[: math.prod(shape)].view(shape)
         for row, (past, length) in enumerate(zip(pasts, lengths, strict=True)):
             store[:, row, :, end - length : end] = past.cache.store[:, 0, :, :length]

@@ -74,10 +74,11 @@ def decoder_step(
     model: Dcdial, examples: Sequence[Example], false_replies: Sequence[Sequence[str]] | None = None
 ) -> Step:
     """The terms of Eq. 10. With false replies, Eq. 9 too, for training in a single stage."""
-    model.sentences.read_ahead(examples, model.labeller.non_informative)
+    gated = model.architecture.knowledge_classifier
+    if gated or model.encoder is not None:
+        model.sentences.read_ahead(examples, model.labeller.non_informative)
     prompts = [model.layout.prompt(example.context) for example in examples]
     targets = [model.layout.reply_target(example.reference or "") for example in examples]
-    gated = model.architecture.knowledge_classifier
     labels = [model.tag(example) if gated else True for example in examples]
     tags = torch.tensor(labels, dtype=torch.long, device=model.decoder.language.device)
     summaries = model.summarise(examples)
