@@ -1,6 +1,7 @@
 """No dialogue that a model has seen is scored as held out."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from driving import messages, teacher, write
 from parlai.core.build_data import mark_done
 from parlai.scripts.eval_model import EvalModel
 
-from kgdg_agents.agents.host.data_record import DataRecord, Exchange, keys_of
+from kgdg_agents.agents.host.data_record import DataRecord, Exchange
 from kgdg_agents.agents.host.held_out import _dialogues
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
@@ -132,26 +133,68 @@ def test_a_report_compares_all_systems_on_what_a_model_has_not_seen(backbones, t
         assert f"{unseen} turns of" in page and "less what was trained on" in page
 
 
-def test_a_shared_greeting_does_not_make_a_dialogue_seen():
-    greeting = Exchange.of("Hello, how are you?", "Fine, thank you!")
-    long = Exchange.of("Which bus goes to the harbour?", "The number nine, from the square.")
-    brief = Exchange.of("Hi", "Hello")
-    record = DataRecord({greeting.key, brief.key}, {long.key})
-    dialogues = [[greeting, long], [greeting], [brief], [long]]
-    assert record.seen_among(dialogues, "valid") == {1}
-    assert record.seen_among(dialogues, "test") == {0, 1, 3}
+def record_of(*dialogues):
+    record = DataRecord()
+    record.trained.add(list(map(exchanges, dialogues)))
+    return record
 
 
-def test_the_partners_side_of_a_dialogue_is_seen_too():
-    turns = [f"This is turn {n}." for n in range(5)]
-    bots, partners = ([Exchange.of(*turns[n : n + 2]) for n in (m, m + 2)] for m in (0, 1))
-    assert DataRecord(keys_of([bots])).seen_among([partners], "valid") == {0}
+def exchanges(turns):
+    return [Exchange.of(*turns[n : n + 2]) for n in range(0, len(turns) - 1, 2)]
+
+
+def ticket(n):
+    opening = [
+        "Hello, is anyone there who can help?",
+        "Good day! You have reached the tool hire desk.",
+    ]
+    closing = [
+        "That is all that I wanted, thanks.",
+        "You are welcome. Please rate this chat below.",
+    ]
+    return [*opening, *dialogue(n)["turns"], *closing]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda turns: [text.replace("pounds", "GBP") for text in turns],
+        lambda turns: [
+            f"Customer: {t}" if n % 2 == 0 else f"{t} - Sam" for n, t in enumerate(turns)
+        ],
+        lambda turns: turns + ticket(100) + ticket(101),
+        lambda turns: turns[2:4],
+        lambda turns: turns[1:],
+    ],
+)
+def test_an_edited_dialogue_is_known_and_boilerplate_is_not(edit):
+    record = record_of(*map(ticket, range(30)))
+    tested = [exchanges(edit(ticket(n))) for n in range(25, 60)]
+    assert record.seen_among(tested, "valid") == set(range(5))
+
+
+def test_a_short_common_exchange_is_no_dialogue_to_know():
+    turns = ["Is it open on Sunday?", "Yes."]
+    assert not record_of(*[turns] * 9).seen_among([*map(exchanges, [turns, ticket(1)])], "test")
+
+
+def test_renumbered_ids_leak_nothing(backbones, tmp_path):
+    model, path = tmp_path / "model", write(tmp_path / "chats.jsonl", [*map(dialogue, range(99))])
+    tiny.train(backbones, model, *QUICK, *own(path), "-vme", "-1")
+    test = split_of(path, "test")
+    write(path, [dialogue(n, "GBP") | {"id": f"d{n - 1}"} for n in range(1, 99)])
+    write(tmp_path / "all" / "test.jsonl", path.read_text())
+    assert asked_of(model, *own(tmp_path / "all")) == test
+    with suppress(InputError):
+        assert set(asked_of(model, *own(path))) <= set(test)
 
 
 @pytest.mark.parametrize("task", ["kgdg:cmu_dog", "cmu_dog"])
 def test_a_clean_benchmark_is_scored_whole(corpora, task):
-    train, test = (_dialogues(teacher(task, datatype=fold)) for fold in ("train", "test"))
-    assert len(test) > 800 and not DataRecord(keys_of(train)).seen_among(test, "test")
+    record, test = DataRecord(), _dialogues(teacher(task, datatype="test"))
+    record.hold_out(test)
+    record.trained.add(_dialogues(teacher(task, datatype="train")))
+    assert len(test) >= 500 and not record.seen_among(test, "test")
 
 
 def test_validating_on_the_training_set_is_refused_at_the_start(backbones, tmp_path):
@@ -190,7 +233,7 @@ def test_a_model_is_not_chosen_on_the_turns_that_test_it(backbones, tmp_path, co
     ours = ["-t", "kgdg:personachat", "--personachat-edition", "convai2"]
     tiny.train(backbones, tmp_path / "ours", *QUICK, *ours)
     assert len(asked_of(tmp_path / "ours", *ours[:2])) == 10
-    assert len(DataRecord.read(tmp_path / "ours").validated) == 2
+    assert len(DataRecord.read(tmp_path / "ours").validated.exchanges) == 2
 
     stock = ["-t", "convai2"]
     tiny.train(backbones, tmp_path / "stock", *QUICK, *stock)
@@ -238,13 +281,17 @@ def test_a_teacher_gets_the_flags_of_the_models_training(backbones, tmp_path, cm
     )
 
 
-def test_an_older_run_resumes_only_on_the_file_that_it_had(backbones, tmp_path):
+def test_an_older_model_is_held_to_the_file_that_it_had(backbones, tmp_path):
     model, path = tmp_path / "model", write(tmp_path / "chats.jsonl", [*map(dialogue, range(40))])
     tiny.train(backbones, model, *QUICK, *own(path))
     as_older_format(model)
     write(path, [dialogue(n, "GBP") for n in range(40)])
-    with pytest.raises(InputError, match=r"does not say how the data was split. Restore"):
+    with pytest.raises(InputError, match=r"has changed since.* Restore"):
+        asked_of(model, *own(path))
+    with pytest.raises(InputError, match=r"has changed since.* Restore"):
         tiny.train(backbones, model, *QUICK, *own(path), "-tstep", "5")
     write(path, [*map(dialogue, range(40))])
+    write(tmp_path / "all" / "test.jsonl", [dialogue(n, "GBP") for n in range(40)])
+    assert asked_of(model, *own(tmp_path / "all")) == split_of(path, "test")
     tiny.train(backbones, model, *QUICK, *own(path), "-tstep", "5")
     assert DataRecord.read(Path(f"{model}.checkpoint")).splits

@@ -9,6 +9,7 @@ from driving import teacher, write
 
 from kgdg_agents.agents.conddl.agent import ConddlAgent
 from kgdg_agents.agents.host import sampling
+from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.host.sampling import Selection, Shuffle, serve
 
@@ -63,13 +64,38 @@ def test_workers_share_one_shuffle_and_keep_blocks_whole(monkeypatch, workers, b
     assert [n % block_size for n in drawn] == [n % block_size for n in range(36)]
 
 
+def test_an_epoch_of_a_mix_has_each_turn_once(backbones, tmp_path, on_update):
+    seen = []
+    on_update(lambda agent, batch, loss: seen.extend(e.reference for e in batch.examples))
+    tasks = [task(tmp_path / "long", "ours", lambda n: 3), task(tmp_path / "tiny", "stock")]
+    for steps in ("4", "15"):
+        tiny.train(backbones, tmp_path / "model", *QUICK, "-t", ",".join(tasks), "-tstep", steps)
+    assert len(seen) == len(set(seen)) == 36 + 24
+
+
+def test_an_epochs_last_batches_get_their_update(backbones, tmp_path):
+    flags = [
+        "-t",
+        task(tmp_path / "data", "ours"),
+        "--update-freq",
+        "4",
+        "-tstep",
+        "-1",
+        "-eps",
+        "1",
+    ]
+    tiny.train(backbones, tmp_path / "model", *QUICK, *flags)
+    amount = DataRecord.read(tmp_path / "model.checkpoint").amount
+    assert (amount["updates"], amount["turns"]) == (2, 32)
+
+
 def test_the_weights_of_a_mix_count_dialogues(backbones, tmp_path, on_update):
     drawn = Counter()
     on_update(lambda agent, batch, loss: drawn.update(e.reference[5:9] for e in batch.examples))
     tasks = [task(tmp_path / "long", "ours", lambda n: 6), task(tmp_path / "tiny", "stock")]
     flags = ["-t", ",".join(tasks), "--multitask-weights", "1,3", "-bs", "50", "-tstep", "4"]
     tiny.train(backbones, tmp_path / "model", *QUICK, *flags)
-    assert drawn["long"] / 200 == pytest.approx(1 * 6 / (1 * 6 + 3 * 2), abs=0.1)
+    assert drawn["long"] / 200 == pytest.approx(1 * 6 / (1 * 6 + 3 * 2), abs=0.01)
 
 
 @pytest.mark.parametrize("kind", ["ours", "stock"])

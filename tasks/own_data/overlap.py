@@ -54,7 +54,9 @@ def _exchanges(logs: Sequence[Log]) -> Iterator[_Exchange]:
             words = words_of(turn.text)
             if turn.by_bot:
                 prompt = telling_prompt(log) if position == len(log.turns) - 1 else None
-                yield _Exchange(hash((before, words)), words, turn, prompt, log, position)
+                # A short reply, such as "Yes", is another matter with other knowledge.
+                pool = turn.pool if words.count(" ") < _TELLING_WORDS - 1 else ()
+                yield _Exchange(hash((before, words, pool)), words, turn, prompt, log, position)
             before = words
 
 

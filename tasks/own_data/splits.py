@@ -5,7 +5,6 @@ and the dialogues of a later version of that file keep the folds that they had.
 """
 
 import heapq
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kgdg_agents.agents.host.data_record import short_hash
+from kgdg_agents.agents.host.data_record import short_hash, trigrams
 
 from ..episodes import FOLDS, fold_of_each
 from .kin import join_families
@@ -55,8 +54,8 @@ class Splitter:
                 folds[log.family] = _TRAIN if has_lost_some else FOLDS.index(hashed[log.family])
         rows = sorted((*key, folds[log.family]) for key, log in zip(keys, logs, strict=True))
         sample = heapq.nsmallest(_SAMPLED_DIALOGUES, logs, key=lambda log: log.fingerprint)
-        trigrams = heapq.nsmallest(_SAMPLED_TRIGRAMS, set(_trigrams(sample)))
-        record = {"file": file, "trigrams": trigrams, "dialogues": torch.tensor(rows)}
+        sampled = heapq.nsmallest(_SAMPLED_TRIGRAMS, set(_trigrams(sample)))
+        record = {"file": file, "trigrams": sampled, "dialogues": torch.tensor(rows)}
         self.record = {str(short_hash(repr((file, rows)))): record}
         return {
             name: [log for log in logs if folds[log.family] == n] for n, name in enumerate(FOLDS)
@@ -93,5 +92,4 @@ def _known_folds(
 
 def _trigrams(logs: Iterable[Log]) -> Iterator[int]:
     for log in logs:
-        words = " ".join(words_of(turn.text) for turn in log.turns).encode(errors="replace").split()
-        yield from (zlib.crc32(b" ".join(words[n : n + 3])) for n in range(len(words) - 2))
+        yield from trigrams(words_of(turn.text) for turn in log.turns)

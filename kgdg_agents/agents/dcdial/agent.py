@@ -139,7 +139,7 @@ class DcdialAgent(GroundedAgent):
             logging.report("Stage 1 of 2: the encoder learns to tell true replies from false ones.")
             best = stages.run_stage_1(self.opt)
             self.model.encoder.load_state_dict(best.model.encoder.state_dict())
-            self.data_record.validated |= best.data_record.validated
+            self.data_record.validated.update(best.data_record.validated)
             self._awaits_stage_1 = False
             logging.report("Stage 2 of 2: the decoder learns to reply.")
 

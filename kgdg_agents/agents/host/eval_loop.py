@@ -51,6 +51,7 @@ def _evaluate(stock: Callable[..., Any], opt: Opt, agent: Any, task: str) -> Any
         agent.saved_replies = SavedReplies(opt, agent)
         _unfinished[:] = [agent.saved_replies]
     with _saying_how_to_resume():
+        Path(opt["report_filename"]).parent.mkdir(parents=True, exist_ok=True)
         return stock(opt, agent, task)
 
 

@@ -6,6 +6,7 @@ brings the two together. It leaves other agents' worlds alone.
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.utils import logging
 from parlai.utils.data import DatatypeHelper
 from parlai.utils.distributed import all_gather_list
+from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.flags.shared import is_scored, is_train_model, spelled, typed_flags
-from kgdg_agents.agents.host.data_record import DataRecord, Exchange, keys_of
-from kgdg_agents.agents.host.run_data import teachers_of
+from kgdg_agents.agents.host.data_record import DataRecord, Exchange
+from kgdg_agents.agents.host.run_data import data_fingerprint, teachers_of
 from kgdg_agents.agents.host.sampling import (
     Selection,
     Shuffle,
@@ -33,6 +35,7 @@ from kgdg_agents.agents.host.saving import is_resumed
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.agents.messages import read_labels, read_message
 from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.models.storage.model_file import read_model_file
 
 _stock_create_task_world = worlds.create_task_world
 # These say how one command scores or shows the data, and not what the data is.
@@ -41,6 +44,7 @@ _OF_ONE_COMMAND = {
     *("mutators", "prepend_gold_knowledge", "teacher_seed", "meteor", "word_vectors"),
     *("corpus_path", "supported_model", "bertscore_model", "turns_per_group"),
 }
+_OWN_DATA = "kgdg:file"
 # With another file, the flags that described the old one do not hold.
 _FILES = ("kgdg_data", "fromfile_datapath", "jsonfile_datapath")
 
@@ -59,12 +63,15 @@ def _create_task_world(opt: Opt, user_agents: list[Any], default_world: Any = No
     with as_command_error():
         before = _flags_of_the_run(agent, opt)
         _inherit(opt, before)
+        if agent.start_file and not (agent.data_record.trained.exchanges or opt.get("score_seen")):
+            _rebuild_record(agent.data_record, agent.start_file, opt, before)
         if agent.start_file and not opt.get("kgdg_split_of"):
             opt["kgdg_split_of"] = str(agent.start_file)
         if is_checked:  # A stream cannot be sampled, and held-out data is small enough to hold.
             opt["datatype"] = DatatypeHelper.strip_stream(opt["datatype"])
         world = _stock_create_task_world(opt, user_agents, default_world)
         if is_train_model(opt) and fold == "train":
+            _note_held_out(agent.data_record, Opt(opt, task=task, eval_dialogues=0))
             agent.data_record.teachers[task] = _data_flags(task, world.get_task_agent().opt)
             for teacher in teachers_of(world):
                 _prepare_training(teacher, agent.data_record, opt)
@@ -72,8 +79,6 @@ def _create_task_world(opt: Opt, user_agents: list[Any], default_world: Any = No
             agent.turns_an_epoch = sum(sizes) or math.inf
         elif is_checked:
             record = agent.data_record
-            if not record.trained and any(opt[name] != before[name] for name in before):
-                record = _record_of_older_model(task, opt, before)
             kept_out = sum(_keep_seen_out(teacher, record, opt) for teacher in teachers_of(world))
             opt["kept_out"] = world.opt["kept_out"] = kept_out  # For the world log's metadata.
             opt["trained"] = world.opt["trained"] = agent.data_record.amount
@@ -126,10 +131,18 @@ def _inherit(opt: Opt, flags: Mapping[str, Any]) -> None:
         logging.report(f"As in the model's training, {opt['task']} gets {words}.")
 
 
+def _note_held_out(record: DataRecord, opt: Opt) -> None:
+    for fold in ("valid", "test"):
+        with suppress(Exception):  # A task may lack one, and ParlAI says so if the run needs it.
+            record.hold_out(list(_read_through(opt, fold)))
+    record.held_out.update(*all_gather_list(record.held_out))
+
+
 def _prepare_training(teacher: Any, record: DataRecord, opt: Opt) -> None:
     is_indexed = has_random_access(teacher)
     dialogues = _dialogues(teacher) if is_indexed else list(_read_through(teacher.opt))
-    record.trained.update(*all_gather_list(keys_of(dialogues)))
+    record.trained.add(dialogues)
+    record.trained.update(*all_gather_list(record.trained))  # Each may have read a shard.
     record.splits.update(getattr(teacher, "splits", {}))
     if is_indexed and teacher.random and dialogues:
         lengths, block_size = list(map(len, dialogues)), getattr(teacher, "block_size", 1)
@@ -139,10 +152,33 @@ def _prepare_training(teacher: Any, record: DataRecord, opt: Opt) -> None:
         serve(teacher, shuffle)
 
 
-def _record_of_older_model(task: str, opt: Opt, flags: Mapping[str, Any]) -> DataRecord:
-    """Its file has no record, but its flags say what it was trained on."""
-    trained = Opt({**opt, **flags, "task": task, "override": dict(flags)})
-    return DataRecord(keys_of(_read_through(trained)))
+def _rebuild_record(record: DataRecord, model: Path, opt: Opt, before: Mapping[str, Any]) -> None:
+    """A model of an older format has none, but its flags say what it was trained on."""
+    saved = flags_beside(model)
+    if saved.get("task") != _OWN_DATA:
+        # A corpus is read again only where other flags may have moved its splits.
+        if any(opt[name] != value for name, value in before.items()):
+            record.trained.add(list(_read_through(Opt({**opt, **before, "override": before}))))
+        return
+    flags = _data_flags(_OWN_DATA, saved) | {"eval_dialogues": saved.get("eval_dialogues", 0)}
+    own = {"task": _OWN_DATA, "model": None, "score_seen": True, "override": flags}
+    teachers = []
+    with suppress(InputError):
+        for datatype in ("train:ordered", "valid"):
+            teachers += create_task_agent_from_taskname(Opt(opt | flags | own, datatype=datatype))
+    then = (read_model_file(model, None, "training")["training"].get("progress") or {}).get("data")
+    news = f"{model} has an older format, which does not record its dialogues"
+    if len(teachers) == 2 and then in (None, data_fingerprint(teachers, ())):
+        record.hold_out(teachers[1].exchanges())
+        record.trained.add(teachers[0].exchanges())
+        record.validated.add(teachers[1].exchanges(), record.trained.common)
+    elif opt["task"] == _OWN_DATA and before and Path(flags["kgdg_data"]).is_file():
+        raise InputError(
+            f"{news}, and {flags['kgdg_data']} has changed since, which moves dialogues between "
+            "its splits. Restore that file, or train a new model on it."
+        )
+    else:
+        warn_once(f"{news}, and {flags['kgdg_data']} is not as it was, so none can be kept out.")
 
 
 def _keep_seen_out(teacher: Any, record: DataRecord, opt: Opt) -> int:

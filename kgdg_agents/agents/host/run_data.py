@@ -32,12 +32,11 @@ def teachers_of_run() -> Iterator[Any]:
     return iter(_teachers_of_run)
 
 
-def data_fingerprint(worlds: Iterable[Any], document: Iterable[Piece]) -> str:
+def data_fingerprint(teachers: Iterable[Any], document: Iterable[Piece]) -> str:
     digest = hashlib.sha256(repr([(piece.title, piece.text) for piece in document]).encode())
-    for world in worlds:
-        for teacher in teachers_of(world):
-            for part in _parts(teacher):
-                digest.update(part)
+    for teacher in teachers:
+        for part in _parts(teacher):
+            digest.update(part)
     return digest.hexdigest()
 
 

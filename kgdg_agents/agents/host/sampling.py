@@ -1,14 +1,17 @@
 """Makes a teacher, ours or ParlAI's, serve the turns that a run chooses, in the run's order."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from functools import partial
+from itertools import count, pairwise
 from random import Random
 from typing import Any, NamedTuple
 
 from parlai.core.message import Message
 from parlai.core.teachers import DialogTeacher, FixedDialogTeacher
+from parlai.core.worlds import MultiWorld
 from parlai.utils.distributed import get_rank, num_workers
 
+from kgdg_agents.agents.host.run_data import teachers_of
 from kgdg_agents.agents.messages import EARLIER_MESSAGES
 
 
@@ -89,6 +92,35 @@ def serve(teacher: Any, sampler: Shuffle | Selection) -> None:
     stock: Any = type(teacher)
     teacher.__class__ = type(stock)(stock.__name__, (_Sampled, stock), {"sampler": sampler})
     teacher.reset()
+
+
+def find_place(world: Any, turns: int) -> None:
+    """Moves a training world on by that many turns of all workers, and interleaves a mix."""
+    root = getattr(world, "world", world)
+    tasks = root.worlds if isinstance(root, MultiWorld) else [root]
+    shuffles = [[t.sampler for t in teachers_of(task) if hasattr(t, "sampler")] for task in tasks]
+    if not all(shuffles):
+        return
+    drawn = [turns / num_workers()]
+    if isinstance(root, MultiWorld):
+        shares, drawn = [task.num_examples() for task in tasks], [0] * len(tasks)
+        if root.opt["multitask_weights"] != [1]:  # Weights count dialogues, as in ParlAI.
+            for index, (low, high) in enumerate(pairwise([0, *root.cum_task_weights])):
+                shares[index] *= (high - low) / tasks[index].num_episodes()
+
+        def choose_task(mix: Any) -> None:
+            weighted = (index for index, share in enumerate(shares) if share)
+            mix.world_idx = min(weighted, key=lambda index: (drawn[index] + 0.5) / shares[index])
+            drawn[mix.world_idx] += 1
+
+        for _ in range(turns // num_workers()):
+            choose_task(root)
+        for mix in [root] if root is world else world.worlds:
+            mix.parley_init = partial(choose_task, mix)
+    for task, own, each_workers in zip(tasks, shuffles, drawn, strict=True):
+        for shuffle in own:
+            share = len(shuffle) / task.num_examples()
+            shuffle.drawn_before = round(each_workers * num_workers() * share)
 
 
 class _Sampled(FixedDialogTeacher):

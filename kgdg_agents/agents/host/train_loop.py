@@ -10,14 +10,13 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 from parlai.core.exceptions import StopTrainException
 from parlai.core.metrics import Metric
-from parlai.core.worlds import MultiWorld, World
+from parlai.core.worlds import World
 from parlai.scripts.train_model import TrainLoop, load_eval_worlds, set_seed
 from parlai.utils import logging
 from parlai.utils.distributed import (
@@ -28,9 +27,8 @@ from parlai.utils.distributed import (
     num_workers,
 )
 
-from kgdg_agents.agents.host.data_record import DataRecord, keys_of
 from kgdg_agents.agents.host.run_data import data_fingerprint, sharing_data, teachers_of
-from kgdg_agents.agents.host.sampling import Shuffle
+from kgdg_agents.agents.host.sampling import find_place
 from kgdg_agents.agents.host.saving import CHECKPOINT, sole_trainer
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.errors import CommandError, InputError, as_command_error
@@ -57,11 +55,14 @@ def _train_steps(loop: Any) -> Iterator[Any]:
 class SafeLoop(TrainLoop):
     _preempted_epochs: float
     _train_steps: int
+    max_num_epochs: float
+    max_train_time: float
     valid_worlds: list[World]
     _is_validating = False
     _has_saved_for_signal = False
 
     def train_steps(self) -> Iterator[Any]:
+        self._limits: tuple[float, float] = self.max_num_epochs, self.max_train_time
         self._restore(self.agent.progress)
         self.agent.before_batch = self._heed_signal_in_validation
         with sharing_data(self.world), ExitStack() as held:
@@ -102,7 +103,8 @@ class SafeLoop(TrainLoop):
         state = random.getstate()  # Teachers may draw from it as they load.
         self.valid_worlds = load_eval_worlds(self.agent, self.opt, "valid")
         random.setstate(state)
-        self._data = data_fingerprint([self.world, *self.valid_worlds], self.agent.history.document)
+        teachers = [t for world in (self.world, *self.valid_worlds) for t in teachers_of(world)]
+        self._data = data_fingerprint(teachers, self.agent.history.document)
         self._sample_size = self.opt["validation_max_exs"]
         if progress.get("data", self._data) != self._data:
             self._go_on_with_other_data()
@@ -122,11 +124,6 @@ class SafeLoop(TrainLoop):
             raise InputError(
                 f"{news}, and that run's budget is spent. To train on, raise its -eps, -tstep or "
                 "-ttim. To start anew, give another -mf."
-            )
-        if self.agent.data_record.splits and not DataRecord.read(self.agent.start_file).trained:
-            raise InputError(
-                f"{news}, and that file's older format does not say how the data was split. "
-                "Restore the data, or start anew with another -mf."
             )
         logging.report(f"{news}. Training goes on with the new data.")
 
@@ -185,7 +182,7 @@ class SafeLoop(TrainLoop):
             seed = random.random() if self.opt["seed"] is None else self.opt["seed"]
             set_seed(generator_for(seed, self._train_steps, get_rank()).initial_seed())
         if not any(mode in self.opt["datatype"] for mode in ("ordered", "stream")):
-            return self._find_place_in_shuffles()
+            return find_place(self.world, self._total_exs)
         self.agent.passes_over_batches = True
         while self.world.get_total_epochs() * num_workers() < self._total_epochs % 1 - 1e-9:
             self.world.parley()
@@ -193,26 +190,12 @@ class SafeLoop(TrainLoop):
         self.world.reset_metrics()
         self._preempted_epochs -= self._sum_over_workers(self.world.get_total_epochs())
 
-    def _find_place_in_shuffles(self) -> None:
-        root: Any = getattr(self.world, "world", self.world)
-        shares = {root: 1.0}
-        if isinstance(root, MultiWorld):
-            bounds = pairwise([0, *root.cum_task_weights])
-            shares = {
-                world: high - low for world, (low, high) in zip(root.worlds, bounds, strict=True)
-            }
-            for world in filter(_shuffles, root.worlds):  # Weights count dialogues, as in ParlAI.
-                shares[world] *= world.num_examples() / world.num_episodes()
-            for mix in [root] if root is self.world else self.world.worlds:
-                mix.cum_task_weights = list(accumulate(shares.values()))
-        for world, share in shares.items():
-            for shuffle in _shuffles(world):
-                drawn = self._total_exs * share / sum(shares.values())
-                shuffle.drawn_before = round(drawn * len(shuffle) / world.num_examples())
-
     def _get_time(self, world: World) -> tuple[float, ...]:
         """ParlAI calls this after every batch."""
         times = super()._get_time(world)
+        # A budget ends with a whole update, or the batches since the last one would be lost.
+        limits = self._limits if self.agent.is_between_updates else (math.inf, math.inf)
+        self.max_num_epochs, self.max_train_time = limits
         if self.agent.is_between_updates and self._sum_over_workers(bool(_signals)):
             self._save_for_signal()
             self._sum_over_workers(0)  # A worker that left early could take the saver with it.
@@ -273,15 +256,16 @@ class SafeLoop(TrainLoop):
     def _sample(self, worlds: list[World], size: int, datatype: str) -> str:
         """ParlAI would score the first turns. Gives what to say of the scores, if anything."""
         teachers = [teacher for world in worlds for teacher in teachers_of(world)]
-        scored = total = 0
+        record, scored, total = self.agent.data_record, 0, 0
         for teacher in teachers:
             dialogues = getattr(teacher, "held_out", ())
             if selection := getattr(teacher, "sampler", None):
                 selection.sample(math.ceil(size / (len(teachers) * num_workers())))
-                dialogues = [dialogues[draw.episode] for draw in selection.draws]
+                dialogues = [dialogues[n] for n in {draw.episode for draw in selection.draws}]
                 scored, total = scored + len(selection), total + len(selection.turns)
             if datatype == "valid":
-                self.agent.data_record.validated.update(*all_gather_list(keys_of(dialogues)))
+                record.validated.add(dialogues, record.trained.common)
+                record.validated.update(*all_gather_list(record.validated))
         scored, total = (int(self._sum_over_workers(count)) for count in (scored, total))
         if scored == total:
             return ""
@@ -319,10 +303,6 @@ class SafeLoop(TrainLoop):
                 super()._save_train_stats()
             finally:
                 self.opt = opt
-
-
-def _shuffles(world: World) -> list[Shuffle]:
-    return [teacher.sampler for teacher in teachers_of(world) if hasattr(teacher, "sampler")]
 
 
 @contextmanager
