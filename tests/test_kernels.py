@@ -5,8 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import Words
-from kgdg_agents.models.runtime.kernels import dropped, frozen_linear, linear
-from kgdg_agents.models.runtime.precision import autocast
+from kgdg_agents.models.runtime.kernels import dropped, linear
 
 
 @pytest.mark.parametrize("rows", [(), (0,), (1,), (5,), (2, 3)])
@@ -22,23 +21,6 @@ def test_linear_has_torchs_values_and_gradients(rows, learns):
     for gradient in (slope.expand_as(ours), torch.randn_like(ours)):
         gradients = [torch.autograd.grad(o, wanted, gradient, True) for o in (ours, theirs)]
         torch.testing.assert_close(*gradients)
-
-
-@pytest.mark.parametrize("in_bf16", [True, False])
-@pytest.mark.parametrize("rows", [(1,), (2, 150)])
-def test_a_frozen_layer_has_torchs_values_and_gradients_either_way_round(rows, in_bf16):
-    torch.manual_seed(0)
-    weight, bias = torch.randn(300, 300) / 17, torch.randn(300)
-    inputs, slope = torch.randn(*rows, 300, requires_grad=True), torch.randn(300)
-    close = {"atol": 0.05, "rtol": 0.01} if in_bf16 else {}
-    for transposed in (False, True, False):
-        with autocast(in_bf16, inputs.device):
-            ours = frozen_linear(inputs, weight, bias, transposed)
-        assert (ours.dtype == torch.bfloat16) == in_bf16
-        exact = F.linear(inputs, weight.T if transposed else weight, bias)
-        torch.testing.assert_close(ours.float(), exact, **close)
-        gradients = [torch.autograd.grad((o * slope).sum(), inputs) for o in (ours, exact)]
-        torch.testing.assert_close(*gradients, **close)
 
 
 def test_the_output_layer_in_parts_has_the_plain_cross_entropy_and_its_gradient():

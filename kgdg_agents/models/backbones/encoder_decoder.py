@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.attention import KeyValueCache, KeyValues
 from kgdg_agents.models.backbones.families import family_of
-from kgdg_agents.models.runtime.kernels import frozen_linear
+from kgdg_agents.models.runtime.kernels import linear
+from kgdg_agents.models.tensors import precast
 
 # Their scores take 26 MB, which is small enough for the allocator to use again.
 _TOKENS_SCORED_AT_ONCE = 128
@@ -59,7 +60,7 @@ class Words(nn.Module):
         return F.embedding(ids, self.table) * self.scale
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.output(states) if self.output else frozen_linear(states, self.outputs)
+        return self.output(states) if self.output else linear(states, precast(self.outputs))
 
     def losses(self, states: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy [N] of each target, given its state [N, D]."""
@@ -79,7 +80,7 @@ class _CrossEntropy(torch.autograd.Function):
         losses = -scores[chosen]
         if learns:
             scores.exp_()[chosen] -= 1
-            ctx.save_for_backward(frozen_linear(scores, words.outputs, transposed=True))
+            ctx.save_for_backward(linear(scores, precast(words.outputs).T))
         return losses
 
     @staticmethod

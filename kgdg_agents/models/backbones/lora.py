@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.runtime.kernels import frozen_linear
+from kgdg_agents.models.runtime.kernels import linear
+from kgdg_agents.models.tensors import precast
 
 Weights = tuple[Tensor, Tensor | None]
 
@@ -24,7 +25,7 @@ class LowRankLinear(nn.Module):
         if torch.is_autocast_enabled(inputs.device.type):
             inputs = inputs.bfloat16()  # Once for both products.
         update = F.linear(F.linear(inputs, self.down), self.up)
-        return frozen_linear(inputs, self.weight, self.bias) + update
+        return linear(inputs, precast(self.weight), self.bias) + update
 
 
 def weights_of(layer: Any) -> Weights:

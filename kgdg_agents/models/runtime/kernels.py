@@ -1,4 +1,4 @@
-"""What makes torch faster on a CPU: other linear layers and dropout, and memory that is kept."""
+"""What makes torch faster on a CPU: another linear layer and dropout, and memory that is kept."""
 
 import ctypes
 import platform
@@ -8,9 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.weak import WeakTensorKeyDictionary
-
-from kgdg_agents.models.tensors import precast
 
 # torch gives fp32 products to MKL, which runs at half of oneDNN's speed on AMD's processors.
 _HAS_ONEDNN = (
@@ -18,9 +15,7 @@ _HAS_ONEDNN = (
 )
 # oneDNN compiles a kernel for each new shape, which a small product does not repay.
 _LEAST_WEIGHTS = 2**16
-_TYPICAL_ROWS = 256
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # Of malloc.h
-_packed_copies = WeakTensorKeyDictionary()
 
 
 def cpu_has_bf16() -> bool:
@@ -38,32 +33,15 @@ def keep_freed_memory() -> None:
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     is_fp32 = inputs.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not (is_fp32 and _suits_onednn(inputs, weight)):
+    is_large = weight.numel() >= _LEAST_WEIGHTS and inputs.numel()
+    if not (_HAS_ONEDNN and inputs.is_cpu and is_fp32 and is_large):
         return F.linear(inputs, weight, bias)
     return (_Product.apply if torch.is_grad_enabled() else _product)(inputs, weight, bias)
-
-
-def frozen_linear(
-    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, transposed: bool = False
-) -> Tensor:
-    """For a weight and bias that never change, so that autocast can keep its copy of the weight."""
-    if torch.is_autocast_enabled("cpu") and _suits_onednn(inputs, weight) and cpu_has_bf16():
-        return _PackedProduct.apply(inputs.bfloat16(), weight, bias, transposed)
-    return linear(inputs, precast(weight).T if transposed else precast(weight), bias)
 
 
 class Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
-
-
-class FrozenLinear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return frozen_linear(inputs, self.weight, self.bias)
-
-
-def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
-    return _HAS_ONEDNN and inputs.is_cpu and inputs.numel() > 0 and weight.numel() >= _LEAST_WEIGHTS
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -85,26 +63,6 @@ class _Product(torch.autograd.Function):
             _product(by_output, inputs.reshape(-1, weight.shape[1]).T) if wanted[1] else None,
             by_output.sum(1) if wanted[2] else None,
         )
-
-
-class _PackedProduct(torch.autograd.Function):
-    """In bf16, with the weight kept in the order that oneDNN would put it in for each product."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
-    ) -> Tensor:
-        ctx.weight, ctx.transposed = weight, transposed
-        copies = _packed_copies.setdefault(weight, {})
-        if transposed not in copies:
-            plain = (weight.T if transposed else weight).detach().bfloat16().contiguous()
-            copies[transposed] = torch.ops.mkldnn._reorder_linear_weight(plain, _TYPICAL_ROWS)
-        return _product(inputs, copies[transposed], None if bias is None else bias.bfloat16())
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        by_input = _PackedProduct.apply(gradient, ctx.weight, None, not ctx.transposed)
-        return by_input, None, None, None
 
 
 def dropped(states: Tensor, share: float) -> Tensor:

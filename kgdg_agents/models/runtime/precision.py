@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
-from kgdg_agents.models.runtime.kernels import FrozenLinear
 
 
 def autocast(enabled: bool, device: torch.device) -> Any:
@@ -25,7 +24,7 @@ def cast_linears(network: nn.Module) -> None:
     for name, child in list(network.named_children()):
         if isinstance(child, nn.Linear | LowRankLinear):
             weight, bias = weights_of(child)
-            linear = FrozenLinear(weight.shape[1], len(weight), bias is not None, device="meta")
+            linear = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
             linear.weight = nn.Parameter(weight.bfloat16())
             if bias is not None:
                 linear.bias = nn.Parameter(bias.bfloat16())
