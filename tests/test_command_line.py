@@ -32,7 +32,7 @@ def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
     log = output(tmp_path, PARLAI, "train_model", *flags)
     model = tmp_path / "kgdg-runs" / "conddl-kgdg-sample" / "model"
     assert f"Model file: {model}" in log and "new best f1" in log
-    assert "The last 1 of 3 updates came after the last validation" in log
+    assert "scores are of a fixed random sample: 4 of 8 turns" in log
     for loss in ("reply", "plan", "select", "backward", "contrast", "pseudo"):
         assert f"{loss}_loss" in log
     assert Path(f"{model}.checkpoint").exists()

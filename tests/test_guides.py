@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 from contextlib import redirect_stdout
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -23,6 +24,7 @@ from parlai.utils import logging
 import kgdg_agents
 from kgdg_agents import cli
 from kgdg_agents.cli import reproduce
+from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 from kgdg_agents.research import estimates
 
 ROOT = Path(__file__).parent.parent
@@ -89,7 +91,10 @@ def shell(trained_for_keywords, judges, tmp_path, monkeypatch):
     (tmp_path / "tasks").symlink_to(ROOT / "tasks")
     monkeypatch.chdir(tmp_path)
     level = logging.logger.level
-    yield Shell(dict.fromkeys([CONDDL, ON_BART], trained_for_keywords), judges, monkeypatch)
+    # Like the zoo's models, their stand-in has no record of the sample corpus.
+    model = shutil.copytree(trained_for_keywords.parent, tmp_path / "zoo") / "model"
+    write_model_file(model, "conddl", read_model_file(model, "conddl") | {"data": None})
+    yield Shell(dict.fromkeys([CONDDL, ON_BART], model), judges, monkeypatch)
     logging.logger.setLevel(level)  # A chat quiets ParlAI's log.
 
 
