@@ -153,6 +153,19 @@ def test_a_control_meets_the_same_selected_knowledge_as_the_model(build, monkeyp
     assert seen[0] == seen[1] and len(set(seen[0][0])) > len(EXAMPLES)
 
 
+def test_a_pseudo_pair_has_the_loss_of_the_selected_knowledge(build):
+    """Whether that is the gold, whose row it then shares, or another piece."""
+    plain = {"diffusion": False, "dual_learning": False}
+    model = build(teacher_forcing_updates=0, pseudo_share=1.0, backward_share=1.0, **plain)
+    citing = [replace(e, context=replace(e.context, needs_knowledge=True)) for e in EXAMPLES]
+    picks = step(model, citing).selected
+    right = [replace(e, gold=pick) for e, pick in zip(citing, picks, strict=True)]
+    mixed = [right[0], replace(right[1], gold=tuple(set(POOL) - set(picks[1]))[:1]), *right[2:]]
+    losses, expected = step(model, mixed).losses, step(model, right).losses["reply_loss"].total
+    torch.testing.assert_close(losses["pseudo_loss"].total, expected)
+    assert torch.isclose(losses["reply_loss"].total, expected).tolist() == [True, False, True, True]
+
+
 def test_each_weight_flag_moves_the_objective(build):
     model = build(teacher_forcing_updates=0, pseudo_share=1.0, backward_share=1.0)
     losses = step(model).losses

@@ -20,7 +20,7 @@ class Loss:
     def mean(self) -> Tensor:
         return self.total.sum() / self.count.sum().clamp(min=1)
 
-    def rows(self, index: slice) -> "Loss":
+    def rows(self, index: slice | list[int]) -> "Loss":
         return Loss(self.total[index], self.count[index])
 
     def only(self, kept: list[bool]) -> "Loss":

@@ -74,6 +74,8 @@ class Conddl(nn.Module):
             given = [self._gold_evidence(e) if mode == "gold" else () for e in examples]
             return self.writer.respond(examples, given, wanted, traces)
 
+        if len(examples) > 1:  # Sentences of like length then share a batch, with less padding.
+            self.selector.encoder.read_ahead([replace(e, reference=None) for e in examples])
         turns = list(map(self._select, examples))
         for turn, evidence in zip(
             turns, self.swap("selector", [turn.evidence for turn in turns]), strict=True

@@ -136,7 +136,8 @@ def training_step(
             recovered |= reselected
 
     # A pseudo pair is the context with the knowledge that the model itself would reply from.
-    pairs = [*enumerate(knowledge), *recovered.items()]
+    # Where that is the taught knowledge, the turn's own row serves for both.
+    pairs = [*enumerate(knowledge), *((r, k) for r, k in recovered.items() if k != knowledge[r])]
     sources = [model.layout.forward(examples[row].context, pieces) for row, pieces in pairs]
     targets = [model.layout.reply_target(examples[row].reference or "") for row, _ in pairs]
     plans = has_plans(model.settings, updates)
@@ -149,7 +150,8 @@ def training_step(
             losses[name] = loss.only(taught).rows(slice(size))
     forward_loss = trained.rounding_loss or trained.plan_loss
     if model.settings.knowledge_mode != "none" and forward_loss is not None:
-        pseudo_loss = forward_loss.only(taught).rows(slice(size, None))
+        last_place = {row: place for place, (row, _) in enumerate(pairs)}
+        pseudo_loss = forward_loss.only(taught).rows([last_place[row] for row in recovered])
         losses["pseudo_loss"] = pseudo_loss.spread(list(recovered), size)
     cuts = [source.knowledge_cut for source in sources[:size]]
     return Step(losses, selected, cuts, [row in recovered for row in range(size)])

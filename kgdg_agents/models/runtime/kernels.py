@@ -1,6 +1,7 @@
 """What makes torch faster on a CPU: another linear layer and dropout, and memory that is kept."""
 
 import ctypes
+import os
 import platform
 from typing import Any
 
@@ -25,6 +26,9 @@ def cpu_has_bf16() -> bool:
 
 def keep_freed_memory() -> None:
     """glibc would hand each batch's memory back, and the next would fault in every page again."""
+    # oneDNN would keep 1,024 kernels in half a gigabyte, and few batches share their shapes.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "128")
     if platform.libc_ver()[0] == "glibc":
         for setting, size in [(_M_TRIM_THRESHOLD, 2**31 - 1), (_M_MMAP_THRESHOLD, 2**25)]:
             ctypes.CDLL(None).mallopt(setting, size)
