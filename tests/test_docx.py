@@ -94,6 +94,14 @@ def test_tracked_changes_count_and_a_footnote_stays_in_place(tmp_path):
     assert [p.text for p in read(tmp_path, zipped(body, note))] == ["It costs £4 (each way)."]
 
 
+def test_hidden_text_is_left_out(tmp_path):
+    document = docx.Document()
+    paragraph = document.add_paragraph("It costs ")
+    for text, is_hidden in [("£9", True), ("£4.", False)]:
+        paragraph.add_run(text).font.hidden = is_hidden
+    assert [p.text for p in read(tmp_path, saved(document))] == ["It costs £4."]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

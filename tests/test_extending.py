@@ -23,7 +23,6 @@ FORBIDDEN = {
     "answering": ["parlai", "kgdg_agents.agents"],
     "agents/host": ["kgdg_agents.agents.conddl", "kgdg_agents.agents.dcdial"],
     "files/readers": ["kgdg_agents.files.pieces", "kgdg_agents.files.formats"],
-    "files/pieces": ["kgdg_agents.files.readers", "kgdg_agents.files.formats"],
 }
 
 

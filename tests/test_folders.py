@@ -12,7 +12,7 @@ from kgdg_agents.files.sources import read_given, read_path
 from kgdg_agents.files.text import Notes
 
 FACT = "The ferry sails at nine."
-CLEAR = "\x1b[2J\x1b]0;title\a\x9b"
+CLEAR = "\u202e\x1b[2J\x1b]0;title\a\x9b"
 
 
 def files_read(folder):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
-from kgdg_agents.files.readers.html.page import html_blocks
+from kgdg_agents.files.readers.html import html_blocks
 from kgdg_agents.files.sources import read_given, read_path
 from kgdg_agents.files.text import Notes
 
@@ -41,7 +41,6 @@ def read(folder, content, name="a.html"):
         "<nav>Go to the shop.</nav>",
         '<div role="navigation">Go to the shop.</div>',
         '<ul class="top-menu"><li><a href="/">Start</a><li><a href="/a">Boats</a></ul>',
-        f"<p>Language: {LINKS}</p>",
         '<div class="navheader">Ferries <a accesskey="n" href="b.html"><img></a></div>',
         "<header>Island Ferries</header>",
         "<footer>All rights reserved.</footer>",

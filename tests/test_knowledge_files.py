@@ -234,14 +234,9 @@ def test_files_with_one_name_or_heading_are_told_apart_by_their_paths(tmp_path):
             "## No boats in winter\n## Fares\nIt is £6.",
             ["No boats in winter", "Fares|It is £6."],
         ),
-        (
-            "a.txt",
-            "09:00 the Swan left the pier with all seats taken\n09:40 the Swan came back.",
-            ["09:00 the Swan left the pier with all seats taken", "09:40 the Swan came back."],
-        ),
     ],
 )
-def test_sheets_markup_and_logs_keep_their_facts(tmp_path, name, content, expected):
+def test_sheets_and_markup_keep_their_facts(tmp_path, name, content, expected):
     found = read(tmp_path, name, content)
     assert [f"{title}|{text}".lstrip("|") for text, title, _ in found] == expected
 

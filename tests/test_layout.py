@@ -57,7 +57,7 @@ def test_a_wrapped_paragraph_goes_on_where_a_line_ends_with_its_sentence(tmp_pat
         ("a.txt", f"Run this:\n```\n{SCRIPT}\n```"),
         ("a.txt", f"Run this:\n\n{indented(SCRIPT)}"),
         ("a.txt", f"Run this::\n\n{indented(SCRIPT)}"),
-        ("a.txt", f"Run this:\n\n.. code-block:: py\n    :linenos:\n\n{indented(SCRIPT)}"),
+        ("a.rst", f"Run this:\n\n.. code-block:: py\n    :linenos:\n\n{indented(SCRIPT)}"),
     ],
 )
 def test_code_is_one_piece_exactly_as_written(tmp_path, name, typed):

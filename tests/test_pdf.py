@@ -224,15 +224,36 @@ def test_two_columns_are_read_one_after_the_other(tmp_path):
     assert texts(tmp_path, document) == SENTENCES[:12]
 
 
-def test_a_footnote_parts_no_sentence_and_its_mark_hides_no_full_stop(tmp_path):
+def test_a_footnotes_mark_hides_no_full_stop(tmp_path):
     document = Document().put(15, 100, "It is late.").put(30.5, 98.5, "1", 7)
-    document.put(33, 100, "The crew will wait for the last of the passengers from the")
-    document.put(15, 170, "1 By an hour.", 8).add_page()
-    assert texts(tmp_path, document.say("evening train.")) == [
-        "It is late.",
-        "The crew will wait for the last of the passengers from the evening train.",
-        "1 By an hour.",
-    ]
+    document.put(33, 100, "The crew will wait.").put(15, 170, "1 By an hour.", 8)
+    assert texts(tmp_path, document) == ["It is late.", "The crew will wait.", "1 By an hour."]
+
+
+def test_a_listing_in_small_print_keeps_its_order_over_a_page_break(tmp_path):
+    code = [f"{n:04} sail --pier {n}" for n in range(20)]
+    document = Document().say(" ".join(SENTENCES[:40]))
+    document.set_y(150)
+    pieces = read(tmp_path, document.say("\n".join(code), 8, font="Courier", align="L"))
+    assert document.page == 2
+    assert "\n".join(p.text for p in pieces if p.layout.kind == "code") == "\n".join(code)
+
+
+def test_a_label_in_the_margin_stays_out_of_the_sentence_beside_it(tmp_path):
+    start, end = "The first ferry of the day leaves from the end of the old stone pier", "at nine."
+    document = Document().put(122, 50, "[Rule]").put(15, 50, start).put(15, 54.5, end)
+    assert texts(tmp_path, document) == ["[Rule]", f"{start} {end}"]
+
+
+def test_a_bitmap_font_with_no_map_is_read_as_ascii(tmp_path):
+    font = (
+        b"/G << /Type /Font /Subtype /Type3 /FontBBox [0 0 500 700] /FirstChar 36 /Widths [500] "
+        b"/FontMatrix [.001 0 0 .001 0 0] /CharProcs << /a36 5 0 R >> "
+        b"/Encoding << /Differences [36 /a36] >> >> /F <<"
+    )
+    page = b"BT /F 9 Tf 99 99 Td (A seat costs ) Tj /G 9 Tf ($) Tj /F 9 Tf (4.) Tj ET"
+    content = drawing(page, b"500 0 0 0 500 700 d1 0 0 500 700 re f").replace(b"/F <<", font)
+    assert texts(tmp_path, content) == ["A seat costs $4."]
 
 
 def test_words_and_addresses_that_a_line_broke_are_whole(tmp_path):

@@ -82,6 +82,9 @@ def test_a_tabs_text_keeps_its_label(tmp_path, name, around, tab):
         ("a.md", f"{{% comment %}}\nIt sails at ten.\n{{% endcomment %}}\n{FACT}"),
         ("a.md", f"{{% comment %}}It sails at ten.{{% endcomment %}} {FACT}"),
         ("a.md", f"{{{{ page.banner }}}}\n:::tip\n{FACT}\n:::"),
+        ("a.md", "> [!NOTE]\n> The ferry sails at nine.[^1]"),
+        ("a.md.txt", "The *ferry* sails at [nine](times.md)."),
+        ("a.mdx", f"export const times = {{\n  a: 1,\n\n  b: 2,\n}}\n\n{FACT}"),
         ("a.md", f"!!! note\n    {FACT}"),
         ("a.mdx", "{/* At ten.\n\nOr so. */}\nThe <B on={1}>ferry</B> sails {/* late */}at nine."),
         ("a.rst", f".. It sails at ten.\n\n.. _times:\n\n.. warning:: {FACT}"),
@@ -111,6 +114,17 @@ def test_code_keeps_what_looks_like_markup(tmp_path, name, around):
 def test_a_value_that_the_site_fills_in_leaves_a_mark(tmp_path):
     text = 'A {{< term text="seat" >}} costs {{< param fare >}}, or <Fare /> if you\nimport a car.'
     assert read(tmp_path, "a.mdx", text) == ["A seat costs […], or […] if you import a car."]
+    assert read(tmp_path, "a.mdx", "It costs {props.fare}.") == ["It costs […]."]
+
+
+def test_a_field_that_only_has_a_settings_name_is_a_fact(tmp_path):
+    text = f"---\nweight: 40 tonnes\nlayout: two decks\n---\n{FACT}"
+    assert read(tmp_path, "a.md", text) == ["weight: 40 tonnes", "layout: two decks", FACT]
+
+
+def test_a_bold_line_in_a_quotation_heads_only_that(tmp_path):
+    text = f"# Times\n> **Warning**\n>\n> It is wet.\n\n{FACT}"
+    assert read(tmp_path, "a.md", text) == ["Times > Warning|It is wet.", f"Times|{FACT}"]
 
 
 def test_restructured_text_keeps_its_outline_tables_definitions_and_lines(tmp_path):
@@ -151,8 +165,22 @@ def test_an_email_is_decoded_and_its_attachment_is_named(tmp_path, transfer, kin
     assert read(tmp_path, "a.mhtml", bytes(message).replace(b"\n", b" \r\n")) == [text]
 
 
+def test_an_emails_text_goes_on_after_a_picture_and_its_quotations_are_whole(tmp_path):
+    message = EmailMessage()
+    message.set_content("> We heard that the ferry sails from the old pier,\n> at ten.")
+    message.add_attachment(b"", "image", "png", filename="pier.png", disposition="inline")
+    message.add_attachment(FACT, disposition="inline")
+    assert read(tmp_path, "a.eml", bytes(message)) == [
+        "> We heard that the ferry sails from the old pier, at ten.",
+        FACT,
+    ]
+
+
 def test_a_notebook_gives_its_text_code_and_printed_output(tmp_path):
-    outputs = [{"text": ["9\n"]}, {"data": {"image/png": "AAAA", "text/plain": "<Figure>"}}]
+    outputs = [
+        {"text": ["wait\r", "9\r\n"]},
+        {"data": {"image/png": "AAAA", "text/plain": "<Figure>"}},
+    ]
     cells = [
         {"cell_type": "markdown", "source": ["# Times\n", FACT]},
         {"cell_type": "code", "source": "print(hour)", "outputs": outputs},

@@ -1,5 +1,6 @@
 """What the reader of each format yields: headings, paragraphs, items, code and rows."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from itertools import accumulate
 from typing import Literal
 
 from kgdg_agents.dialogue import Gap
-from kgdg_agents.files.sentences import sentence_spans
+from kgdg_agents.files.sentences import sentence_spans, split_sentences
 
 # A line's number, or else what follows the path in a source, such as "#prices" or ", page 3".
 Spot = int | str
@@ -21,6 +22,8 @@ STEP = 100
 # Unicode keeps these noncharacters for a program's own use.
 _IN_CODE, _STAND_INS = " .?!", "\ufdd0\ufdd1\ufdd2\ufdd3"
 _SHIELD, _UNSHIELD = str.maketrans(_IN_CODE, _STAND_INS), str.maketrans(_STAND_INS, _IN_CODE)
+QUESTION_MARKER = re.compile(r"(Q\d*|Question ?\d*)\s*[:.)]\s+")
+ANSWER_MARKER = re.compile(r"(A\d*|Answer ?\d*)\s*[:)]\s+")
 
 
 @dataclass
@@ -34,6 +37,8 @@ class Block:
     depth: int = 0
     # It is one piece, however many sentences it has.
     is_whole: bool = False
+    # It heads only the deeper blocks after it, as a term does.
+    is_local: bool = False
     # The question that it opens with, where the format says so.
     question: str = ""
 
@@ -66,3 +71,18 @@ def shield(code: str) -> str:
 
 def unshield(text: str) -> str:
     return text.translate(_UNSHIELD)
+
+
+def unmarked(text: str) -> str:
+    marker = QUESTION_MARKER.match(text) or ANSWER_MARKER.match(text)
+    return text[marker.end() :] if marker else text
+
+
+def leading_question(block: Block) -> str:
+    """The question that a paragraph or item opens with, perhaps after one other sentence."""
+    if not block.is_prose or block.question or "?" not in block.text:
+        return ""
+    first, *rest = split_sentences(unmarked(block.text))
+    if len(rest) == 1 and rest[0].endswith("?"):
+        return unmarked(block.text)
+    return first if first.endswith("?") else ""

@@ -7,9 +7,9 @@ from pathlib import Path
 from kgdg_agents.dialogue import SUBHEADING, Piece
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Block, Spot
-from kgdg_agents.files.pieces.documents import block_pieces
+from kgdg_agents.files.pieces import block_pieces
 from kgdg_agents.files.readers.containers import read_email, read_notebook
-from kgdg_agents.files.readers.html.page import html_blocks, read_html
+from kgdg_agents.files.readers.html import html_blocks, read_html
 from kgdg_agents.files.readers.markdown import markdown_blocks
 from kgdg_agents.files.readers.outline import settle_outline
 from kgdg_agents.files.readers.plain import plain_blocks
@@ -50,8 +50,9 @@ def refusal(path: Path) -> str:
 
 def document_pieces(path: Path, notes: Notes) -> Found:
     """The name tells the format. Libraries that are slow to import wait until they are needed."""
-    # Sphinx publishes its sources as .rst.txt.
-    suffix = ".rst" if path.name.endswith(".rst.txt") else path.suffix.lower()
+    # Sphinx publishes its sources with .txt added.
+    is_source = path.name.lower().endswith((".rst.txt", ".md.txt"))
+    suffix = (path.with_suffix("") if is_source else path).suffix.lower()
     match suffix:
         case ".txt" | ".text" | ".log" | "":
             return outlined_pieces(plain_blocks(_text_of(path)))

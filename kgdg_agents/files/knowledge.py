@@ -72,7 +72,8 @@ def read_knowledge_file(path: Path, notes: Notes) -> Knowledge:
         items = list(table_rows(path, role, _PIECE, notes))
     else:
         return Knowledge(_documents(Path(os.path.expanduser(path)), notes))
-    limits.check_count(items, Place(path))
+    with limits.naming(Place(path)):
+        limits.check_pieces(len(items))
     knowledge = _listed(items, notes)
     if not knowledge.pieces:
         raise InputError(f"The {role} {path} has no sentences. Add some text to it.")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -64,13 +64,6 @@ def check_page(characters: int, number: int) -> None:
         )
 
 
-def check_markup_depth(depth: int) -> None:
-    if depth > DEEPEST_MARKUP:
-        raise OverLimitError(
-            f"the document is nested too deeply: over {DEEPEST_MARKUP} levels. Save it as text."
-        )
-
-
 def check_files(paths: Iterable[Path], name: Path) -> None:
     """A file that is too large by itself counts only when it is read, and so stops no folder."""
     sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
@@ -83,11 +76,6 @@ def check_size(size: int, place: Place) -> None:
         raise place.error(
             f"the knowledge is over the limit of {MOST_KNOWLEDGE_BYTES // 10**6} MB. {_USE_LESS}"
         )
-
-
-def check_count(pieces: Sized, place: Place) -> None:
-    with naming(place):
-        check_pieces(len(pieces))
 
 
 def check_pieces(count: int) -> None:

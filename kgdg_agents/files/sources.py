@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pathspec import GitIgnoreSpec
+
 from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.folders import files_in
 from kgdg_agents.files.formats import DOCUMENT_SUFFIXES, document_pieces, refusal, split_string
 from kgdg_agents.files.records import json_pieces, record_pieces, sheet_pieces, with_question
 from kgdg_agents.files.text import (
@@ -30,6 +31,8 @@ _GIVEN = Place(Path("knowledge"))
 _MOST_NAMES_OF_A_KIND = 5
 
 Reader = Callable[[Path, Notes], Iterable[tuple[Spot, Piece]]]
+# Each .gitignore from the top down, with the folder that its patterns start from.
+_Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 
 def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
@@ -37,7 +40,7 @@ def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
     if not os.path.isdir(path):
         return read_file(path, notes, file_pieces)
     files, others = [], defaultdict(list)
-    for file in files_in(path, notes):
+    for file in _files_in(path, notes):
         if file.suffix.lower() in SUFFIXES:
             files.append(file)
         else:
@@ -175,3 +178,49 @@ def _printable(piece: Piece) -> Piece:
         return piece
     layout = replace(piece.layout, question=printable(piece.layout.question))
     return Piece(*map(printable, parts), layout=layout)
+
+
+def _files_in(folder: Path, notes: Notes) -> list[Path]:
+    """In the order of their paths. What several links lead to is listed once."""
+    top = folder.resolve()
+    seen = {top, *top.parents}
+
+    def walk(parent: Path, ignores: _Ignores) -> Iterator[Path]:
+        try:
+            paths = sorted(parent.iterdir())
+            if (rules := parent / ".gitignore").is_file():
+                lines = rules.read_text("utf-8-sig", "replace").splitlines()
+                ignores = (*ignores, (parent, GitIgnoreSpec.from_lines(lines)))
+        except (OSError, ValueError) as error:
+            notes.leave_out(f"{parent}: the folder cannot be read ({error}).")
+            return
+        for path in paths:
+            # Word keeps a hidden "~$" file beside a document that is open.
+            if path.name.startswith((".", "~$")):
+                continue
+            if _is_ignored(path, ignores):
+                notes.add(Place(path), "not read, as a .gitignore file lists it.")
+            elif _holds_packages(path):
+                notes.add(Place(path), "not read, as it holds installed packages.")
+            elif not (os.path.isdir(path) or os.path.isfile(path)):
+                notes.leave_out(f"{path}: it is a broken link, or no ordinary file.")
+            elif (real := path.resolve()) not in seen:
+                seen.add(real)
+                yield from walk(path, ignores) if path.is_dir() else [path]
+
+    return list(walk(folder, ()))
+
+
+def _is_ignored(path: Path, ignores: _Ignores) -> bool:
+    """As in git, the nearest file with a matching pattern decides."""
+    ending = "/" * os.path.isdir(path)
+    verdicts = (
+        spec.check_file(path.relative_to(base).as_posix() + ending).include
+        for base, spec in reversed(ignores)
+    )
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _holds_packages(path: Path) -> bool:
+    is_environment = any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))
+    return is_environment or path.name in ("node_modules", "__pycache__")

@@ -24,8 +24,6 @@ _FENCE = re.compile(r"```(csv|tsv)?\n")
 _LIST = re.compile(r"""\[\s*(["'{].*|[\d\s,]*\])""", re.DOTALL)
 PYTHON_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ONLY_STRINGS = re.compile(rf"\[\s*(?:{PYTHON_STRING}\s*)+\]")
-# A sentence, a long phrase or a number: the first row is data.
-_NOT_A_NAME = re.compile(r"\s.*\s.*[.!?]$|(\s\S+){6}|^\W*\d[\d\W]*$")
 _QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
 
 
@@ -33,14 +31,12 @@ def table_rows(
     path: Path, role: str, schema: Schema, notes: Notes
 ) -> Iterator[tuple[Place, dict[str, str]]]:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
-    lines = _lines(path, role)
-    found = _named_header(path, lines, schema)
-    if not found:
+    if not _named_header(path, _lines(path, role), schema):
         raise InputError(
             f"{path} has no header with a `text` column. Add a first row that names the columns, "
             f"out of {', '.join(schema.names)}."
         )
-    place, header, rows = _table(path, lines, *found, notes)
+    place, header, rows = open_table(path, role, schema, ["text"], notes)
     layout = schema.layout(header, place, notes)
     for place, cells in rows:
         yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
@@ -55,19 +51,23 @@ class Table(NamedTuple):
 def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes) -> Table:
     """Its header is the line that names one of the fields `keys`, or else the first wide one."""
     lines = _lines(path, role)
-    found = _named_header(path, lines, schema, keys) or _widest_line(lines)
-    return _table(path, lines, *found, notes)
+    wide = (
+        (index, max(_SEPARATORS, key=line.count))
+        for index, line in enumerate(lines)
+        if any(separator in line.strip(_PADDING) for separator in _SEPARATORS)
+    )
+    start, separator = _named_header(path, lines, schema, keys) or next(wide, (0, ","))
+    _note_lines_above(path, lines[:start], notes)
+    rows = _rows(path, lines, start, separator)
+    place, header = next(rows, (Place(path), []))
+    return Table(place, header, _checked(rows, header, separator, notes))
 
 
 def table_records(
     path: Path, role: str, schema: Schema, notes: Notes
 ) -> Iterator[tuple[Place, dict[str, str]]]:
-    """Each row's cells under their own headings, of which none need be the schema's."""
-    place, header, rows = open_table(path, role, schema, ["text"], notes)
-    for name in header:
-        if _NOT_A_NAME.search(name):
-            raise place.error(f"{name!r:.60} names no column. Add a first row that names them.")
-    return _records(place, header, rows)
+    """Each row's cells under their own headings."""
+    return _records(*open_table(path, role, schema, ["text"], notes))
 
 
 class Sheet(NamedTuple):
@@ -143,21 +143,6 @@ def _first_full_line(path: Path, lines: list[str]) -> tuple[int, str] | None:
     return best[1:] if best[0] else None
 
 
-def _widest_line(lines: list[str]) -> tuple[int, str]:
-    """The first line with several cells, and the separator that gives it the most.
-
-    Stored dialogues and ratings depend on this. Their cells have many lines, which would mislead
-    `_first_full_line`.
-    """
-    for index, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
-        widths = {s: sum(bool(cell.strip()) for cell in line.split(s)) for s in _SEPARATORS}
-        if line[0] in _SEPARATORS and line[1:2].isalpha():  # Row labels have no heading.
-            return index, line[0]
-        if max(widths.values()) > 1:
-            return index, max(widths, key=widths.__getitem__)
-    return 0, ","
-
-
 def _separators(path: Path) -> str:
     return "\t" * (path.suffix.lower() == ".tsv") + _SEPARATORS
 
@@ -177,13 +162,6 @@ def _records(
 def _lines(path: Path, role: str) -> list[str]:
     # Joining exports with `cat` leaves their byte-order marks at the start of a line.
     return [line.lstrip("\ufeff").rstrip(" ") + "\n" for line in read_text(path, role).split("\n")]
-
-
-def _table(path: Path, lines: list[str], start: int, separator: str, notes: Notes) -> Table:
-    _note_lines_above(path, lines[:start], notes)
-    rows = _rows(path, lines, start, separator)
-    place, header = next(rows, (Place(path), []))
-    return Table(place, header, _checked(rows, header, separator, notes))
 
 
 def _note_lines_above(path: Path, lines: list[str], notes: Notes) -> None:

@@ -15,7 +15,8 @@ RECOGNISE_IT = "Run it through text recognition (OCR)."
 _RAISED = str.maketrans("0123456789-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 # A terminal's sequences for colours, links and titles, and a man page's overstrike.
 _TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B)|.\x08")
-_CONTROL = re.compile("[\x00-\x08\x0d-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+# With the two marks that make a terminal print text backwards.
+_CONTROL = re.compile("[\x00-\x08\x0d-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff\ufeff]")
 
 
 class Place(NamedTuple):

@@ -9,10 +9,6 @@ from kgdg_agents.files.sentences import has_stop
 
 _FENCE = re.compile(r"\s*(`{3,})[^`]*")
 _PROMPT = re.compile(r"\s*(\$ [^\d\s]|>>> )")
-# reStructuredText's ways to say that code follows, and their options.
-_LITERAL = re.compile(r"\s*(\.\. (code|code-block|sourcecode)::.*|(?!\s*\.\. ).*::\s*)")
-_DIRECTIVE = re.compile(r"\s*(\.\. |::\s*$)")
-_DIRECTIVE_OPTION = re.compile(r"\s+:[\w-]+:.*")
 _ITEM = re.compile(r"\s*([-*+•o]|\(?\w{1,2}[.)])\s+")
 _WORD = re.compile(r"[(\"'\u201c\u2018]*[^\W\d_]+([-'\u2019][^\W\d_]+)*[)\"'\u201d\u2019.,;:!?]*")
 _SIGN_OF_CODE = re.compile(r"[={}\\|_$<>]|\w\(|\s--?\w|;$")
@@ -53,10 +49,6 @@ def code_runs(lines: Sequence[str]) -> Iterator[tuple[int, int, range]]:
         if end == index:
             index, lead = index + 1, index
             continue
-        if _DIRECTIVE.match(before):
-            start = lead
-            while index < end and _DIRECTIVE_OPTION.fullmatch(lines[index]):
-                index += 1
         yield start, end, range(index, end)
         index, lead = end, -1
 
@@ -66,9 +58,9 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
     indent = indent_of(lines[start])
     marker = _ITEM.match(lead)
     is_deeper = bool(lead) and indent > (len(marker[0]) if marker else indent_of(lead))
-    is_literal = is_deeper and bool(_LITERAL.fullmatch(lead))
+    is_literal = is_deeper and lead.rstrip().endswith("::")
     has_prompt = bool(_PROMPT.match(lines[start]))
-    if is_literal and is_tight and not _DIRECTIVE.match(lead) and _is_worded(lines[start]):
+    if is_literal and is_tight and _is_worded(lines[start]):
         return start  # In AsciiDoc, two colons end a term, and its description follows at once.
     is_led = is_deeper and lead.rstrip().endswith(":")
     if not (is_literal or has_prompt or is_led or (is_deeper and not is_tight)):
@@ -76,8 +68,6 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
     end = index = start
     while index < len(lines):
         stop, is_level = index, not is_deeper
-        if is_level and not _PROMPT.match(lines[index]):
-            break
         while stop < len(lines) and lines[stop].strip() and indent_of(lines[stop]) >= indent:
             if is_level and stop > index and _is_prose(lines[stop]):
                 break  # Only its wording sets the next sentence apart.

@@ -11,7 +11,7 @@ from markdown_it.token import Token
 
 from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.readers.code import code_block, indent_of, reads_as_text
-from kgdg_agents.files.readers.html.page import html_blocks
+from kgdg_agents.files.readers.html import html_blocks
 from kgdg_agents.files.readers.outline import may_be_bold_heading, titled
 from kgdg_agents.files.readers.plain import Line, line_blocks, typed_blocks
 from kgdg_agents.files.readers.sites import environment, front_matter, site_markup
@@ -42,7 +42,7 @@ def markdown_blocks(markdown: str, is_mdx: bool = False) -> list[Block]:
         first = token.map[0] + 1 if token.map else 0
         found: Sequence[Block] = ()
         match token.type:
-            case "list_item_open" | "list_item_close":
+            case "list_item_open" | "list_item_close" | "blockquote_open" | "blockquote_close":
                 depth += token.nesting * STEP
             case "label_open":
                 depth += STEP
@@ -60,6 +60,8 @@ def markdown_blocks(markdown: str, is_mdx: bool = False) -> list[Block]:
                     found = _item(lines, opener.info)
                 elif lines:
                     found = list(line_blocks(lines))
+                    if lines[0].is_bold and opener.type == "blockquote_open":
+                        found[0].is_local, found[0].depth = True, -STEP
             case "fence":
                 found = [Block("code", list(enumerate(token.content.split("\n"), first + 1)))]
             case "code_block":

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
-from kgdg_agents.files.blocks import BOLD_LEVEL, Block
-from kgdg_agents.files.questions import QUESTION_MARKER, leading_question, unmarked
+from kgdg_agents.files.blocks import BOLD_LEVEL, QUESTION_MARKER, Block, leading_question, unmarked
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import wording
 

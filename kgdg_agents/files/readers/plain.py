@@ -5,15 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot, shield
-from kgdg_agents.files.questions import ANSWER_MARKER, QUESTION_MARKER
+from kgdg_agents.files.blocks import ANSWER_MARKER, BOLD_LEVEL, QUESTION_MARKER, Block, Spot, shield
 from kgdg_agents.files.readers.code import code_block, code_runs, indent_of
-from kgdg_agents.files.readers.entries import (
-    OPTION,
-    description_column,
-    is_term,
-    with_words_joined,
-)
 from kgdg_agents.files.readers.outline import LEADERS
 from kgdg_agents.files.sentences import ends_in_abbreviation, has_stop
 from kgdg_agents.files.text import tidy
@@ -26,8 +19,6 @@ _RULE = re.compile(r"([=~^*+_#-])\1{2,}")
 _RULES_BY_RANK = "#*=-~^+_"
 _UNFINISHED = re.compile(r"(,| (a|an|the|and|or|of)|[a-z]{4}[.!?] [A-Z][^.!?:]*)$")
 _INLINE_CODE = re.compile(r"(?<![\w`])(``?)[^`\s][^`]*\1(?![\w`])")
-# A date or a time among the first words, as in a log or a programme.
-_STAMP = re.compile(r"((?:\S+ ){0,3}?)\W?(\d+[/-]\w+[/-]\d+|\d\d?:\d\d)")
 _LABEL = re.compile(r"[A-Z\[][\w-]*( [\w-]+){0,2}[:\]] ")
 # As in Markdown, a "#" that is set in this far opens no heading.
 _INDENT_OF_A_COMMENT = 4
@@ -35,6 +26,14 @@ _MOST_WORDS_OF_A_PHRASE = 10
 _NARROWEST_COLUMN = 30
 # No one wraps text at more than this.
 _WIDEST_COLUMN = 160
+_OPTION = re.compile(r"--?[a-zA-Z?][\w-]*(?=[\s,=\[]|$)")
+_OPTIONS_AND_A_GAP = re.compile(r"\s*(-[^\s,-]|--\w)\S*( \S+){0,4}? {2,}(?=[^\s-])")
+_MARKER = re.compile(r"\W|\(?\w{1,2}[.)]|o|.*[:.]")
+_PROSE = re.compile(r"[A-Z][a-z]+ [a-z]+ ")
+_OPTION_AND_A_SENTENCE = re.compile(rf"\s+--?\w[\w-]* (?={_PROSE.pattern})")
+# `man` breaks words with this hyphen, which no keyboard has.
+_BROKEN_WORD = re.compile(r"(?<=[^\W\d_])\u2010$")
+_MOST_WORDS_OF_A_TAG, _MOST_WORDS_OF_A_TERM = 4, 8
 
 
 class Line(NamedTuple):
@@ -69,9 +68,9 @@ def typed_blocks(typed: Sequence[str], first: int) -> Iterator[Block]:
 def _lines(typed: Sequence[str], first: int) -> Iterator[Line]:
     """A term and the description beside it are given as two lines."""
     spaced = [line.expandtabs().rstrip() for line in typed]
-    for index, (line, after) in enumerate(pairwise([*with_words_joined(spaced), ""])):
+    for index, (line, after) in enumerate(pairwise([*_with_words_joined(spaced), ""])):
         number, width = first + index, len(spaced[index])
-        if column := description_column(line, after):
+        if column := _description_column(line, after):
             yield _line(number, line[:column], width)._replace(is_term=True)
             line = " " * column + line[column:]
         yield _line(number, line, width)
@@ -90,7 +89,6 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
         line.text.endswith(":") for line in lines[1:]
     )
     width = max(_NARROWEST_COLUMN, *(line.width for line in lines))
-    stamped = _stamped(lines)
     labelled = sum(bool(_LABEL.match(line.text)) for line in lines) == len(lines)
     is_wrapped = width <= _WIDEST_COLUMN and not all(has_stop(line.text) for line in lines)
     block: Block | None = None
@@ -107,12 +105,12 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
                 block.kind, block.lines = "term", [(block.spot, block.text.removesuffix("::"))]
             elif is_deeper and _is_section_of_a_man_page(block):
                 block.kind, block.level = "heading", 2
-            elif _is_option(block) and OPTION.match(line.text) and line.indent == block.depth:
+            elif _is_option(block) and _OPTION.match(line.text) and line.indent == block.depth:
                 block.kind = "term"  # One of several ways to spell it
             elif line.text.startswith(": ") and len(block.lines) == 1:
                 block.kind = "term"
                 line = line._replace(text=line.text[2:], indent=block.depth + 1)
-            elif not (labelled or line in stamped or line.is_term or block.kind == "contents"):
+            elif not (labelled or line.is_term or block.kind == "contents"):
                 hangs = block.kind == "item" and is_deeper and not has_stop(previous.text)
                 wraps = hangs or (is_prose and _wraps(previous, line, width))
                 is_open = block.kind == "paragraph" and previous.text[-1] != ":"
@@ -121,7 +119,6 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
                     previous = line
                     continue
         opened = _opened_by(line)
-        opened.is_whole = line in stamped
         if block:
             yield block
             if block.kind != "heading":
@@ -129,7 +126,8 @@ def line_blocks(lines: Sequence[Line]) -> Iterator[Block]:
                 # The sentence ended with its line, but the paragraph goes on.
                 was_full = has_stop(previous.text) and _was_full(previous, line, width)
                 hangs = block.kind == "item" and line.indent > block.depth
-                goes_on = not (_opens(line) or _is_next_entry(previous, line))
+                is_name = _OPTION.match(line.text) or line.text.endswith("::")
+                goes_on = not (_opens(line) or (is_name and line.indent < previous.indent))
                 if block.is_prose and goes_on and (hangs or (was_full and is_wrapped)):
                     opened.gap, opened.kind, opened.depth = " ", block.kind, block.depth
         block, previous = opened, line
@@ -144,7 +142,7 @@ def _with_list_marked(lines: Sequence[Line]) -> Sequence[Line]:
         return lines
     are_phrases = all(
         len(line.text.split()) <= _MOST_WORDS_OF_A_PHRASE
-        and not (has_stop(line.text) or _opens(line) or OPTION.match(line.text) or line.is_bold)
+        and not (has_stop(line.text) or _opens(line) or _OPTION.match(line.text) or line.is_bold)
         for line in lines
     )
     if not (are_phrases and all(line.indent == rest[0].indent > head.indent for line in rest)):
@@ -179,16 +177,9 @@ def _underlined(block: Block, rule: str) -> Block:
     return block
 
 
-def _stamped(lines: Sequence[Line]) -> set[Line]:
-    """The lines of a log. Most have their stamp in one place, as wrapped prose does not."""
-    stamps = {line: m[1].count(" ") for line in lines if (m := _STAMP.match(line.text))}
-    is_log = len(stamps) > max(1, len(lines) / 2) and len(set(stamps.values())) == 1
-    return set(stamps) if is_log else set()
-
-
 def _is_term(block: Block) -> bool:
     is_line = len(block.lines) == 1 and block.kind == "paragraph"
-    return _is_option(block) or (is_line and is_term(block.text, block.depth > 0))
+    return _is_option(block) or (is_line and _names_an_entry(block.text, block.depth > 0))
 
 
 def _is_section_of_a_man_page(block: Block) -> bool:
@@ -197,12 +188,12 @@ def _is_section_of_a_man_page(block: Block) -> bool:
 
 
 def _opens_entry(line: Line) -> bool:
-    return line.is_term or bool(OPTION.match(line.text))
+    return line.is_term or bool(_OPTION.match(line.text))
 
 
 def _is_option(block: Block) -> bool:
     """An option, with its arguments but none of its description."""
-    if len(block.lines) > 1 or not OPTION.match(block.text):
+    if len(block.lines) > 1 or not _OPTION.match(block.text):
         return False
     return sum(word.isalpha() and word.islower() for word in block.text.split()) <= 1
 
@@ -220,18 +211,62 @@ def _wraps(previous: Line, line: Line, width: int) -> bool:
         return ends_in_abbreviation(previous.text)
     if _UNFINISHED.search(previous.text):
         return True
-    if _is_next_entry(previous, line) or (OPTION.match(line.text) and OPTION.match(previous.text)):
+    if _OPTION.match(line.text) and _OPTION.match(previous.text):
         return False
     return _was_full(previous, line, width) or (
         line.text[0].islower() and not previous.text.islower()
     )
 
 
-def _is_next_entry(previous: Line, line: Line) -> bool:
-    is_name = bool(OPTION.match(line.text)) or line.text.endswith("::")
-    return is_name and line.indent < previous.indent
-
-
 def _was_full(previous: Line, line: Line, width: int) -> bool:
     """A line that had room for the next word was ended on purpose, as a title is."""
     return previous.width + 1 + len(line.text.split()[0]) > width
+
+
+def _with_words_joined(lines: Sequence[str]) -> list[str]:
+    """A word that was broken at the end of a line is made whole there."""
+    joined = list(lines)
+    for index, after in enumerate(lines[1:]):
+        if _BROKEN_WORD.search(joined[index].rstrip()) and after.strip():
+            ending, _, rest = after.strip().partition(" ")
+            indent = after[: len(after) - len(after.lstrip())]
+            if rest:
+                joined[index] = joined[index].rstrip()[:-1] + ending
+                joined[index + 1] = indent + rest.lstrip()
+            else:  # An empty line would end the paragraph.
+                start, _, word = joined[index].rstrip()[:-1].rpartition(" ")
+                joined[index], joined[index + 1] = start, indent + word + ending
+    return joined
+
+
+def _description_column(line: str, after: str) -> int:
+    """Where a description starts on the line of what it describes, or 0. Tabs must be expanded."""
+    column = len(after) - len(after.lstrip())
+    tag, description = line[:column], line[column:]
+    if tag.strip() and tag.endswith(" ") and description[:1].strip():
+        is_set_apart = tag.endswith("  ") or (
+            _OPTION.match(tag.lstrip()) and _PROSE.match(description)
+        )
+        is_name = len(tag.split()) <= _MOST_WORDS_OF_A_TAG and not _MARKER.fullmatch(tag.strip())
+        if is_set_apart and is_name:
+            return column
+    found = _OPTIONS_AND_A_GAP.match(line) or _OPTION_AND_A_SENTENCE.match(line)
+    if not found or _ends_a_clause(found[0].strip()):
+        return 0
+    is_justified = "  " in line[found.end() :].replace(".  ", "")
+    return 0 if is_justified else found.end()
+
+
+def _names_an_entry(text: str, is_set_in: bool) -> bool:
+    """Whether a line names what the deeper lines right under it describe."""
+    if text.endswith("::"):  # AsciiDoc's mark
+        return True
+    words = text.split()
+    if len(words) > _MOST_WORDS_OF_A_TERM or _ends_a_clause(text):
+        return False
+    is_heading = len(words) > 1 and text[0].isupper()
+    return bool(_OPTION.match(text)) or (is_set_in and not (is_heading or text.endswith(":")))
+
+
+def _ends_a_clause(text: str) -> bool:
+    return text[-1] in ",;" or (has_stop(text) and "..." not in text)

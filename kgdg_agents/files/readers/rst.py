@@ -11,7 +11,7 @@ from docutils import core, nodes
 from docutils.parsers.rst import Directive, directives
 
 from kgdg_agents.files.blocks import Block
-from kgdg_agents.files.readers.html.page import html_blocks
+from kgdg_agents.files.readers.html import html_blocks
 from kgdg_agents.files.text import Notes, Place
 
 # A document must not reach other files, and its faults are reported here, in notes.

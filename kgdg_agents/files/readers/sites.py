@@ -19,10 +19,12 @@ else:
 
 _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n(.*?\n)??(\1|\.\.\.)[ \t]*$", re.S | re.M)
 # The keys that steer Hugo, Jekyll, Docusaurus and MkDocs, and say nothing about the subject.
+# "weight: 3" is a page's place in a menu, and "weight: 250 g" is a fact.
 _SETTING = re.compile(
-    r"draft|weight|layout|template|permalink|slug|url|id|aliases|menu|toc.*|nav.*|sidebar.*|hide.*"
-    r"|redirect.*|link_?title|published|(publish|expiry)date|lastmod|images?|icon|keywords|tags"
-    r"|categories|comments|order|pagination.*|custom_edit_url"
+    r"(weight|order): [-\d.]*|(layout|template|id|comments|published): \S*"
+    r"|(draft|permalink|slug|url|aliases|menu|(toc|nav|sidebar|hide|redirect|pagination)[\w-]*|icon"
+    r"|link_?title|(publish|expiry)date|lastmod|images?|keywords|tags|categories"
+    r"|custom_edit_url): .*"
 )
 _EXPRESSION = r"=\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
 _ATTRIBUTES = rf"""(?:"[^"]*"|'[^']*'|{_EXPRESSION}|[^<>"'{{])*"""
@@ -33,7 +35,7 @@ _UNSEEN = re.compile(
     r"import [\w\s{},*]{1,999} from ['\"].*|(:::+ *[\w-]*|\{\{[^{}]*\}\}|\{:.*\}) *$", re.M
 )
 _UNSEEN_IN_MDX = re.compile(
-    rf"{_UNSEEN.pattern}|(import|export) (.+\n?)+|\{{/\*(?s:.*?)\*/\}}", re.M
+    rf"{_UNSEEN.pattern}|(import|export) (.+\n?|\n(?=[ }}]))+|\{{/\*(?s:.*?)\*/\}}", re.M
 )
 _LABEL = re.compile(r"""(?:\b(?:label|title|name|header|path)=|^\s*)(["'])(.+?)\1""")
 # MkDocs sets the text of a note or a tab in, under such a line. Docusaurus does not.
@@ -41,11 +43,13 @@ _ADMONITION = re.compile(r"""(?:(?:!!!|\?\?\?\+?) *\w[\w -]*|===(?= "))(?: *"(.*
 # A span of code is matched first, and is kept.
 _INLINE = re.compile(
     rf"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)|\{{%-? *comment .*?endcomment *-?%\}}|{_SHORTCODE.pattern}"
-    r"|\{:? ?#[\w-]+ ?\}$|^:::+ *\w+",
+    r"|\{:? ?#[\w-]+ ?\}$|^:::+ *\w+|^\[![A-Z]+\]|\[\^\d+\]:?",
     re.S,
 )
 _INLINE_IN_MDX = re.compile(
-    rf"{_INLINE.pattern}|\{{/\*.*?\*/\}}|{_COMPONENT.pattern}|(?<=\w){_EXPRESSION}", re.S
+    rf"{_INLINE.pattern}|\{{/\*.*?\*/\}}|{_COMPONENT.pattern}|(?<=\w){_EXPRESSION}"
+    r"|(?<![\\{])\{([A-Za-z_][\w.]*)\}",
+    re.S,
 )
 
 
@@ -64,7 +68,7 @@ def front_matter(markdown: str) -> tuple[str, list[Block], str]:
     if not isinstance(fields, dict):  # Text between two rules.
         return "", [], markdown
     title, facts = "", []
-    is_of_a_site = any(_SETTING.fullmatch(key.lower()) for key in fields)
+    settings = {k for k, v in fields.items() if _SETTING.fullmatch(f"{k.lower()}: {_flat(v)}")}
     for key, value in fields.items():
         name, text = key.lower(), _flat(value)
         line = found[0].count("\n", 0, found[0].find(f"\n{key}") + 1) + 1
@@ -73,7 +77,7 @@ def front_matter(markdown: str) -> tuple[str, list[Block], str]:
         elif name in ("description", "summary") and text:
             facts.append(Block("paragraph", [(line, text)]))
         # The date of a site's page is that of its file.
-        elif text and not (_SETTING.fullmatch(name) or (name == "date" and is_of_a_site)):
+        elif text and not (key in settings or (name == "date" and settings)):
             facts.append(Block("row", [(line, f"{key.replace('_', ' ')}: {text}")], "\n"))
     return title, facts, "\n" * found[0].count("\n") + markdown[found.end() :]
 

@@ -12,7 +12,6 @@ from spellchecker import SpellChecker
 from kgdg_agents.files.blocks import BOLD_LEVEL, Block, Spot
 from kgdg_agents.files.readers.outline import LEADERS, may_be_bold_heading
 from kgdg_agents.files.readers.pdf.lines import Printed
-from kgdg_agents.files.readers.pdf.margins import LARGER, running_text
 from kgdg_agents.files.readers.pdf.pages import printed_pages
 from kgdg_agents.files.readers.plain import LIST_MARKER, Line, line_blocks, opens_block
 from kgdg_agents.files.rows import looks_headed, table_blocks
@@ -28,6 +27,14 @@ _BULLET = re.compile(r"[\uf000-\uf0ff•◦▪●‣]\s*|[\u2013\u2217·]\s+")
 _MOST_LINES_BETWEEN_ENTRIES = 4
 _MOST_BLOCKS_OF_A_COVER = 6
 _MOST_WORDS_OF_A_HEADING = 30
+# A heading's font is larger than the text's by at least this.
+_LARGER = 1.12
+_MARGIN = 0.15
+_ONLY_A_NUMBER = re.compile(
+    r"[-\u2013\u2014\s]*(page )?(\d{1,4}|[ivx]{1,6})( ?(of|/) ?\d+)?[-\u2013\u2014\s]*", re.I
+)
+_PAGE_NUMBER = re.compile(r"(?:^|(?<=page ))\d{1,4}\b|(?<= )\d{1,4}(?=( ?(of|/) ?\d+)?$)", re.I)
+_SAME_OPENING = 20
 
 
 def read_pdf(path: Path, notes: Notes) -> list[Block]:
@@ -36,7 +43,9 @@ def read_pdf(path: Path, notes: Notes) -> list[Block]:
     for line in (line for page in pages for line in page if not line.rows):
         sizes[line.size] += len(line.text) * (1 if line.is_monospace else 10)
     body = max(sizes, key=sizes.__getitem__, default=0)
-    blocks = _with_labels_joined(_Typesetting(list(running_text(pages, body)), body).blocks())
+    dropped = set(map(id, _furniture(pages, body)))
+    lines = [line for page in pages for line in page if id(line) not in dropped]
+    blocks = _with_labels_joined(_Typesetting(lines, body).blocks())
     if len(pages) > 2:
         _settle_cover(blocks)
     _mark_contents(blocks)
@@ -228,7 +237,7 @@ class _Typesetting:
         return line.is_monospace and self._has_code and not self._is_large(line)
 
     def _is_large(self, line: Printed) -> bool:
-        return line.size > self._body * LARGER and any(map(str.isalpha, line.text))
+        return line.size > self._body * _LARGER and any(map(str.isalpha, line.text))
 
 
 @cache
@@ -258,3 +267,38 @@ def _code(run: Sequence[Printed]) -> Block:
         width = max(1, (line.right - line.left) / len(line.spaced))
         lines.append((_spot(line), " " * min(80, round((line.left - left) / width)) + line.spaced))
     return Block("code", lines)
+
+
+def _furniture(pages: Sequence[Sequence[Printed]], body: float) -> Iterator[Printed]:
+    rows: dict[int, list[Printed]] = defaultdict(list)
+    for page in pages:
+        for line in _in_margins(page):
+            rows[round(line.top / 3)].append(line)
+    for row in rows.values():
+        signs = [_signs(line) for line in row]
+        counts = Counter(sign for found in signs for sign in found)
+        # A header that names the chapter changes, but keeps its place.
+        runs = 2 * sum(any(counts[sign] > 1 for sign in found) for found in signs) > len(row)
+        for line in row:
+            is_small = line.size < body * _LARGER or counts[line.text] == len(pages) > 2
+            if is_small and (runs or _ONLY_A_NUMBER.fullmatch(line.text)):
+                yield line
+
+
+def _signs(line: Printed) -> set[str | int]:
+    """What it would share with its like: its words, or a number that keeps step with the page."""
+    steps = {int(number[0]) - line.page for number in _PAGE_NUMBER.finditer(line.text)}
+    # Only a header that is in capitals is known by its start: "Delivery to this area costs" is not.
+    return {line.text, *steps, *[line.text[:_SAME_OPENING]] * line.text.isupper()}
+
+
+def _in_margins(page: Sequence[Printed]) -> Iterator[Printed]:
+    """The few lines at the top and the bottom that a space sets apart from the rest."""
+    down = sorted(page, key=lambda line: line.top)
+    for lines in (down, down[::-1]):
+        for count, (line, inner) in enumerate(zip(lines[:4], [*lines[1:5], None], strict=False), 1):
+            if line.height > _MARGIN if lines is down else line.height < 1 - _MARGIN:
+                break
+            if not inner or max(inner.top - line.bottom, line.top - inner.bottom) > 0.8 * line.size:
+                yield from lines[:count]
+                break

@@ -74,7 +74,11 @@ def _checksums_hold(data: bytes) -> bool:
 
 def _page(page: Any, text: Any) -> dict[str, Any]:
     """Measures are from the top left, with the page turned so that most of its text is level."""
-    words = list(_words(text.raw, text.count_chars()))
+    parts = list(_drawn(page.raw, pypdfium2.PdfMatrix()))
+    # PDFium sorts a line from left to right, which puts a label in the margin into its sentence.
+    order = {bytes(part): index for index, (part, _, _) in enumerate(parts)}
+    found = sorted(_words(text.raw, text.count_chars()), key=lambda word: order.get(word[0], 0))
+    words = [word[1:] for word in found]
     angles = Counter(word[-1] for word in words if word[-1] % 90 == 0)
     angle = max(angles, key=angles.__getitem__, default=0)
     turn = pypdfium2.PdfMatrix().rotate(angle).scale(1, -1)
@@ -88,18 +92,18 @@ def _page(page: Any, text: Any) -> dict[str, Any]:
             level.append((word, a * x + c * y + e, end + e, b * x + d * y + f, *style))
     rules: list[tuple[float, ...]] = []
     pictures = 0.0
-    for part, matrix in _drawn(page.raw, turn):
-        if raw.FPDFPageObj_GetType(part) == raw.FPDF_PAGEOBJ_IMAGE:
+    for part, kind, matrix in parts:
+        if kind == raw.FPDF_PAGEOBJ_IMAGE:
             pictures += abs(matrix.a * matrix.d - matrix.b * matrix.c)
-        elif len(rules) < _MOST_STROKES:
-            rules += _strokes(part, matrix)
+        elif kind == raw.FPDF_PAGEOBJ_PATH and len(rules) < _MOST_STROKES:
+            rules += _strokes(part, matrix.multiply(turn))
     return {
         "words": level,
         "rules": rules if len(rules) < _MOST_STROKES else [],
         "height": bottom - top,
         "pictured": pictures / max(1, (right - left) * (bottom - top)),
         "sideways": sum(len(word[0]) for word in words if word[-1] != angle),
-        "is_blank": not raw.FPDFPage_CountObjects(page.raw),
+        "is_blank": not parts,
     }
 
 
@@ -109,7 +113,9 @@ def _words(text: Any, count: int) -> Iterator[tuple[Any, ...]]:
     faults = map(partial(raw.FPDFText_HasUnicodeMapError, text), range(count))
     listed = list(map(chr, codes))
     for index in compress(range(count), faults):
-        listed[index] = _UNKNOWN
+        # TeX's bitmap fonts have no name and no map, but their codes are ASCII.
+        if _style(text, index)[1] or not " " < listed[index] <= "~":
+            listed[index] = _UNKNOWN
     letters = "".join(listed)
     x, y, box = ctypes.c_double(), ctypes.c_double(), raw.FS_RECTF()
     styles: dict[bytes, tuple[float, str, int]] = {}
@@ -133,7 +139,8 @@ def _words(text: Any, count: int) -> Iterator[tuple[Any, ...]]:
             spelled = letters[first : last + 1].replace("\x02", "-").replace("\u2212", "-")
             if not spelled.isascii():  # A rare letter comes as its two halves.
                 spelled = spelled.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
-            yield spelled or _UNKNOWN, x.value, y.value, corners, first > indices[0], *styles[key]
+            is_joined = first > indices[0]
+            yield key, spelled or _UNKNOWN, x.value, y.value, corners, is_joined, *styles[key]
 
 
 def _style(text: Any, index: int) -> tuple[float, str, int]:
@@ -147,17 +154,19 @@ def _style(text: Any, index: int) -> tuple[float, str, int]:
     return round(size, 1), name.value.decode("latin-1").rpartition("+")[2], int(angle)
 
 
-def _drawn(holder: Any, outer: Any, is_form: bool = False) -> Iterator[tuple[Any, Any]]:
-    """Paths and pictures, each with the matrix that puts it on the page."""
+def _drawn(holder: Any, outer: Any, is_form: bool = False) -> Iterator[tuple[Any, int, Any]]:
+    """Texts, paths and pictures in the order of drawing, with what puts each on the page."""
     count = raw.FPDFFormObj_CountObjects if is_form else raw.FPDFPage_CountObjects
     get = raw.FPDFFormObj_GetObject if is_form else raw.FPDFPage_GetObject
     own = raw.FS_MATRIX()
     for part in map(partial(get, holder), range(count(holder))):
         kind = raw.FPDFPageObj_GetType(part)
-        if kind != raw.FPDF_PAGEOBJ_TEXT and raw.FPDFPageObj_GetMatrix(part, own):
+        if kind == raw.FPDF_PAGEOBJ_TEXT:
+            yield part, kind, None
+        elif raw.FPDFPageObj_GetMatrix(part, own):
             matrix = pypdfium2.PdfMatrix.from_raw(own).multiply(outer)
             is_inner = kind == raw.FPDF_PAGEOBJ_FORM
-            yield from _drawn(part, matrix, True) if is_inner else [(part, matrix)]
+            yield from _drawn(part, matrix, True) if is_inner else [(part, kind, matrix)]
 
 
 def _strokes(path: Any, matrix: Any) -> Iterator[tuple[float, float, float, float]]:

@@ -68,8 +68,6 @@ def _extracted(path: Path) -> Any:
             check=True,
         )
     except subprocess.SubprocessError as error:
-        if b"ModuleNotFoundError" in (getattr(error, "stderr", None) or b""):
-            raise Place(path).error("PDFs need pypdfium2. Install it with pip.") from error
         raise Place(path).error(_REFUSALS["failed"]) from error
     return json.loads(output.stdout.splitlines()[-1])
 

@@ -1,1 +1,0 @@
-"""The second step: cuts a document's blocks into knowledge pieces."""

@@ -1,1 +1,0 @@
-"""Reads HTML. `page.py` is the way in."""
