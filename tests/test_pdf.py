@@ -245,6 +245,11 @@ def test_a_label_in_the_margin_stays_out_of_the_sentence_beside_it(tmp_path):
     assert texts(tmp_path, document) == ["[Rule]", f"{start} {end}"]
 
 
+def test_a_subscript_under_a_superscript_stays_on_its_line(tmp_path):
+    document = Document().put(15, 50, "The tide is h").put(35, 48.5, "a", 7).put(35.5, 51, "b", 7)
+    assert len(texts(tmp_path, document.put(39, 50, "At Noon."))) == 1
+
+
 def test_a_bitmap_font_with_no_map_is_read_as_ascii(tmp_path):
     font = (
         b"/G << /Type /Font /Subtype /Type3 /FontBBox [0 0 500 700] /FirstChar 36 /Widths [500] "

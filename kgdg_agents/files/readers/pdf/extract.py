@@ -1,11 +1,12 @@
 """A program that gives the words and rules of each page of a PDF, as PDFium finds them.
 
 It has a process of its own because PDFium is not thread-safe, and because a small PDF can unpack
-or draw itself to any size. It reads the PDF from standard input, and writes JSON.
+or draw itself to any size. It reads the PDF from standard input, and writes a NUL and
+then its pages, marshalled: JSON spends a tenth of the time on spelling out numbers.
 """
 
 import ctypes
-import json
+import marshal
 import math
 import re
 import sys
@@ -183,4 +184,4 @@ def _strokes(path: Any, matrix: Any) -> Iterator[tuple[float, float, float, floa
 
 
 if __name__ == "__main__":
-    sys.stdout.write(json.dumps(main(int(sys.argv[1]))))
+    sys.stdout.buffer.write(b"\0" + marshal.dumps(main(int(sys.argv[1]))))

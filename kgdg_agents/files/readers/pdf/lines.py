@@ -120,7 +120,9 @@ def lines_of(words: Sequence[Word]) -> list[list[Word]]:
     """In the order in which they were drawn."""
     lines: list[list[Word]] = []
     for last, word in zip([None, *words], words, strict=False):
-        is_level = last and abs(word.base - last.base) < 0.7 * max(word.size, last.size)
+        # A subscript is far from the superscript before it, but near the line's start.
+        near = (last, lines[-1][0]) if last else ()
+        is_level = any(abs(word.base - x.base) < 0.7 * max(word.size, x.size) for x in near)
         if not (last and is_level and word.right > last.left):
             lines.append([])
         lines[-1].append(word)

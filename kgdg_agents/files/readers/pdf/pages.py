@@ -1,6 +1,6 @@
 """The lines and tables of each page of a PDF, in reading order, and what could not be read."""
 
-import json
+import marshal
 import subprocess
 import sys
 from collections import Counter
@@ -69,7 +69,8 @@ def _extracted(path: Path) -> Any:
         )
     except subprocess.SubprocessError as error:
         raise Place(path).error(_REFUSALS["failed"]) from error
-    return json.loads(output.stdout.splitlines()[-1])
+    # A site's start-up script may print something first.
+    return marshal.loads(output.stdout.partition(b"\0")[2])
 
 
 def _fault(page: dict[str, Any]) -> str:
