@@ -77,6 +77,6 @@ def dropped(states: Tensor, share: float) -> Tensor:
         return F.dropout(states, share)
     source, count = np.random.SFC64(int(torch.randint(2**62, ()))), states.numel()
     drawn = source.random_raw(count // 4 + 1).view(np.uint16)[:count]
-    # Bytes convert much faster than booleans.
+    # Bytes multiply faster than booleans, and take less room than floats until the backward pass.
     is_kept = torch.from_numpy((drawn >= int(share * 2**16)).view(np.uint8))
-    return states * is_kept.view(states.shape).to(states.dtype) * (1 / (1 - share))
+    return states * is_kept.view(states.shape) * (1 / (1 - share))
