@@ -245,9 +245,11 @@ def test_a_label_in_the_margin_stays_out_of_the_sentence_beside_it(tmp_path):
     assert texts(tmp_path, document) == ["[Rule]", f"{start} {end}"]
 
 
-def test_a_subscript_under_a_superscript_stays_on_its_line(tmp_path):
-    document = Document().put(15, 50, "The tide is h").put(35, 48.5, "a", 7).put(35.5, 51, "b", 7)
-    assert len(texts(tmp_path, document.put(39, 50, "At Noon."))) == 1
+def test_a_subscript_under_a_superscript_stays_in_its_row(tmp_path):
+    document = Document().put(15, 45, "Sign").put(50, 45, "Metres")
+    document.put(15, 50, "h").put(17, 48.5, "a", 7).put(17.2, 51, "b", 7).put(50, 50, "4")
+    first, second = texts(tmp_path, document.put(15, 55, "d").put(50, 55, "6"))
+    assert (first.endswith("b; Metres: 4"), second) == (True, "Sign: d; Metres: 6")
 
 
 def test_a_bitmap_font_with_no_map_is_read_as_ascii(tmp_path):

@@ -82,7 +82,7 @@ def test_a_tabs_text_keeps_its_label(tmp_path, name, around, tab):
         ("a.md", f"{{% comment %}}\nIt sails at ten.\n{{% endcomment %}}\n{FACT}"),
         ("a.md", f"{{% comment %}}It sails at ten.{{% endcomment %}} {FACT}"),
         ("a.md", f"{{{{ page.banner }}}}\n:::tip\n{FACT}\n:::"),
-        ("a.md", "> [!NOTE]\n> The ferry sails at nine.[^1]"),
+        ("a.md", f"> [!NOTE]\n> {FACT}"),
         ("a.md.txt", "The *ferry* sails at [nine](times.md)."),
         ("a.mdx", f"export const times = {{\n  a: 1,\n\n  b: 2,\n}}\n\n{FACT}"),
         ("a.md", f"!!! note\n    {FACT}"),

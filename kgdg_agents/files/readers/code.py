@@ -76,11 +76,9 @@ def _end_of_code(lines: Sequence[str], start: int, lead: str, is_tight: bool) ->
         if not part:
             break
         if not (is_literal or _PROMPT.match(part[0])):
-            # A first line that is set in, above the rest of its paragraph, is no code.
-            runs_on = stop < len(lines) and lines[stop].strip() and not is_led
             signs = sum(bool(_SIGN_OF_CODE.search(line)) for line in part)
             is_sure = is_led or (is_deeper and (end > start or 2 * signs > len(part)))
-            if runs_on or not is_sure or reads_as_text(part):
+            if not is_sure or reads_as_text(part):
                 break
         end = index = stop
         while index < len(lines) and not lines[index].strip():

@@ -29,8 +29,7 @@ _WIDEST_COLUMN = 160
 _OPTION = re.compile(r"--?[a-zA-Z?][\w-]*(?=[\s,=\[]|$)")
 _OPTIONS_AND_A_GAP = re.compile(r"\s*(-[^\s,-]|--\w)\S*( \S+){0,4}? {2,}(?=[^\s-])")
 _MARKER = re.compile(r"\W|\(?\w{1,2}[.)]|o|.*[:.]")
-_PROSE = re.compile(r"[A-Z][a-z]+ [a-z]+ ")
-_OPTION_AND_A_SENTENCE = re.compile(rf"\s+--?\w[\w-]* (?={_PROSE.pattern})")
+_OPTION_AND_A_SENTENCE = re.compile(r"\s+--?\w[\w-]* (?=[A-Z][a-z]+ [a-z]+ )")
 # `man` breaks words with this hyphen, which no keyboard has.
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])\u2010$")
 _MOST_WORDS_OF_A_TAG, _MOST_WORDS_OF_A_TERM = 4, 8
@@ -243,12 +242,9 @@ def _description_column(line: str, after: str) -> int:
     """Where a description starts on the line of what it describes, or 0. Tabs must be expanded."""
     column = len(after) - len(after.lstrip())
     tag, description = line[:column], line[column:]
-    if tag.strip() and tag.endswith(" ") and description[:1].strip():
-        is_set_apart = tag.endswith("  ") or (
-            _OPTION.match(tag.lstrip()) and _PROSE.match(description)
-        )
+    if tag.strip() and tag.endswith("  ") and description[:1].strip():
         is_name = len(tag.split()) <= _MOST_WORDS_OF_A_TAG and not _MARKER.fullmatch(tag.strip())
-        if is_set_apart and is_name:
+        if is_name:
             return column
     found = _OPTIONS_AND_A_GAP.match(line) or _OPTION_AND_A_SENTENCE.match(line)
     if not found or _ends_a_clause(found[0].strip()):

@@ -43,7 +43,7 @@ _ADMONITION = re.compile(r"""(?:(?:!!!|\?\?\?\+?) *\w[\w -]*|===(?= "))(?: *"(.*
 # A span of code is matched first, and is kept.
 _INLINE = re.compile(
     rf"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)|\{{%-? *comment .*?endcomment *-?%\}}|{_SHORTCODE.pattern}"
-    r"|\{:? ?#[\w-]+ ?\}$|^:::+ *\w+|^\[![A-Z]+\]|\[\^\d+\]:?",
+    r"|\{:? ?#[\w-]+ ?\}$|^:::+ *\w+|^\[![A-Z]+\]",
     re.S,
 )
 _INLINE_IN_MDX = re.compile(
