@@ -12,7 +12,7 @@ from parlai.scripts.interactive import Interactive
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
-from kgdg_agents.answering.document import Document
+from kgdg_agents.chat import index
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes
@@ -67,7 +67,8 @@ class Reader(Chat):
         path, question = job
         if path:
             self._agent.reset()
-            self._agent.replace_knowledge(read_path(path, Notes()))
+            self._agent.index = self._agent.new_index(read_path(path, Notes()))
+            self._agent.history.replace_document(self._agent.index.pieces)
         return super().__call__({"text": question, "episode_done": False})
 
 
@@ -80,7 +81,7 @@ class Index:
         self._encoder.quantize(keep=False)
 
     def __call__(self, texts: Sequence[str]) -> None:
-        Document(tuple(map(Piece, texts)), self._encoder).prepare()
+        index.Index(tuple(map(Piece, texts)), self._encoder).build()
 
 
 class Training:

@@ -17,7 +17,7 @@ from benchmarks import peers
 from benchmarks.suites import table
 from benchmarks.workers import Worker
 from kgdg_agents import load
-from kgdg_agents.answering.judges import Judges
+from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.models.backbones.cross_encoder import Span
 
 Pair = tuple[str, str]
@@ -35,38 +35,38 @@ class Work:
     written: int = 0
 
 
-class _NotingJudges:
-    def __init__(self, judges: Judges) -> None:
-        self._judges, self.work = judges, Work()
+class _NotingModels:
+    def __init__(self, models: CrossEncoders) -> None:
+        self._models, self.work = models, Work()
 
     def relevance(self, message: str, text: str) -> float:
         self.work.reranked.append((message, text))
-        return self._judges.relevance(message, text)
+        return self._models.relevance(message, text)
 
     def spans(self, question: str, parts: Sequence[str]) -> list[Span]:
         self.work.read.append((question, " ".join(parts)))
-        return self._judges.spans(question, parts)
+        return self._models.spans(question, parts)
 
     def inference(self, premise: str, claim: str) -> dict[str, float]:
         self.work.checked.append((premise, claim))
-        return self._judges.inference(premise, claim)
+        return self._models.inference(premise, claim)
 
 
 class Ours:
     def __init__(self, model: str, document: Path) -> None:
         self._chat = load(model).chat(document)
         agent: Any = self._chat._agent
-        agent.judges = self._judges = _NotingJudges(agent.judges)
+        agent.cross_encoders = self._models = _NotingModels(agent.cross_encoders)
         self._search, agent.search = agent.search, self._noted_search
 
     def __call__(self, question: str) -> Work:
-        self._judges.work = Work(question)
+        self._models.work = Work(question)
         self._chat.reply(question)
-        return self._judges.work
+        return self._models.work
 
     def _noted_search(self, decoding: Any, generators: Any) -> list[list[int]]:
         (reply,) = self._search(decoding, generators)
-        self._judges.work.source, self._judges.work.written = decoding.sources[0], len(reply) + 1
+        self._models.work.source, self._models.work.written = decoding.sources[0], len(reply) + 1
         return [reply]
 
 
@@ -77,9 +77,11 @@ class Usual:
         from sentence_transformers import CrossEncoder
 
         self._write, self._encode = peers.Generate(backbone, 0), peers.Encode(encoder)
-        self._reranker, self._checker = map(CrossEncoder, (Judges.reranker, Judges.checker))
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(Judges.reader)
-        reader = transformers.AutoModelForQuestionAnswering.from_pretrained(Judges.reader)
+        self._reranker, self._checker = map(
+            CrossEncoder, (CrossEncoders.reranker, CrossEncoders.checker)
+        )
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(CrossEncoders.reader)
+        reader = transformers.AutoModelForQuestionAnswering.from_pretrained(CrossEncoders.reader)
         self._reader = reader.to(peers.DEVICE)
 
     @torch.no_grad()

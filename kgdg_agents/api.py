@@ -1,6 +1,7 @@
 """The Python interface: `load` a model, open a chat, and ask it for replies."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,14 +10,14 @@ from threading import RLock
 from typing import Any
 from warnings import warn
 
-from parlai.core.message import Message
-
-from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.chatting import Chatting, as_message
+from kgdg_agents.agents.host.history import MOST_TURNS
 from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
-from kgdg_agents.answering.brief import Origin
-from kgdg_agents.answering.document import Document
-from kgdg_agents.dialogue import Evidence, Piece, Turn
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.pipeline import Answer, Options, Origin, Request
+from kgdg_agents.chat.query import bounded
+from kgdg_agents.dialogue import Context, Evidence, Example, Piece, Turn
 from kgdg_agents.errors import CommandError, InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sources import read_given
@@ -37,29 +38,33 @@ class Draft:
 class Reply:
     text: str
     evidence: tuple[Evidence, ...]
-    # Who wrote the text: the "model", its evidence ("quote"), or you ("fallback").
+    # Who wrote the text: the "model", its evidence ("quote"), you ("fallback") or we ("stock").
     origin: Origin
     # DcDial's probability of using knowledge.
     gate: float | None = None
     # For each of ConDDL's diffusion steps, each position's likeliest token and its probability.
     plan: tuple[tuple[tuple[str, float], ...], ...] = ()
     draft: Draft | None = None
-    # Where the knowledge does not answer: the passages that come closest.
+    # The next best passages, or with a fallback the closest.
     nearest: tuple[Evidence, ...] = ()
     # What ConDDL wrote the text from, with ___ for each gap. None where it wrote from no sketch.
     sketch: str | None = None
+    # Whether the text is its evidence's own, or was found to follow from it.
+    verified: bool = False
 
 
 class Chat:
     """One conversation, with its own history and knowledge. `Bot.chat` makes it."""
 
-    def __init__(self, agent: GroundedAgent, lock: RLock) -> None:
-        self._agent, self._lock = agent, lock
+    def __init__(self, agent: Chatting, lock: RLock, options: Options) -> None:
+        self._agent, self._lock, self._options, self._index = agent, lock, options, agent.index
+        size = agent.opt["history_size"]
+        self._turns: deque[Turn] = deque(maxlen=size if size > 0 else MOST_TURNS)
 
     @property
     def knowledge(self) -> tuple[Piece, ...]:
         """Assign to it to replace the knowledge. The history stays."""
-        return self._agent.history.document
+        return self._index.pieces
 
     @knowledge.setter
     def knowledge(self, knowledge: Knowledge) -> None:
@@ -75,9 +80,9 @@ class Chat:
         pieces = read_given(knowledge, notes)
         for note in notes:
             warn(note, stacklevel=2)
-        if document := self._agent.new_document(pieces):
-            document.prepare()  # Before the lock, so that other chats go on meanwhile.
-        self._take(document)
+        index = self._agent.new_index(pieces)
+        index.build()  # Before the lock, so that other chats go on meanwhile.
+        self._take(index)
 
     def reply(
         self,
@@ -92,66 +97,57 @@ class Chat:
 
         `sketch` holds words of the reply, with ___ for each gap of any length.
         """
-        with self._lock, _as_input_error():
-            self._observe(text, pin, keywords, sketch, strict)
-            return _reply(self._agent.act())
+        with self._lock:
+            return _reply_together([self], [self._request(text, pin, keywords, sketch, strict)])[0]
 
     def reset(self) -> None:
         """Forget what was said. The knowledge stays."""
         with self._lock:
-            self._agent.reset()
+            self._turns.clear()
 
-    def _observe(
+    def _request(
         self,
         text: str,
         pin: object,
         keywords: Sequence[str],
         sketch: str | None,
         strict: bool | None,
-    ) -> Message:
+    ) -> Request:
         if not isinstance(text, str):
             raise InputError(f"The message is a {type(text).__name__}. Give a string.")
         if isinstance(pin, Piece | Evidence):
             pin = {"text": pin.text, "title": pin.title, "source": pin.source}
-        message = {
-            "text": as_text(clean(text), Place(Path("message"))),
-            # Without this, a message that spells one of ParlAI's markers would act as one.
-            "text_lines": [{"speaker": "partner"}],
-            "pinned": pin,
-            "keywords": keywords,
-            "sketch": sketch,
-            "explain": True,
-            "episode_done": False,
-        }
-        options = self._agent.options
-        self._agent.options = options if strict is None else replace(options, strict=strict)
-        try:
-            with _as_input_error():
-                return self._agent.observe(message)
-        finally:
-            self._agent.options = options
+        steering = self._agent.read_steering({"keywords": keywords, "sketch": sketch})
+        turns = (*self._turns, *self._as_turns([(text, False)], "message"))
+        context = Context(turns[-(self._turns.maxlen or 0) :], self.knowledge, **steering)
+        options = self._options if strict is None else replace(self._options, strict=strict)
+        return self._agent.request(Example(context), self._index, options, pin)
 
-    def _take(self, document: Document | None) -> None:
+    def _take(self, index: Index) -> None:
         with self._lock:
-            self._agent.take_document(document)
+            self._agent.prepare_for(index)
+            self._index = index
 
     def _resume(self, said: Sequence[tuple[str, bool]]) -> None:
         """Each text comes with whether the bot said it."""
-        place = Place(Path("history"))
-        turns = [Turn(text, by_bot) for raw, by_bot in said if (text := as_text(clean(raw), place))]
+        turns = self._as_turns(said[-MOST_TURNS:], "history")
         with self._lock:
-            self._agent.resume(turns)
+            self._turns = deque(turns, self._turns.maxlen)
+
+    def _as_turns(self, said: Sequence[tuple[str, bool]], name: str) -> list[Turn]:
+        texts = ((as_text(clean(bounded(raw)), Place(Path(name))), by_bot) for raw, by_bot in said)
+        return [Turn(text, by_bot, self.knowledge) for text, by_bot in texts if text]
 
 
 class Bot:
     """A loaded model. Its chats may be used from any thread, and take turns at the model."""
 
-    def __init__(self, agent: GroundedAgent) -> None:
+    def __init__(self, agent: Chatting) -> None:
         self._agent, self._lock = agent, RLock()
 
     @property
     def kind(self) -> str:
-        """Which model it is: "conddl" or "dcdial"."""
+        """Which model it is: "conddl", "dcdial" or "prompted"."""
         return self._agent.kind
 
     @property
@@ -176,18 +172,18 @@ class Bot:
             "fallback_reply": fallback_reply,
             "strict": strict,
         }
-        with self._lock:
-            agent = self._agent.clone()
         chosen = {name: value for name, value in given.items() if value is not None}
-        agent.options = replace(agent.options, **chosen)
-        chat = Chat(agent, self._lock)
+        chat = Chat(self._agent, self._lock, replace(self._agent.options, **chosen))
         if knowledge is not None:
             chat.knowledge = knowledge
         return chat
 
 
 def load(model_file: str | os.PathLike[str], **flags: Any) -> Bot:
-    """Flags are those of `parlai interactive`, as in `load(path, num_samples=4)`."""
+    """Flags are those of `parlai interactive`, as in `load(path, num_samples=4)`.
+
+    `load("kgdg_agents/prompted", chat_model=...)` takes any chat model, and no file.
+    """
     if not isinstance(model_file, str | os.PathLike):
         raise InputError(f"The model file is {model_file!r}. Give its path.")
     for name, value in flags.items():
@@ -207,13 +203,16 @@ def _as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def _reply_together(chats: Sequence[Chat], observed: Sequence[Message]) -> list[Reply]:
-    """One batch, for different chats of one bot that have each observed a message."""
+def _reply_together(chats: Sequence[Chat], requests: Sequence[Request]) -> list[Reply]:
+    """One batch, for different chats of one bot, whose lock the caller holds."""
     with _as_input_error():
-        replies = chats[0]._agent.batch_act(list(observed))
-    for chat, reply in zip(chats, replies, strict=True):
-        chat._agent.self_observe(reply)
-    return list(map(_reply, replies))
+        answers = chats[0]._agent.answer(requests, explains=True)
+    for chat, request, answer in zip(chats, requests, answers, strict=True):
+        chat._turns.clear()
+        chat._turns.extend(request.example.context.turns)
+        if text := clean(answer.text):
+            chat._turns.append(Turn(text, True, chat.knowledge, next(iter(answer.evidence), None)))
+    return list(map(_reply, answers))
 
 
 def _names_a_file(text: str) -> bool:
@@ -221,18 +220,17 @@ def _names_a_file(text: str) -> bool:
     return os.path.exists(text) or (is_one_word and Path(text).suffix[1:].isalpha())
 
 
-def _reply(message: Mapping[str, Any]) -> Reply:
-    def evidence(holder: Mapping[str, Any], name: str = "evidence") -> tuple[Evidence, ...]:
-        return tuple(field.evidence() for field in holder.get(name, ()))
-
-    draft = message.get("draft")
+def _reply(answer: Answer) -> Reply:
+    fields = as_message(answer)
+    draft = fields.get("draft")
     return Reply(
-        message["text"],
-        evidence(message),
-        message["origin"],
-        message.get("gate"),
-        message.get("plan") or (),
-        Draft(draft["text"], evidence(draft)) if draft else None,
-        evidence(message, "nearest"),
-        message.get("reply_sketch"),
+        answer.text,
+        answer.evidence,
+        answer.origin,
+        fields.get("gate"),
+        fields.get("plan") or (),
+        draft and Draft(draft["text"], tuple(item.evidence() for item in draft["evidence"])),
+        answer.nearest,
+        fields.get("reply_sketch"),
+        answer.verified,
     )

@@ -92,6 +92,8 @@ class Evidence:
     confidence: float | None = None
     # The piece with those that complete it, in the document's order. Empty: the piece alone.
     passage: tuple[Piece, ...] = ()
+    # Those of the passage that a chat's reply rests on.
+    marked: tuple[Piece, ...] = ()
 
     @property
     def text(self) -> str:

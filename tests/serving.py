@@ -20,7 +20,8 @@ def serving(model_file, judges, *flags):
 
     def serve():
         log_to(open(writing, "w", buffering=1))  # noqa: SIM115
-        main(["serve", "-mf", str(model_file), "--port", "0", *tiny.as_flags(judges), *flags])
+        model = ["-mf", str(model_file)] if model_file else []
+        main(["serve", *model, "--port", "0", *tiny.as_flags(judges), *flags])
 
     server = fork(serve)
     os.close(writing)

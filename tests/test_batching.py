@@ -49,7 +49,7 @@ def test_a_batch_gives_each_chat_the_replies_that_it_would_get_alone(
         return [(await task)[0] for task in waiting]
 
     found = asyncio.run(story())
-    assert sizes == [3, 1] and not together[3]._agent.history.context().turns
+    assert sizes == [3, 1] and not together[3]._turns
     for reply, wanted in zip(found, expected, strict=True):
         assert reply.text == wanted.text
         assert [e.piece for e in reply.evidence] == [e.piece for e in wanted.evidence]

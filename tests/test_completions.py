@@ -12,7 +12,7 @@ KEY = "sesame"
 @pytest.fixture(scope="module")
 def address(trained_for_keywords, judges, tmp_path_factory):
     document = tmp_path_factory.mktemp("knowledge") / "facts.txt"
-    document.write_text("\n".join(FACTS))
+    document.write_text("\n".join(f"# Part {n}\n{fact}" for n, fact in enumerate(FACTS)))
     flags = ["--knowledge-path", str(document), "--api-key", KEY, "--evidence-threshold", "0.9"]
     with serving(trained_for_keywords, judges, *flags) as address:
         yield address

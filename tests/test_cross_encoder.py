@@ -6,7 +6,7 @@ import transformers
 from tiny import FACTS, QUESTIONS
 
 from kgdg_agents import InputError
-from kgdg_agents.answering.judges import ROLES, Judges
+from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.models.backbones.cross_encoder import CrossEncoder
 from kgdg_agents.models.backbones.pretrained import load_backbone
 
@@ -51,6 +51,6 @@ def test_each_parts_span_is_the_best_pair_of_tokens_in_it(judges, in_int8, toler
 
 def test_a_model_for_another_job_is_refused(judges):
     with pytest.raises(InputError, match=r"--reader .* no head"):
-        Judges(**judges | {"reader": judges["checker"]}).prepare()
+        CrossEncoders(**judges | {"reader": judges["checker"]}).prepare()
     with pytest.raises(InputError, match="entailment and contradiction"):
-        Judges(**judges | {"checker": judges["reranker"]}).prepare()
+        CrossEncoders(**judges | {"checker": judges["reranker"]}).prepare()

@@ -17,10 +17,10 @@ from kgdg_agents.models import backbones as backbone_package
 PACKAGE = Path(kgdg_agents.__file__).parent
 # An import of one of these from the folder would run against the flow.
 FORBIDDEN = {
-    "models": ["parlai", "kgdg_agents.agents", "kgdg_agents.answering"],
+    "models": ["parlai", "kgdg_agents.agents", "kgdg_agents.chat"],
     "models/backbones": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
     "models/storage": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
-    "answering": ["parlai", "kgdg_agents.agents"],
+    "chat": ["parlai", "kgdg_agents.agents"],
     "agents/host": ["kgdg_agents.agents.conddl", "kgdg_agents.agents.dcdial"],
     "files/readers": ["kgdg_agents.files.pieces", "kgdg_agents.files.formats"],
 }

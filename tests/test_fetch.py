@@ -13,7 +13,7 @@ from driving import write
 
 from kgdg_agents.agents.host import fetching
 from kgdg_agents.agents.prompted.flags import DEFAULT_MODEL
-from kgdg_agents.answering.judges import ROLES, Judges
+from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
@@ -111,7 +111,7 @@ def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
 
 def test_every_default_model_is_pinned():
     defaults = [*vars(Architecture()).values(), *vars(dcdial.Architecture()).values()]
-    defaults += [getattr(Judges, name) for name in ROLES]
+    defaults += [getattr(CrossEncoders, name) for name in ROLES]
     defaults += [Learned.supported_model, Learned.bertscore_model, DEFAULT_MODEL]
     names = {value for value in defaults if "/" in str(value)}
     assert len(names) == 8 and all(len(revision_for(name)) == 40 for name in names)

@@ -8,7 +8,7 @@ import pytest
 from tiny import FACTS, load, replies
 
 from kgdg_agents.agents.prompted.journal import Journal
-from kgdg_agents.answering.vector_store import VectorStore
+from kgdg_agents.chat.vector_store import VectorStore
 from kgdg_agents.models.runtime.int8.store import GraphStore
 from kgdg_agents.research.report.swap_table import swap_table
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from fastapi import HTTPException
 
-from kgdg_agents.answering.document import Document
-from kgdg_agents.answering.vector_store import VectorStore
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.vector_store import VectorStore
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
@@ -32,9 +32,7 @@ def index(backbones, tmp_path):
 
     def _index(lines=LINES, most_bytes=10**7, folder=tmp_path / "cache"):
         computed.clear()
-        vectors = Document(
-            tuple(map(Piece, lines)), encoder, VectorStore(folder, most_bytes)
-        ).vectors
+        vectors = Index(tuple(map(Piece, lines)), encoder, VectorStore(folder, most_bytes)).vectors
         np.testing.assert_allclose(vectors, encoder(lines).numpy(), atol=1e-5)
         return len(computed)
 
@@ -151,7 +149,7 @@ def test_chats_share_an_index_and_all_indexes_share_a_cap(service):
     async def story():
         service.permits.release(999)
         (one, first), (two, second) = [await opened(service, lines("A")) for _ in range(2)]
-        assert first.chat._agent._document is second.chat._agent._document
+        assert first.chat._index is second.chat._index
         await opened(service, lines("B"))
         for key in (one, two):
             with pytest.raises(HTTPException, match="fill the 1 MB"):

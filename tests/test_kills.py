@@ -17,9 +17,9 @@ from forking import fork
 from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
-from kgdg_agents.answering import document
-from kgdg_agents.answering.document import Document
-from kgdg_agents.answering.vector_store import VectorStore
+from kgdg_agents.chat import index
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.vector_store import VectorStore
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
@@ -92,7 +92,7 @@ def test_kills_during_indexing_leave_only_right_vectors(backbones, tmp_path, mon
     backbone = load_backbone(backbones["selector_backbone"], "", Role.SENTENCE_ENCODER)
     encoder = SentenceEncoder(backbone, trainable=False).eval()
     # Small writes to a full cache put most of the time, and so most kills, inside the store.
-    monkeypatch.setattr(document, "_SAVED_AT_ONCE", 1)
+    monkeypatch.setattr(index, "_SAVED_AT_ONCE", 1)
     store, rng = VectorStore(tmp_path / "cache", 300_000), random.Random(series)
 
     def lines(kill, part):
@@ -101,7 +101,7 @@ def test_kills_during_indexing_leave_only_right_vectors(backbones, tmp_path, mon
     def index_for_ever(kill):
         for part in count():
             (tmp_path / f"{kill}-{part}.begun").touch()
-            Document(tuple(map(Piece, lines(kill, part))), encoder, store).prepare()
+            Index(tuple(map(Piece, lines(kill, part))), encoder, store).build()
 
     for kill in range(5):
         process = fork(index_for_ever, kill)
@@ -114,5 +114,5 @@ def test_kills_during_indexing_leave_only_right_vectors(backbones, tmp_path, mon
         last = len([*tmp_path.glob(f"{kill}-*")]) - 1
         texts = lines(kill, last - 1) + lines(kill, last)
         assert len(store.read(encoder.fingerprint(), texts)) >= 200
-        vectors = Document(tuple(map(Piece, texts)), encoder, store).vectors
+        vectors = Index(tuple(map(Piece, texts)), encoder, store).vectors
         np.testing.assert_allclose(vectors, encoder.unremembered(texts).numpy(), atol=1e-5)

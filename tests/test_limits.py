@@ -6,6 +6,7 @@ import pytest
 from driving import write
 from tiny import FACTS
 
+from kgdg_agents.chat.query import bounded
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
@@ -111,9 +112,9 @@ def test_nesting_is_read_up_to_its_limit(tmp_path):
 def test_any_message_is_plain_text(request, bot, message):
     chat = request.getfixturevalue(bot).chat(FACTS)
     assert isinstance(chat.reply(message).text, str)
-    context, tokenizer = chat._agent.history.context(), chat._agent.model.tokenizer
-    said = [turn.text for turn in context.turns if not turn.by_bot]
-    assert said == [" ".join(message.split())] * bool(message.strip())
-    assert [piece.text for piece in context.pool] == FACTS
+    tokenizer = chat._agent.model.tokenizer
+    said = [turn.text for turn in chat._turns if not turn.by_bot]
+    assert said == [" ".join(bounded(message).split())] * bool(message.strip())
+    assert [piece.text for piece in chat.knowledge] == FACTS
     assert all(map(tokenizer.spell, tokenizer.encode(message[:50])))  # No token is a special one.
     assert isinstance(chat.reply("And eggs?").text, str)

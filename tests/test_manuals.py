@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from kgdg_agents.answering.words import WordIndex
+from kgdg_agents.chat.bm25 import BM25
 from kgdg_agents.files.formats import outlined_pieces, split_string
 from kgdg_agents.files.readers.plain import plain_blocks
 from kgdg_agents.files.sources import read_given
@@ -114,8 +114,8 @@ def test_a_long_listing_is_cut_into_its_entries(entry, gap):
 
 
 def test_a_short_flag_keeps_its_case():
-    index = WordIndex(["-r: Remove it.", "-R: Replace it.", "An e-R mark."])
-    assert index.with_identifier("What does -R do?").tolist() == [False, True, False]
+    index = BM25(["-r: Remove it.", "-R: Replace it.", "An e-R mark."])
+    assert index.scores("What does -R do?").argmax() == 1 != index.scores("And -r?").argmax()
 
 
 @pytest.mark.parametrize("is_markdown", [False, True])

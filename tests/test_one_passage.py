@@ -11,7 +11,7 @@ from kgdg_tasks.episodes import Episode, Utterance
 from kgdg_tasks.one_passage import replies, searching
 from kgdg_tasks.one_passage.turns import passage_turns
 
-from kgdg_agents.answering.judges import Judges
+from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.dialogue import STOCK_FALLBACK, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.conddl.config import Settings
@@ -112,13 +112,13 @@ def test_dstc9_leaves_yes_and_no_to_the_reply(tmp_path):
 
 
 def test_t5_trains_on_passages_from_the_real_search(t5, judges, tmp_path, monkeypatch):
-    monkeypatch.setattr(searching, "Judges", lambda **given: Judges(**given | judges))
+    monkeypatch.setattr(searching, "CrossEncoders", lambda **given: CrossEncoders(**given | judges))
     write(tmp_path / "dev.jsonl", boolq_lines(range(20), each=2))
     flags = ["-t", "kgdg:boolq", "--corpus-path", str(tmp_path), "--one-passage", "true"]
     valid, _ = tiny.train(t5, tmp_path / "model", *flags, "--plan-share", "0.5")
     assert valid["exs"] == 4 and valid["ppl"] > 1
     agent = tiny.load(tmp_path / "model")
-    assert agent.reads_passages and agent.beam_block_ngram == -1
+    assert agent.opt["reads_passages"] and agent.beam_block_ngram == -1
 
 
 def test_a_corpus_with_no_answers_in_it_is_refused(t5, tmp_path):

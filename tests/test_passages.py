@@ -1,13 +1,14 @@
 """Which pieces are shown together, and finding them again from their text."""
 
+import math
 from random import Random
 
 import pytest
 
-from kgdg_agents.answering.passages import answering, completed, widened, windows
-from kgdg_agents.answering.persona import persona_places
-from kgdg_agents.answering.pins import find_pinned
-from kgdg_agents.answering.query import Query
+from kgdg_agents.chat.bm25 import BM25
+from kgdg_agents.chat.browse import find_pinned
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.passages import PASSAGE_WORDS, completed, length, split
 from kgdg_agents.dialogue import Piece, quoted
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
@@ -36,22 +37,25 @@ def test_an_item_is_shown_from_its_start_and_a_labelled_one_alone():
     assert shown(text, lambda p: completed(p, 2)) == "Install it:\n- Debian: apt install tea"
 
 
-@pytest.mark.parametrize(
-    ("text", "question"),
-    [
-        ("Yes. Members swim free.", "Is it free?"),
-        ("Join the club. It costs £5.", "How do I join the club?"),
-    ],
-)
-def test_a_bare_yes_or_an_echo_brings_the_next_sentence(text, question):
-    assert shown(text, lambda p: answering(p, {0: 1.0}, Query(question))) == text
+def test_passages_keep_to_a_heading_and_a_long_paragraph_is_cut_evenly():
+    sentence = "Word " + "and word " * 9 + "end. "
+    text = f"# A\n\nOne is here.\n\nTwo is here.\n\n# B\n\n{sentence * 8}"
+    assert split(read_given(text, Notes())) == [range(2), range(2, 6), range(6, 10)]
 
 
-def test_a_neighbour_joins_if_it_is_likely_and_in_the_same_section():
-    text = "# A\n\nOne is here. Two is here.\n\n# B\n\nThree is here."
-    assert shown(text, lambda p: widened(p, 1, {1: 0.999, 0: 0.001})) == "Two is here."
-    likely = {0: 0.3, 1: 0.4, 2: 0.3}
-    assert shown(text, lambda p: widened(p, 1, likely)) == "One is here. Two is here."
+def test_bm25_is_the_formula_over_the_most_that_a_text_could_get():
+    texts, query = ["tea tea milk", "milk sugar lemon honey mint", "tea"], ["tea", "mint", "rum"]
+
+    def idf(term):
+        holders = max(1, sum(term in text.split() for text in texts))
+        return math.log(1 + (3 - holders + 0.5) / (holders + 0.5))
+
+    def score(words):
+        norm = 1.2 * (0.25 + 0.75 * len(words) / 3)
+        return sum(idf(term) * words.count(term) / (words.count(term) + norm) for term in query)
+
+    expected = [score(text.split()) / sum(map(idf, query)) for text in texts]
+    assert BM25(texts).scores(" ".join(query)) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -59,15 +63,20 @@ def test_any_passage_keeps_its_order_and_can_be_pinned_by_its_text(seed):
     random = Random(seed)
     blocks = [random.choice(BLOCKS).format(number) for number in range(12)]
     pieces = read_given("\n\n".join(["Start here.", *blocks]), Notes())
-    for place in range(len(pieces)):
-        for window in windows(pieces, place):
-            assert window == sorted(set(window))
-            text, title = quoted([pieces[p] for p in window]), pieces[window[0]].title
-            found = sorted(set(find_pinned({"text": text, "title": title}, pieces)))
-            assert quoted([pieces[p] for p in found]) == text
+    passages = split(pieces)
+    searched = [at for at, piece in enumerate(pieces) if piece.layout.kind != "contents"]
+    assert [at for passage in passages for at in passage] == searched
+    assert all(length(pieces, passage) <= PASSAGE_WORDS for passage in passages)
+    for chosen in [*passages, *(completed(pieces, at) for at in searched)]:
+        text, title = quoted([pieces[at] for at in chosen]), pieces[chosen[0]].title
+        found = sorted(find_pinned({"text": text, "title": title}, pieces))
+        assert quoted([pieces[at] for at in found]) == text
 
 
 def test_a_persona_is_the_flags_or_a_few_sentences_about_oneself():
+    def persona_places(pieces):
+        return Index(tuple(pieces), None).persona
+
     own, other = [Piece("I surf."), Piece("my cat is old")], [Piece("We ship daily, i.e. often.")]
     assert persona_places(own) == [0, 1]
     assert persona_places(own + other * 2) == persona_places([Piece("Can I pay? Yes.")]) == []

@@ -9,13 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import requests
 import tiny
 import torch
 import transformers
 from driving import messages, write
 from parlai.scripts.eval_model import EvalModel
+from serving import serving
 from test_scoring import evaluate
 
+from kgdg_agents import load
 from kgdg_agents.agents.prompted import prompt
 from kgdg_agents.agents.prompted.local import LocalChat
 from kgdg_agents.agents.prompted.remote import RemoteChat
@@ -102,6 +105,23 @@ def test_a_request_has_the_pool_and_the_history_but_not_the_answer(server):
     for saved in ("report.json", "log.metadata"):
         assert json.loads(Path(saved).read_text())["opt"]["prompt"] == flags[1]
     assert not any("made-up-key" in path.read_text() for path in Path().iterdir())
+
+
+def test_a_chat_shows_the_model_the_best_passages_and_says_it_is_unverified(server, parlai):
+    facts = [f"Locker {number} is on floor {number % 7}." for number in range(30)]
+    write(Path("lockers.md"), "\n\n".join(f"# {fact[:9]}\n\n{fact}" for fact in facts))
+    flags, question = (*server.flags[-2:], "--knowledge-path", "lockers.md"), "Where is locker 12?"
+    shown = parlai("interactive", *PROMPTED[:2], *flags, typed=f"{question}\n")
+    assert "[verified]: False" in shown and f"[evidence]: {facts[12]} (" in shown
+    reply = load(PROMPTED[1], chat_url=flags[1]).chat(Path("lockers.md")).reply(question)
+    assert (reply.text, reply.verified) == (f"You said: {question}", False)
+    with serving(None, {}, *PROMPTED[:2], *flags) as address:
+        asked = {"messages": [{"role": "user", "content": question}]}
+        served = requests.post(f"{address}/v1/chat/completions", json=asked).json()
+    assert (served["verified"], served["evidence"][0]["marked"]) == (False, [facts[12]])
+    for request in server.requests:
+        read = [fact for fact in facts if fact in request["messages"][0]["content"]]
+        assert len(read) == 3 and facts[12] in read
 
 
 @pytest.mark.parametrize("batch", [1, 3])

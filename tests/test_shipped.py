@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kgdg_agents import load
-from kgdg_agents.answering.checking import denies
+from kgdg_agents.chat.verify import denies
 
 BAKERY = """
 # Orchard Bakery
@@ -42,7 +42,7 @@ def test_questions_and_follow_ups_get_their_answers(bot):
     assert "600" in chat.reply("How heavy is the seeded loaf?").text
     assert "2.90" in chat.reply("How much does it cost?").text
     thanks = chat.reply("Thank you!")
-    assert (thanks.origin, thanks.evidence) == ("model", ())
+    assert (thanks.origin, thanks.evidence) == ("stock", ())
     chat.reply("How heavy is the rye loaf?")
     assert "3.60" in chat.reply("How much does it cost?").text
 

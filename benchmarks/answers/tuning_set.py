@@ -4,38 +4,51 @@ The search's weights are fitted on these. They must share no document with quest
 reported.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
+from pathlib import Path
 from random import Random
+from typing import Any
 
-from benchmarks.answers import tools
-from benchmarks.answers.corpora import Corpora, Json
 from kgdg_agents.metrics.grounding import content_stems
+
+Json = dict[str, Any]
 
 _VERDICT = re.compile(r"(yes|no)[,.]\s+(\w.*)", re.IGNORECASE | re.DOTALL)
 
 
-def documents(corpora: Corpora) -> Iterator[Json]:
-    makers = (
-        _articles,
-        _followups,
-        _help_pages,
-        _handbooks,
-        _manuals,
-        _faqs,
-        _faq_chats,
-        _catalogues,
-    )
-    return chain(
-        *(make(corpora, Random(0)) for make in makers), tools.documents(corpora.folder / "manuals")
-    )
+def documents(corpora: Path) -> Iterator[Json]:
+    # The most documents of each kind, and the most chats of each document.
+    sizes = {
+        _articles: (9, 20),
+        _paragraphs: (50, 1),
+        _followups: (36, 1),
+        _help_pages: (40, 3),
+        _handbooks: (4, 8),
+        _manuals: (2, 30),
+        _faqs: (24, 8),
+        _faq_chats: (16, 1),
+        _catalogues: (20, 3),
+        _inferences: (70, 2),
+        _papers: (1, 160),
+    }
+    for make, (most, most_chats) in sizes.items():
+        random = Random(1)
+        for made in _some(list(make(corpora, Random(0))), most, random):
+            yield made | {"chats": _some(made["chats"], most_chats, random)}
 
 
-def _articles(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _read(path: Path) -> Any:
+    with path.open(encoding="utf-8") as file:
+        return list(map(json.loads, file)) if path.suffix == ".jsonl" else json.load(file)
+
+
+def _articles(corpora: Path, random: Random) -> Iterator[Json]:
     """SQuAD articles less a quarter of their paragraphs, whose questions lose their answers."""
-    for article in corpora.articles():
+    for article in _read(corpora / "squad2/train.json")["data"]:
         paragraphs = article["paragraphs"]
         missing = random.sample(paragraphs, len(paragraphs) // 4)
         text = "\n\n".join(p["context"] for p in paragraphs if p not in missing)
@@ -54,15 +67,57 @@ def _articles(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "article", "document": text, "chats": [[turn] for turn in turns]}
 
 
+def _paragraphs(corpora: Path, random: Random) -> Iterator[Json]:
+    """One paragraph of SQuAD, and a chat of short questions about it and about the next."""
+    for article in _read(corpora / "squad2/train.json")["data"]:
+        for paragraph, after in pairwise(article["paragraphs"]):
+            text, turns = paragraph["context"], list[Json]()
+            for source in (paragraph, after):
+                asked = (q for q in source["qas"] if q["answers"])
+                for each in sorted(asked, key=lambda q: len(q["question"]))[:2]:
+                    answers = [answer["text"] for answer in each["answers"]]
+                    if source is paragraph:
+                        turns.append({"text": each["question"], "answers": answers})
+                    elif not any(answer in text for answer in answers):
+                        turns.append({"text": each["question"], "unanswerable": True})
+            yield {"set": "paragraph", "document": text, "chats": [_some(turns, 4, random)]}
+
+
+def _inferences(corpora: Path, random: Random) -> Iterator[Json]:
+    """BoolQ, whose passages seldom state their verdict, and the likest question about another."""
+    records = _read(corpora / "boolq/dev.jsonl")
+    stems = [set(content_stems(record["question"])) for record in records]
+    for record in _some(records, 70, random):
+        known = set(content_stems(record["passage"]))
+        strange = (pair for pair in zip(stems, records, strict=True) if len(pair[0] - known) >= 2)
+        others = (pair for pair in strange if pair[1]["title"] != record["title"])
+        _, other = max(others, key=lambda pair: len(pair[0] & known) / len(pair[0]))
+        own = {"text": record["question"], "yes": record["answer"]}
+        chats = [[own], [{"text": other["question"], "unanswerable": True}]]
+        yield {"set": "inference", "document": record["passage"], "chats": chats}
+
+
+def _papers(corpora: Path, random: Random) -> Iterator[Json]:
+    """Sixteen of COVID-QA's papers as one document, and questions on the others too."""
+    files = sorted((corpora / "covid-qa/docs").iterdir())
+    kept = {path.name: path.read_text(encoding="utf-8") for path in random.sample(files, 16)}
+    text = "\n\n".join(kept.values())
+    asked = [record["turns"][0] for record in _read(corpora / "covid-qa/questions.jsonl")]
+    turns = random.sample([turn for turn in asked if turn["file"] in kept], 130)
+    others = [t for t in asked if t["file"] not in kept and t["answers"][0] not in text]
+    turns += [{"text": turn["text"], "unanswerable": True} for turn in random.sample(others, 30)]
+    yield {"set": "papers", "document": text, "chats": [[turn] for turn in turns]}
+
+
 def _sentence_at(text: str, answer: Json) -> str:
     at = answer["answer_start"]
     end = text.find(". ", at + len(answer["text"]) - 1)
     return text[text.rfind(". ", 0, at) + 1 : end if end > 0 else None].strip()
 
 
-def _followups(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _followups(corpora: Path, random: Random) -> Iterator[Json]:
     """The start of a CoQA conversation, and then a question about another story."""
-    stories = _some(corpora.stories(), 70, random)
+    stories = _some(_read(corpora / "coqa/train.json"), 70, random)
     for story, other in zip(stories, [*stories[1:], stories[0]], strict=True):
         turns = []
         for question, answer in story["dialogue"][:7]:
@@ -77,8 +132,8 @@ def _followups(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "followups", "document": story["meta"], "chats": [turns]}
 
 
-def _help_pages(corpora: Corpora, random: Random) -> Iterator[Json]:
-    pages, chats = corpora.pages(), _openings(corpora)
+def _help_pages(corpora: Path, random: Random) -> Iterator[Json]:
+    pages, chats = _read(corpora / "doc2dial/documents.json"), _openings(corpora)
     questions = [chat[0]["text"] for asked in chats.values() for chat in asked]
     for name, asked in chats.items():
         text = pages[name]["text"]
@@ -87,9 +142,9 @@ def _help_pages(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "help pages", "document": text, "chats": asked + unanswered}
 
 
-def _handbooks(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _handbooks(corpora: Path, random: Random) -> Iterator[Json]:
     """Many help pages as one long document, with chats that often change their subject."""
-    pages, domains = corpora.pages(), defaultdict(list)
+    pages, domains = _read(corpora / "doc2dial/documents.json"), defaultdict(list)
     openings = _openings(corpora)
     for name in openings:
         domains[pages[name]["domain"]].append(name)
@@ -106,10 +161,10 @@ def _handbooks(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "handbook", "document": text, "chats": chats}
 
 
-def _openings(corpora: Corpora) -> dict[str, list[list[Json]]]:
+def _openings(corpora: Path) -> dict[str, list[list[Json]]]:
     """For each page of doc2dial, the first questions of its dialogues, with any follow-up."""
-    pages, chats = corpora.pages(), defaultdict(list)
-    for dialogue in corpora.help_dialogues():
+    pages, chats = _read(corpora / "doc2dial/documents.json"), defaultdict(list)
+    for dialogue in _read(corpora / "doc2dial/train.jsonl"):
         spans, turns, chat = pages[dialogue["document"]]["spans"], dialogue["turns"], []
         for asked, reply in zip(turns[:4:2], turns[1:4:2], strict=False):
             # An agent that asks back has cited a condition, and not the answer.
@@ -128,10 +183,10 @@ def _is_strange(question: str, text: str, new_words: int = 2) -> bool:
     return len(set(content_stems(question)) - set(content_stems(text))) >= new_words
 
 
-def _manuals(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _manuals(corpora: Path, random: Random) -> Iterator[Json]:
     """MTRAG's passages, pooled into one document for each collection."""
     collections = defaultdict(list)
-    for task in corpora.tasks():
+    for task in _read(corpora / "mtrag/reference.jsonl"):
         collections[task["Collection"]].append(task)
     for tasks in collections.values():
         passages = {c["text"].strip(): None for task in tasks for c in task["contexts"]}
@@ -147,7 +202,7 @@ def _manuals(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "manual", "document": "\n\n".join(passages), "chats": chats}
 
 
-def _faqs(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _faqs(corpora: Path, random: Random) -> Iterator[Json]:
     """A place's answers without their questions, and without their opening "Yes," or "No,"."""
     for number, place in enumerate(_some(_places(corpora), 80, random)):
         faqs = _some(list(place["docs"].values()), 18, random)
@@ -158,7 +213,7 @@ def _faqs(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "yes or no", "document": text, "chats": [[turn] for turn in turns]}
 
 
-def _faq_chats(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _faq_chats(corpora: Path, random: Random) -> Iterator[Json]:
     """Short questions in a row, each on a new matter. They look like follow-ups, and are none."""
     for place in _some(_places(corpora), 60, random):
         faqs = _unnamed(place, random, 20)
@@ -173,7 +228,7 @@ def _faq_chats(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "changes of subject", "document": text, "chats": [chat]}
 
 
-def _catalogues(corpora: Corpora, random: Random) -> Iterator[Json]:
+def _catalogues(corpora: Path, random: Random) -> Iterator[Json]:
     """Several places under their names. Templates make the chats move between them."""
     places = _places(corpora)
     for _ in range(50):
@@ -200,8 +255,11 @@ def _catalogues(corpora: Corpora, random: Random) -> Iterator[Json]:
         yield {"set": "catalogue", "document": text, "chats": chats}
 
 
-def _places(corpora: Corpora) -> list[Json]:
-    return [place for place in corpora.places() if place["name"] and len(place["docs"]) > 11]
+def _places(corpora: Path) -> list[Json]:
+    places = (
+        p for domain in _read(corpora / "dstc9/knowledge.json").values() for p in domain.values()
+    )
+    return [place for place in places if place["name"] and len(place["docs"]) > 11]
 
 
 def _unnamed(place: Json, random: Random, count: int = 9) -> list[Json]:
@@ -223,7 +281,7 @@ def _statement(faq: Json) -> str:
 
 
 def _asked(faq: Json, name: str = "") -> Json:
-    turn: Json = {"text": _naming(faq, name), "marked": [_statement(faq)]}
+    turn: Json = {"text": _naming(faq, name), "evidence": [_statement(faq)]}
     if found := _VERDICT.match(faq["body"]):
         turn["yes"] = found[1].lower() == "yes"
     return turn

@@ -1,4 +1,4 @@
-"""What all our agents do alike: start up, read messages, search and report."""
+"""What all our agents do alike: start up, read messages, reply and report."""
 
 import copy
 import time
@@ -46,20 +46,14 @@ from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, s
 from kgdg_agents.agents.host.search import for_self_chat, tree_search
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
-from kgdg_agents.answering import path
-from kgdg_agents.answering.brief import Brief
-from kgdg_agents.answering.document import Document
-from kgdg_agents.answering.judges import Judges
-from kgdg_agents.answering.options import Options
-from kgdg_agents.answering.pins import find_pinned
-from kgdg_agents.answering.recalling import with_evidence
-from kgdg_agents.dialogue import Context, Example, Piece, Turn
-from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.chat.browse import find_pinned
+from kgdg_agents.chat.pipeline import Options, Written
+from kgdg_agents.dialogue import Context, Example, Piece
+from kgdg_agents.errors import as_command_error
 from kgdg_agents.metrics.grounding import cites_gold
 from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.backbones.pretrained import Role
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.int8.store import keeping_graphs
@@ -70,8 +64,7 @@ from kgdg_agents.models.storage.building import Built
 from kgdg_agents.models.tensors import read_together
 
 
-class GroundedAgent(TrainableAgent):
-    kind: ClassVar[str]
+class GroundedAgent(chatting.Chatting, TrainableAgent):
     # Names the default model folder.
     run_name: ClassVar[str]
     # The dataclass that a model file records, and those of its fields that name backbones.
@@ -117,12 +110,9 @@ class GroundedAgent(TrainableAgent):
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
         if shared is not None:
-            # A clone starts from the knowledge of the flags, whatever its parent has now.
-            self._first_document: Document | None = shared["document"]
-            self._document = self._first_document
-            self.options: Options = chatting.options_of(opt)
+            self.index, self.cross_encoders = shared["index"], shared["cross_encoders"]
+            self.options = chatting.options_of(opt)
             self.built = shared["built"]
-            self.judges: Judges = shared["judges"]
             self._scorer: Scorer = shared["scorer"]
             super().__init__(opt, shared)
             return
@@ -134,7 +124,6 @@ class GroundedAgent(TrainableAgent):
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.options = chatting.options_of(self.opt)
-            self._document = None
             knowledge = chatting.read_knowledge(self.opt)
             self.run_files = RunFiles(self.opt, self.kind, trains)
             self.start_file = starting_file(self.opt)
@@ -154,10 +143,10 @@ class GroundedAgent(TrainableAgent):
             keep_freed_memory()
         if self.opt["cuda_graphs"]:
             replay_steps(self.model)
-        self.judges = chatting.judges_of(self.opt, str(next(self.model.parameters()).device))
+        device = str(next(self.model.parameters()).device)
         with as_command_error():
-            self.replace_knowledge(knowledge)
-        self._first_document = self._document
+            self.start_chatting(knowledge, device, in_int8=self.opt["precision"] == "int8")
+        self.history.replace_document(self.index.pieces)
         if self.opt["gradient_checkpointing"]:
             recompute_layers(self.model)
         held_out.install()
@@ -180,10 +169,6 @@ class GroundedAgent(TrainableAgent):
     def history_ids(self, context: Context) -> tuple[Sequence[int], int]:
         """The history that the model will read, and its length before any cut."""
 
-    @abstractmethod
-    def sentence_encoder(self) -> SentenceEncoder | None:
-        """None for a model that reads no knowledge."""
-
     def candidate_losses(
         self, context: Context, evidence: Sequence[Piece], candidates: Sequence[str]
     ) -> Loss:
@@ -196,95 +181,40 @@ class GroundedAgent(TrainableAgent):
     def model_contents(self) -> dict[str, Any]:
         return self.built.contents()
 
-    @property
-    def reads_passages(self) -> bool:
-        return False
-
-    @property
-    def takes_keywords(self) -> bool:
-        return False
-
-    @property
-    def takes_sketches(self) -> bool:
-        return False
-
-    def check_keywords(self, keywords: Sequence[str]) -> None:
-        raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
-
-    def check_sketch(self, sketch: str) -> None:
-        raise InputError("A sketch goes into a plan, which only ConDDL makes. Leave it out.")
+    def count_tokens(self, text: str) -> int:
+        return len(self.dict.txt2vec(text))
 
     def share(self) -> dict[str, Any]:
-        own = {"document": self._first_document, "scorer": self._scorer, "judges": self.judges}
+        own = {"index": self.index, "cross_encoders": self.cross_encoders, "scorer": self._scorer}
         return super().share() | own | {"built": self.built}
 
     # Messages in.
 
     def build_history(self) -> Conversation:
-        document = self._document.pieces if self._document else ()
+        # A clone has its index by now. Any other agent makes it from the finished model.
+        document = self.index.pieces if hasattr(self, "index") else ()
         return Conversation(document, self.histsz, is_told_to_flatten(self.opt))
 
-    def new_document(self, pieces: tuple[Piece, ...]) -> Document | None:
-        """One that is not indexed yet. Any clone of this agent can take it."""
-        store = chatting.store_of(self.opt)
-        document = Document(pieces, self.sentence_encoder(), store) if pieces else None
-        if document:
-            document.check_encoder()
-        return document
-
-    def replace_knowledge(self, pieces: tuple[Piece, ...]) -> None:
-        """For this agent alone, and not its clones."""
-        self.take_document(self.new_document(pieces))
-
-    def take_document(self, document: Document | None) -> None:
-        if document and self.opt.get("interactive_mode"):
-            document.prepare()
-            if self.searches_documents and len(document.persona) < len(document.pieces):
-                self.judges.prepare()
-        self._document = document
-        self.history.replace_document(document.pieces if document else ())
-
-    def resume(self, said: Sequence[Turn]) -> None:
-        """Carry on from turns that were said elsewhere."""
-        self.reset()
-        self.history.resume(with_evidence(said, self._document) if self._document else said)
-
-    @property
-    def searches_documents(self) -> bool:
-        """Whether knowledge of the person's own takes the whole reply path."""
-        chosen = self.opt.get("whole_path")
-        return bool(self.opt.get("interactive_mode")) if chosen is None else chosen
-
-    def _brief(self, message: Message, context: Context) -> Brief:
-        """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
-        if "labels" in message:
-            return Brief(context)
-        document, pinned = self._document, message.get("pinned")
-        is_whole = self.searches_documents and bool(document or self.opt.get("whole_path"))
-        options = replace(self.options, whole_path=is_whole)
-        if options == Options(whole_path=False) and pinned is None:
-            return Brief(context)
-        if document is None or document.pieces is not context.pool:
-            document = Document(context.pool, self.sentence_encoder())
-        places = [] if pinned is None else find_pinned(pinned, context.pool)
-        self.stop_training()
-        return path.prepare(document, context, options, self.judges, places, self.reads_passages)
-
     def vectorize(self, obs: Message, history: Conversation, **_: Any) -> Message:
-        """Attach the example, and the vectors by which ParlAI sizes batches and counts cuts."""
         if not self.is_valid(obs):  # Dynamic batching ends when no message has a vector.
             return obs
         self._set_label_vec(obs, add_start=False, add_end=True, truncate=self.label_truncate)
         choice = obs.get("labels_choice", obs.get("eval_labels_choice"))
-        keywords, sketch = chatting.read_keywords(obs), chatting.read_sketch(obs)
-        context = replace(history.context(), keywords=keywords, sketch=sketch)
+        context = replace(history.context(), **self.read_steering(obs))
         reference = None if choice is None else clean(choice)
-        gold, brief = read_gold(obs, context.pool), self._brief(obs, context)
+        example = Example(context, reference, read_gold(obs, context.pool))
         # Replies are finished by whichever agent runs the batch, so the message carries all.
-        obs.force_set("brief", brief)
         obs.force_set("pool", context.pool)
-        obs.force_set("example", Example(brief.context, reference, gold))
-        kept, whole_length = self.history_ids(brief.context)
+        if "labels" not in obs:
+            request = self.request(example, self.index, self.options, obs.get("pinned"))
+            if request.pinned or request.options != Options(whole_path=False):
+                obs.force_set("request", request)
+        return self._with_example(obs, example)
+
+    def _with_example(self, obs: Message, example: Example) -> Message:
+        """And with the vectors by which ParlAI sizes batches and counts cuts."""
+        obs.force_set("example", example)
+        kept, whole_length = self.history_ids(example.context)
         obs.force_set("text_vec", torch.tensor(kept, dtype=torch.long))
         obs.force_set("context_original_length", whole_length)
         obs.force_set("context_truncate_rate", whole_length > len(kept))
@@ -295,10 +225,7 @@ class GroundedAgent(TrainableAgent):
         with as_command_error():
             # Checked first, so that a refused message leaves no trace in the history.
             refuse_gold_in_text(observation, self.opt)
-            if keywords := chatting.read_keywords(observation):
-                self.check_keywords(keywords)
-            if sketch := chatting.read_sketch(observation):
-                self.check_sketch(sketch)
+            self.read_steering(observation)
             if observation.get("pinned") is not None:
                 brought = read_message(observation, opens_episode=False).pool
                 pool = self.history.pool if brought is None else brought + self.history.document
@@ -316,8 +243,7 @@ class GroundedAgent(TrainableAgent):
         batch = super().batchify(obs_batch)
         batch.examples = [obs["example"] for obs in obs_batch if self.is_valid(obs)]
         batch.explains = any(obs.get("explain") for obs in obs_batch)
-        is_open = any(self.is_valid(obs) and not obs["brief"].settled for obs in obs_batch)
-        batch.writes = is_open and not self.skip_generation
+        batch.writes = not self.skip_generation
         return batch
 
     def self_observe(self, self_message: Message | None) -> None:
@@ -341,7 +267,7 @@ class GroundedAgent(TrainableAgent):
 
     def _batch_act(self, observations: list[Message]) -> list[Message]:
         start = time.perf_counter()
-        replies = super().batch_act(observations)
+        replies = self._replies_to(observations)
         if not self.is_training:
             pairs = [p for p in zip(observations, replies, strict=True) if self.is_valid(p[0])]
             share = (time.perf_counter() - start) / max(len(pairs), 1)
@@ -349,17 +275,43 @@ class GroundedAgent(TrainableAgent):
                 self._complete(reply, message, share + message.get("seconds_to_read", 0))
         return replies
 
-    def _complete(self, reply: Message, message: Message, seconds_so_far: float) -> None:
+    def _replies_to(self, observations: list[Message]) -> list[Message]:
+        """A message with a request goes through a chat's pipeline, and any other to the model."""
+        requests = {row: obs["request"] for row, obs in enumerate(observations) if "request" in obs}
+        if not requests:
+            return super().batch_act(observations)
+        others = [obs for obs in observations if "request" not in obs]
+        plain = iter(super().batch_act(others) if others else ())
+        self.is_training = False
+        explains = any(obs.get("explain") for obs in observations)
+        with as_command_error():
+            answers = iter(self.answer(list(requests.values()), explains))
+        own = Message(id=self.getID(), episode_done=False)
+        return [
+            Message(own | chatting.as_message(next(answers))) if row in requests else next(plain)
+            for row in range(len(observations))
+        ]
+
+    def write(self, examples: Sequence[Example], explains: bool) -> list[Written]:
+        messages = [self._with_example(Message(text="", explain=explains), e) for e in examples]
+        return [
+            Written(r.get("text") or "", tuple(f.evidence() for f in r.get("evidence") or ()), r)
+            for r in super().batch_act(messages)
+        ]
+
+    def _complete(self, reply: Message, message: Message, seconds: float) -> None:
+        reply["seconds"] = seconds
+        if self.skip_generation:  # A quotation would be scored as if it were the model's reply.
+            reply.pop("text", None)
+        elif reply.get("text") is not None:
+            reply.setdefault("origin", "model")
         # A log has only the teacher's pool, so places in a document of ours would name nothing.
-        is_unranked = self.searches_documents or self._document is not None
+        is_unranked = self.searches_documents or bool(self.index.pieces)
         rankings.add_pool_ranking(reply, message, is_unranked)
         if self.rank_candidates:
             with torch.no_grad(), self.in_precision():
                 rankings.add_candidate_ranking(reply, message, self.candidate_losses)
         with as_command_error():
-            start = time.perf_counter()
-            chatting.finish(reply, message["brief"], self.judges, self.skip_generation)
-            reply["seconds"] = seconds_so_far + time.perf_counter() - start
             scores = missing_metrics(self._scorer, message, message["pool"], reply)
         reply.setdefault("metrics", {}).update(scores)
         if "empty_pool" in reply["metrics"]:  # After a search, the model saw only what was found.

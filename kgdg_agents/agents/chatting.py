@@ -1,34 +1,126 @@
-"""A chat's flags, its own knowledge, and the message fields that steer a reply."""
+"""What an agent needs to chat: its flags, its own knowledge, and its use of the pipeline."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from parlai.core.message import Message
+from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
 from kgdg_agents.agents.messages import PERSONA, EvidenceField
-from kgdg_agents.answering import persona as personas
-from kgdg_agents.answering.brief import Brief
-from kgdg_agents.answering.judges import ROLES, Judges
-from kgdg_agents.answering.options import Options
-from kgdg_agents.answering.vector_store import VectorStore, cache_folder
-from kgdg_agents.dialogue import STOCK_FALLBACK, Evidence, Piece
+from kgdg_agents.chat import index as indexes
+from kgdg_agents.chat import pipeline
+from kgdg_agents.chat.browse import find_pinned
+from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.pipeline import Answer, Options, Request, Writer, Written
+from kgdg_agents.chat.vector_store import VectorStore, cache_folder
+from kgdg_agents.dialogue import STOCK_FALLBACK, Evidence, Example, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes, Place, escaped
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime.int8.store import GraphStore
 
 _CACHE_MEGABYTES = 3000
 _SHARE_FOR_INDEXES = 1 / 3
-_JUDGE_JOBS = {
+_JOBS = {
     "reranker": "ranks passages for a message",
     "reader": "marks the answer in a passage",
     "checker": "checks that a reply follows from its evidence",
 }
+
+
+class Chatting:
+    """A part of an agent. The agent's own `act`, the Python API and the server all reply by it."""
+
+    kind: ClassVar[str]
+    # See `Writer`.
+    is_general: ClassVar[bool] = False
+    opt: Opt
+    options: Options
+    cross_encoders: CrossEncoders
+    # Of the knowledge that the flags give, which may be none.
+    index: Index
+
+    @abstractmethod
+    def write(self, examples: Sequence[Example], explains: bool) -> list[Written]: ...
+
+    @abstractmethod
+    def sentence_encoder(self) -> SentenceEncoder | None:
+        """None for a model that reads no knowledge."""
+
+    @abstractmethod
+    def count_tokens(self, text: str) -> int: ...
+
+    @property
+    def takes_keywords(self) -> bool:
+        return False
+
+    @property
+    def takes_sketches(self) -> bool:
+        return False
+
+    def check_keywords(self, keywords: Sequence[str]) -> None:
+        raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
+
+    def check_sketch(self, sketch: str) -> None:
+        raise InputError("A sketch goes into a plan, which only ConDDL makes. Leave it out.")
+
+    @property
+    def searches_documents(self) -> bool:
+        """Whether knowledge of the person's own takes the whole pipeline."""
+        chosen = self.opt.get("whole_path")
+        return bool(self.opt.get("interactive_mode")) if chosen is None else chosen
+
+    def start_chatting(self, knowledge: tuple[Piece, ...], device: str, in_int8: bool) -> None:
+        names = {name: self.opt[name] for name in ROLES if name in self.opt}
+        graphs = graph_store_of(self.opt)
+        self.cross_encoders = CrossEncoders(**names, device=device, in_int8=in_int8, graphs=graphs)
+        self.index = self.new_index(knowledge)
+        if self.opt.get("interactive_mode"):
+            self.prepare_for(self.index)
+
+    def new_index(self, pieces: tuple[Piece, ...]) -> Index:
+        """One that is not built yet."""
+        index = Index(pieces, self.sentence_encoder(), store_of(self.opt))
+        if pieces:
+            index.check_encoder()
+        return index
+
+    def prepare_for(self, index: Index) -> None:
+        """Does now what the first message would wait for."""
+        index.build()
+        if self.searches_documents and len(index.persona) < len(index.pieces):
+            self.cross_encoders.prepare()
+
+    def read_steering(self, message: Mapping[str, Any]) -> dict[str, Any]:
+        """Its `keywords` and `sketch`, as a `Context` takes them."""
+        if keywords := _read_keywords(message):
+            self.check_keywords(keywords)
+        if sketch := _read_sketch(message):
+            self.check_sketch(sketch)
+        return {"keywords": keywords, "sketch": sketch}
+
+    def request(self, example: Example, index: Index, options: Options, pin: object) -> Request:
+        """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
+        pool = example.context.pool
+        is_whole = self.searches_documents and bool(index.pieces or self.opt.get("whole_path"))
+        index = index if index.pieces is pool else Index(pool, self.sentence_encoder())
+        pinned = () if pin is None else find_pinned(pin, pool)
+        return Request(example, index, replace(options, whole_path=is_whole), pinned)
+
+    def answer(self, requests: Sequence[Request], explains: bool) -> list[Answer]:
+        writer = Writer(partial(self.write, explains=explains), self.is_general)
+        return pipeline.answer(requests, writer, self.cross_encoders)
 
 
 def add_chat_flags(parser: ParlaiParser) -> None:
@@ -51,7 +143,7 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         type=float,
         default=None,
         help="Decline where the evidence's cosine similarity to the message is below this, "
-        "in place of the learned decision. -1 never declines.",
+        "in place of the usual decision. -1 never declines.",
     )
     group.add_argument(
         "--fallback-reply",
@@ -73,14 +165,14 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         help="The most disk space for saved indexes of documents and int8 graphs, in the folder "
         "that KGDG_CACHE names or else the user's cache. 0 saves none.",
     )
-    add_judge_flags(group)
+    add_cross_encoder_flags(group)
 
 
-def add_judge_flags(group: Any) -> None:
-    for name, job in _JUDGE_JOBS.items():
+def add_cross_encoder_flags(group: Any) -> None:
+    for name, job in _JOBS.items():
         group.add_argument(
             f"--{name}",
-            default=getattr(Judges, name),
+            default=getattr(CrossEncoders, name),
             help=f"The Hugging Face model, or its folder, that {job}.",
         )
 
@@ -88,12 +180,6 @@ def add_judge_flags(group: Any) -> None:
 def options_of(opt: Opt) -> Options:
     names = ("evidence_threshold", "fallback_reply", "strict", "whole_path")
     return Options(**{name: opt[name] for name in names if opt.get(name) is not None})
-
-
-def judges_of(opt: Opt, device: str) -> Judges:
-    names = {name: opt[name] for name in ROLES if name in opt}
-    in_int8 = opt["precision"] == "int8"
-    return Judges(**names, device=device, in_int8=in_int8, graphs=graph_store_of(opt))
 
 
 def store_of(opt: Opt) -> VectorStore | None:
@@ -136,7 +222,7 @@ def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
         sentences = [sentence for line in lines for sentence in split_sentences(line)]
         if not sentences:
             raise InputError("--persona is empty. Give it a sentence or more, in quotes.")
-        pieces += tuple(Piece(sentence, source=personas.SOURCE) for sentence in sentences)
+        pieces += tuple(Piece(sentence, source=indexes.PERSONA) for sentence in sentences)
         logging.report(f"Read {_counted(len(sentences), 'sentence')} from --persona")
     if not pieces and opt.get("interactive_mode") and opt.get("interactive_task"):
         logging.report(
@@ -145,7 +231,7 @@ def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
     return pieces
 
 
-def read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
+def _read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
     given = message.get("keywords") or ()
     if not isinstance(given, list | tuple) or not all(isinstance(word, str) for word in given):
         raise InputError(f'`keywords` is {given!r:.80}. Give a list of words, such as ["tea"].')
@@ -153,35 +239,33 @@ def read_keywords(message: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, words)))
 
 
-def read_sketch(message: Mapping[str, Any]) -> str:
+def _read_sketch(message: Mapping[str, Any]) -> str:
     given = message.get("sketch")
     if given is not None and not isinstance(given, str):
         raise InputError(f'`sketch` is {given!r:.80}. Give a string, such as "Tea ___ hot ___".')
     sketch = as_text(given or "", Place(Path("sketch")))
-    if sketch and read_keywords(message):
+    if sketch and _read_keywords(message):
         raise InputError("A reply takes a sketch or keywords. Put the keywords in the sketch.")
     return sketch if sketch.strip("_ ") else ""
 
 
-def finish(reply: Any, brief: Brief, judges: Judges, skips_text: bool) -> None:
-    """Turns what the model put in a reply message into the answer."""
-    cited = [field.evidence() for field in reply.get("evidence") or ()]
-    doubt = reply.pop("doubt", None)
-    if draft := reply.get("draft"):
-        draft["evidence"] = _fields(
-            brief.restore([field.evidence() for field in draft["evidence"]])
-        )
-    if reply.get("text") is not None or (brief.settled and not skips_text):
-        answer = brief.finish(reply.get("text") or "", cited, judges, doubt)
-        reply.force_set("text", answer.text)
-        reply.force_set("evidence", _fields(answer.evidence))
-        reply["origin"] = answer.origin
-        if answer.origin != "model" or brief.settled:
-            reply.pop("reply_sketch", None)
-        if answer.nearest:
-            reply["nearest"] = _fields(answer.nearest)
-    elif cited:
-        reply.force_set("evidence", _fields(brief.restore(cited)))
+def as_message(answer: Answer) -> Message:
+    """The fields of a reply: the writer's own, under those of the answer."""
+    fields = dict(answer.written.fields if answer.written else {})
+    fields |= {"text": answer.text, "origin": answer.origin, "verified": answer.verified}
+    fields["evidence"] = _fields(answer.evidence)
+    if answer.nearest:
+        fields["nearest"] = _fields(answer.nearest)
+    if answer.origin != "model":
+        fields.pop("reply_sketch", None)
+    if answer.written and (draft := fields.get("draft")):
+        # The model read the evidence as one piece, which is not among the document's.
+        first = [field.evidence().piece for field in draft["evidence"]]
+        if first and first == [item.piece for item in answer.written.evidence]:
+            fields["draft"] = draft | {"evidence": fields["evidence"]}
+    uncited = {"no_evidence": AverageMetric(not answer.evidence)}
+    fields["metrics"] = fields.get("metrics", {}) | uncited
+    return Message(fields)
 
 
 def _fields(evidence: Sequence[Evidence]) -> list[EvidenceField]:

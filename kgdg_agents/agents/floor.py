@@ -7,7 +7,7 @@ from parlai.core.params import ParlaiParser
 
 from kgdg_agents.agents.host.untrained import UntrainedAgent
 from kgdg_agents.agents.messages import EvidenceField
-from kgdg_agents.answering import tfidf
+from kgdg_agents.chat import tfidf
 from kgdg_agents.dialogue import Context, Evidence, Example
 
 _FIXED_REPLY = "I think it is a good movie, and I like that you do."

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from textwrap import shorten
 from typing import Any
 
 from kgdg_agents.agents.host import wizard_of_internet
 from kgdg_agents.agents.host.converted import restored_objects
 from kgdg_agents.agents.host.flattening import is_flattened
 from kgdg_agents.agents.host.gold_in_text import text_without_gold
-from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece
+from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece, quoted
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
 
@@ -19,6 +20,7 @@ SILENCE = "__SILENCE__"
 # A turn that is drawn alone brings the messages of its episode so far.
 EARLIER_MESSAGES = "earlier_messages"
 _TITLE_SEPARATOR = " __knowledge__ "
+_CHARACTERS_SHOWN = 200
 _FACT_NAMES = {"movieName": "title", "critical_response": "critical response"}
 
 
@@ -151,6 +153,8 @@ class EvidenceField(dict[str, Any]):
         )
         if evidence.confidence is not None:
             field["confidence"] = evidence.confidence
+        if evidence.marked:
+            field["marked"] = [piece.text for piece in evidence.marked]
         field._evidence = evidence
         return field
 
@@ -159,7 +163,10 @@ class EvidenceField(dict[str, Any]):
 
     def __str__(self) -> str:
         notes = [f"score {self['score']:.2f}", self["title"], self["source"]]
-        return f"{self['text']} ({', '.join(filter(None, notes))})"
+        text, item = self["text"], self._evidence
+        if item.passage:  # In a terminal, whole passages would bury the reply.
+            text = shorten(quoted(item.marked or (item.piece,)), _CHARACTERS_SHOWN)
+        return f"{text} ({', '.join(filter(None, notes))})"
 
 
 def _listed_pieces(knowledge: object, field: str, topic: str = "") -> tuple[Piece, ...]:

@@ -13,9 +13,10 @@ CandidateLosses = Callable[[Context, Sequence[Piece], Sequence[str]], Loss]
 def add_pool_ranking(reply: dict[str, Any], message: Mapping[str, Any], is_unranked: bool) -> None:
     """Turns the model's `ranked_pieces` into places in the pool, if it chose from all of it."""
     pieces = reply.pop("ranked_pieces", None)
-    pool, brief = message["pool"], message["brief"]
-    is_its_own_choice = brief.context.pool is pool and not (is_unranked or brief.settled)
-    if pieces is not None and is_its_own_choice and "eval_labels" in message:
+    pool = message["pool"]
+    if pieces is None or is_unranked or "eval_labels" not in message:
+        return
+    if "request" not in message or set(pieces) == set(pool):
         first_places = {piece: place for place, piece in reversed(list(enumerate(pool)))}
         reply["ranking"] = [first_places[piece] for piece in pieces]
 

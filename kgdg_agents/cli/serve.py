@@ -24,7 +24,9 @@ _SECONDS_BETWEEN_THREADS = 1e-4
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Other flags, such as --knowledge-path, are those of `parlai interactive`."
     parser.allow_abbrev = False
-    parser.add_argument("-mf", "--model-file", required=True, help="a model, or a zoo: path")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("-mf", "--model-file", help="a model, or a zoo: path")
+    add("-m", "--model", choices=["kgdg_agents/prompted"], help="any --chat-model writes")
     parser.add_argument("--host", default="127.0.0.1", help="default: this machine alone")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     parser.add_argument(
@@ -53,9 +55,10 @@ def run(flags: argparse.Namespace) -> None:
     from kgdg_agents.web.guard import Access
     from kgdg_agents.web.limits import Limits
 
-    agent = load_agent(flags.model_file, flags.others, loglevel="report")
+    model = flags.model or flags.model_file
+    agent = load_agent(model, flags.others, loglevel="report")
     if agent.searches_documents:
-        agent.judges.prepare()  # Or the first visitor would wait for them.
+        agent.cross_encoders.prepare()  # Or the first visitor would wait for them.
     bot = Bot(agent)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback
@@ -63,7 +66,7 @@ def run(flags: argparse.Namespace) -> None:
     names = ["localhost", "127.0.0.1", "::1", address, flags.host]
     access = Access(frozenset(names) if is_local and not key else None, key)
     limits = Limits(**{name: getattr(flags, name) for name in _LIMITS})
-    app = create_app(bot, _name_of(flags.model_file), limits, access)
+    app = create_app(bot, _name_of(model), limits, access)
     if not (is_local or key):
         print(
             "Warning: whoever can reach this address can chat and read the knowledge. "

@@ -5,10 +5,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from threading import Lock
 
-from parlai.core.message import Message
-
 from kgdg_agents.api import Chat, Reply, _reply_together
-from kgdg_agents.dialogue import Piece
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.pipeline import Request
 from kgdg_agents.errors import InputError
 
 _BATCH_SIZE = 8
@@ -23,8 +22,8 @@ class Asked:
     keywords: Sequence[str]
     sketch: str | None
     strict: bool | None
-    # The reply, and the chat's knowledge as it then was.
-    answer: Future[tuple[Reply, tuple[Piece, ...]]] = field(default_factory=Future)
+    # The reply, and the index that it was made from.
+    answer: Future[tuple[Reply, Index]] = field(default_factory=Future)
 
 
 class Batcher:
@@ -40,19 +39,14 @@ class Batcher:
         if not (batch := self._next_batch()):
             return
         with batch[0].chat._lock:
-            to_write = {}
+            requests = {}
             for asked in batch:
                 try:
-                    message = _observe(asked)
+                    requests[asked] = _request(asked)
                 except Exception as error:  # It is that request's, and spoils no other.
                     asked.answer.set_exception(error)
-                    continue
-                if message["brief"].settled:
-                    _answer({asked: message})
-                else:
-                    to_write[asked] = message
-            if to_write:
-                _answer(to_write)
+            if requests:
+                _answer(requests)
 
     def _next_batch(self) -> list[Asked]:
         """A chat's second message must wait for the reply to its first."""
@@ -66,22 +60,22 @@ class Batcher:
         return list(batch.values())
 
 
-def _observe(asked: Asked) -> Message:
+def _request(asked: Asked) -> Request:
     pieces = asked.chat.knowledge
     if asked.pin is not None and asked.pin not in range(len(pieces)):
         raise InputError(
             f"`pin` is {asked.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
         )
     pin = None if asked.pin is None else pieces[asked.pin]
-    return asked.chat._observe(asked.text, pin, asked.keywords, asked.sketch, asked.strict)
+    return asked.chat._request(asked.text, pin, asked.keywords, asked.sketch, asked.strict)
 
 
-def _answer(observed: dict[Asked, Message]) -> None:
+def _answer(requests: dict[Asked, Request]) -> None:
     try:
-        replies = _reply_together([asked.chat for asked in observed], list(observed.values()))
+        replies = _reply_together([asked.chat for asked in requests], list(requests.values()))
     except Exception as error:
-        for asked in observed:
+        for asked in requests:
             asked.answer.set_exception(error)
         return
-    for asked, reply in zip(observed, replies, strict=True):
-        asked.answer.set_result((reply, asked.chat.knowledge))
+    for asked, reply in zip(requests, replies, strict=True):
+        asked.answer.set_result((reply, requests[asked].index))

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict
 
 from kgdg_agents.api import Chat, Reply
-from kgdg_agents.dialogue import Evidence, Piece
+from kgdg_agents.chat.index import Index
+from kgdg_agents.dialogue import Evidence
 from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.service import Json, Service, cited, described, reader_of
 from kgdg_agents.web.uploads import read_upload
@@ -104,10 +105,11 @@ def _listed(chat: Chat, notes: list[str]) -> Json:
     return {"pieces": [described(piece) for piece in chat.knowledge], "notes": notes}
 
 
-def _shown(reply: Reply, pieces: tuple[Piece, ...]) -> Json:
+def _shown(reply: Reply, index: Index) -> Json:
     def placed(item: Evidence) -> Json:
-        passage = [pieces.index(piece) for piece in item.passage or (item.piece,)]
-        return cited(item) | {"index": pieces.index(item.piece), "passage": passage}
+        lists = {"passage": item.passage or (item.piece,), "marked": item.marked}
+        indices = {name: [index.indices[piece] for piece in lists[name]] for name in lists}
+        return cited(item) | indices | {"index": index.indices[item.piece]}
 
     def listed(evidence: Sequence[Evidence]) -> list[Json]:
         return list(map(placed, evidence))

@@ -11,6 +11,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
+from kgdg_agents.chat.query import bounded
 from kgdg_agents.errors import InputError
 from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.refusals import OPENAI
@@ -63,7 +64,7 @@ def completion_routes(service: Service, name: str) -> APIRouter:
 
     @routes.post("/chat/completions")
     async def complete(body: Completion) -> Response:
-        """The response, or a stream's last choice, also has `origin`, `evidence` and `nearest`."""
+        """The response or last chunk also has `origin`, `verified`, `evidence` and `nearest`."""
         *history, (text, _) = _said(body.messages)
         async with service.opening(body.knowledge, history, is_kept=False) as (session, _):
             asked = Asked(session.chat, text, None, body.keywords, body.sketch, body.strict)
@@ -75,6 +76,7 @@ def completion_routes(service: Service, name: str) -> APIRouter:
         }
         grounds = {
             "origin": reply.origin,
+            "verified": reply.verified,
             "evidence": list(map(cited, reply.evidence)),
             "nearest": list(map(cited, reply.nearest)),
         }
@@ -111,7 +113,7 @@ def _said(messages: Sequence[Message]) -> list[tuple[str, bool]]:
 
 
 def _usage(service: Service, text: str, reply: str) -> Json:
-    asked, written = (len(service.bot._agent.dict.txt2vec(each)) for each in (text, reply))
+    asked, written = (service.bot._agent.count_tokens(bounded(each)) for each in (text, reply))
     return {"prompt_tokens": asked, "completion_tokens": written, "total_tokens": asked + written}
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from fastapi import HTTPException
 
-from kgdg_agents.answering.document import Document
+from kgdg_agents.chat.index import Index
 from kgdg_agents.dialogue import Piece
 
 # Beside its vector: a piece's own objects and its rows in the other indexes, and each character.
@@ -18,7 +18,7 @@ _BYTES_OF_A_PIECE, _BYTES_OF_A_CHARACTER = 700, 6
 @dataclass(eq=False)
 class Entry:
     key: str
-    document: Document
+    index: Index
     size: int
     holders: int = 0
     progress: float = 0.0
@@ -42,7 +42,7 @@ class Library:
         # Documents take turns at it, a step each, so a small one never waits for a large one.
         self._indexer = ThreadPoolExecutor(1)
 
-    def hold(self, key: str, make: Callable[[], Document]) -> Entry:
+    def hold(self, key: str, make: Callable[[], Index]) -> Entry:
         entry = self._entries.pop(key, None) or self._add(key, make())
         self._entries[key] = entry
         entry.holders += 1
@@ -55,15 +55,15 @@ class Library:
             task.cancel()
             del self._entries[entry.key]
 
-    def _add(self, key: str, document: Document) -> Entry:
-        width = document.check_encoder().width
+    def _add(self, key: str, index: Index) -> Entry:
+        width = index.check_encoder().width
         size = sum(
             4 * width + _BYTES_OF_A_PIECE + _BYTES_OF_A_CHARACTER * len(piece.text + piece.title)
-            for piece in document.pieces
+            for piece in index.pieces
         )
         self._make_room(size)
-        entry = Entry(key, document, size)
-        entry.indexing = asyncio.ensure_future(self._index(entry))
+        entry = Entry(key, index, size)
+        entry.indexing = asyncio.ensure_future(self._build(entry))
         return entry
 
     def _make_room(self, size: int) -> None:
@@ -84,8 +84,8 @@ class Library:
             if sum(each.size for each in entries.values()) > room:
                 del entries[entry.key]
 
-    async def _index(self, entry: Entry) -> None:
-        steps, loop = entry.document.preparation(), asyncio.get_running_loop()
+    async def _build(self, entry: Entry) -> None:
+        steps, loop = entry.index.building(), asyncio.get_running_loop()
         while (done := await loop.run_in_executor(self._indexer, next, steps, None)) is not None:
             entry.progress = done
         entry.progress = 1.0

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException
 
-from kgdg_agents.answering.document import Document
 from kgdg_agents.api import Bot, Reply
+from kgdg_agents.chat.index import Index
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
@@ -41,7 +42,7 @@ class Service:
         self, knowledge: Any, history: Sequence[tuple[str, bool]], is_kept: bool
     ) -> AsyncIterator[tuple[Session, list[str]]]:
         """A new chat and the notes on its knowledge. One that is not kept closes afterwards."""
-        session, stays = Session(await self.queue.run(self.bot.chat)), False
+        session, stays = Session(self.bot.chat()), False
         try:
             notes = [] if knowledge is None else await self.give(session, reader_of(knowledge))
             if history:
@@ -57,7 +58,8 @@ class Service:
         async with session.changing:
             pieces, notes, key = await self._reading.run(lambda: _keyed(*read()))
             self.sessions.close_idle()
-            entry = self._library.hold(key, lambda: self._document(pieces)) if pieces else None
+            make = partial(self.bot._agent.new_index, pieces)
+            entry = self._library.hold(key, make) if pieces else None
             session.coming = entry
             try:
                 if entry:
@@ -69,12 +71,12 @@ class Service:
                 self._release(entry)
             return notes
 
-    async def reply(self, asked: Asked) -> tuple[Reply, tuple[Piece, ...]]:
-        """With the knowledge that it was made from."""
+    async def reply(self, asked: Asked) -> tuple[Reply, Index]:
+        """With the index that it was made from."""
         # A visitor may not turn off checks that the server was told to make.
         asked.strict = self.strict or asked.strict
 
-        def start(workers: Executor) -> Future[tuple[Reply, tuple[Piece, ...]]]:
+        def start(workers: Executor) -> Future[tuple[Reply, Index]]:
             self._batcher.add(asked)
             workers.submit(self._batcher.answer_some)
             return asked.answer
@@ -82,20 +84,15 @@ class Service:
         return await self.queue.wait_for(start)
 
     async def _hand_over(self, session: Session, entry: Entry | None) -> None:
-        document = entry.document if entry else None
+        index = entry.index if entry else self.bot._agent.new_index(())
         if entry:
             entry.holders += 1
         try:
-            await self.queue.run(lambda: session.chat._take(document))
+            await self.queue.run(lambda: session.chat._take(index))
             if not session.closed.is_set():
                 session.held, entry = entry, session.held
         finally:
             self._release(entry)
-
-    def _document(self, pieces: tuple[Piece, ...]) -> Document:
-        document = self.bot._agent.new_document(pieces)
-        assert document is not None
-        return document
 
     def _close(self, session: Session) -> None:
         session.closed.set()
@@ -121,7 +118,8 @@ def described(piece: Piece) -> Json:
 
 def cited(item: Evidence) -> Json:
     scores = {"score": item.score, "confidence": item.confidence}
-    return described(item.piece) | {"text": item.text} | scores
+    texts = {"text": item.text, "marked": [piece.text for piece in item.marked]}
+    return described(item.piece) | texts | scores
 
 
 def _keyed(pieces: tuple[Piece, ...], notes: list[str]) -> tuple[tuple[Piece, ...], list[str], str]:

@@ -6,7 +6,7 @@ A place's pool is all its answers, less their opening "Yes," or "No,", which is 
 import re
 from collections.abc import Iterator
 
-from kgdg_agents.answering.query import is_polar
+from kgdg_agents.chat.query import is_polar
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.sentences import has_stop
 from kgdg_agents.files.text import tidy

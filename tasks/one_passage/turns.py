@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 from random import Random
 
-from kgdg_agents.answering import passages
+from kgdg_agents.chat import passages
 from kgdg_agents.dialogue import STOCK_FALLBACK, Piece
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.metrics.grounding import content_stems
@@ -26,6 +26,7 @@ _SHARE_WIDE = 0.5
 _EARLIER_TURNS = 4
 # A passage with this much of a reply's words may answer too, so it is not taught as a miss.
 _MAY_ANSWER = 0.5
+_MOST_NEIGHBOURS, _MOST_WORDS_OF_A_WINDOW = 3, 60
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class PassageTurn:
     def episode(self, searcher: Searcher) -> Episode:
         random = Random(self.name)
         places, pool, reply = self._taught(searcher, random)
-        passage = passages.as_one(pool, places)
+        passage = _as_one(pool, places)
         shown = (replace(passage, title="") if random.random() < _SHARE_UNTITLED else passage,)
         answer = Utterance(reply or STOCK_FALLBACK, True, shown, shown, answerable=bool(reply))
         return Episode(self.name, [*history(self.said, shown), answer])
@@ -65,17 +66,17 @@ class PassageTurn:
             left = _flowing([p for p in pool if p not in (gold or ()) and p != pool[self._main]])
             if left and random.random() < _SHARE_HIDDEN:
                 places = find(left)[1]
-                if not self._may_answer(passages.as_one(left, places)):
+                if not self._may_answer(_as_one(left, places)):
                     return places, left, ""
         best, places = find(pool)
         if replies.is_verdict(self.answer.text):
             if gold and pool[best] not in gold:
                 return self._gold_passage, pool, self.usual_reply
             # With no mark of the reason, a wider passage is likelier to hold it.
-            places = places if gold else max(passages.windows(pool, best), key=len)
+            places = places if gold else max(_windows(pool, best), key=len)
         if reply := self._reply_from(places, best):
             return places, pool, reply
-        if self._is_phrase and not self._may_answer(passages.as_one(pool, places)):
+        if self._is_phrase and not self._may_answer(_as_one(pool, places)):
             return places, pool, ""
         return self._gold_passage, pool, self.usual_reply
 
@@ -89,7 +90,7 @@ class PassageTurn:
                 return ""
             place = self._main if self._main in holding else holding[0]
             return replies.around_phrase(answer, question, self.pool[place].text)
-        passage = passages.as_one(self.pool, places)
+        passage = _as_one(self.pool, places)
         # A reply may echo the question, but that alone does not show that the passage answers.
         if not self._may_answer(passage):
             return ""
@@ -125,9 +126,9 @@ class PassageTurn:
     @cached_property
     def _gold_passage(self) -> list[int]:
         def support(places: list[int]) -> float:
-            return replies.shared(self.answer.text, passages.as_one(self.pool, places).text)
+            return replies.shared(self.answer.text, _as_one(self.pool, places).text)
 
-        return max(passages.windows(self.pool, self._main), key=support)
+        return max(_windows(self.pool, self._main), key=support)
 
 
 def passage_turns(episodes: Sequence[Episode]) -> list[PassageTurn]:
@@ -167,6 +168,19 @@ def _is_wanted(utterance: Utterance, name: str) -> bool:
     if utterance.answerable is False:
         return Random(f"{name} kept").random() < _SHARE_OF_THE_UNANSWERABLE
     return utterance.gold != () and not utterance.is_placeholder
+
+
+def _as_one(pool: Sequence[Piece], places: Sequence[int]) -> Piece:
+    return passages.as_one([pool[place] for place in places])
+
+
+def _windows(pool: Sequence[Piece], place: int) -> list[list[int]]:
+    """The piece alone, and with each choice of its neighbours that fits, the shortest first."""
+    passage = next((p for p in passages.split(pool) if place in p), range(place, place + 1))
+    near = [p for p in passage if abs(p - place) <= _MOST_NEIGHBOURS]
+    runs = (list(range(a, b + 1)) for a in near for b in near if a <= place <= b)
+    fitting = (run for run in runs if passages.length(pool, run) <= _MOST_WORDS_OF_A_WINDOW)
+    return sorted(fitting, key=len) or [[place]]
 
 
 def _flowing(pool: Sequence[Piece]) -> tuple[Piece, ...]:

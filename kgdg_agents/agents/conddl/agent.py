@@ -78,10 +78,6 @@ class ConddlAgent(GroundedAgent):
         return None if self.model.settings.knowledge_mode == "none" else self.model.selector.encoder
 
     @property
-    def reads_passages(self) -> bool:
-        return self.model.settings.reads_passages
-
-    @property
     def takes_keywords(self) -> bool:
         return self.model.architecture.takes_keywords
 
@@ -140,8 +136,6 @@ class ConddlAgent(GroundedAgent):
             self.record_knowledge_cuts([reply.knowledge_cut for reply in replies])
         fields: dict[str, Any] = {"evidence": [_evidence_fields(reply) for reply in replies]}
         fields["ranked_pieces"] = [reply.ranking for reply in replies]
-        if any(reply.doubt is not None for reply in replies):
-            fields["doubt"] = [reply.doubt for reply in replies]
         if batch.writes and self.model.architecture.reads_sketches:
             fields["reply_sketch"] = [reply.sketch for reply in replies]
         if batch.explains:

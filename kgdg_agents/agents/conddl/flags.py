@@ -32,8 +32,8 @@ _HELP = {
         "num_evidence": "Sentences given to each reply.",
         "knowledge_truncate": "Token budget of the knowledge. --truncate is the history's.",
         "sentence_truncate": "Most tokens of one knowledge sentence.",
-        "reads_passages": "In a chat, let the model find the answer in a passage, and help decide "
-        "whether there is one. Training with --one-passage true sets it.",
+        "reads_passages": "The model has learned to answer from a passage or decline, so a chat "
+        "lets it open with any word but a refusal. Training with --one-passage true sets it.",
         "diffusion_steps": "Passes of the denoiser for each plan; 0 writes without a plan.",
         "always_plan": "False plans only the replies that have a sketch or keywords.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
@@ -130,7 +130,7 @@ def configure(
     values = config_flags.settings_values(opt, Settings)
     if not architecture.selects_knowledge and "knowledge_mode" not in typed:
         values["knowledge_mode"] = "none"
-    # A model that is tuned on other turns forgets to decline, so its doubt must stop counting.
+    # A model that is tuned on other turns forgets to decline.
     if is_training and "reads_passages" not in typed:
         values["reads_passages"] = bool(opt.get("one_passage"))
     settings = Settings(**values)

@@ -14,7 +14,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
-from kgdg_agents.agents.host import downloads
+from kgdg_agents.agents.host import downloads, terminal
 from kgdg_agents.agents.host.flattening import is_told_to_flatten
 from kgdg_agents.errors import InputError
 
@@ -125,8 +125,8 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         parser.set_defaults(**_TRAINING_DEFAULTS, **_pacing(partial_opt))
         task = re.sub(r"\W+", "-", partial_opt.get("task") or "")[:80]
         parser.set_defaults(model_file=str(Path("kgdg-runs", f"{model_name}-{task}", "model")))
-    elif partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
-        parser.set_defaults(display_add_fields="evidence,nearest", loglevel="report")
+    else:
+        terminal.show_in_a_chat(parser, partial_opt, "evidence,nearest")
 
 
 def _pacing(partial_opt: Opt) -> dict[str, float]:

@@ -23,7 +23,7 @@ from parlai.utils.distributed import get_rank
 
 import kgdg_agents
 from kgdg_agents.agents.host.trainable import TrainableAgent
-from kgdg_agents.answering.vector_store import cache_folder
+from kgdg_agents.chat.vector_store import cache_folder
 from kgdg_agents.errors import CommandError
 
 _SCRIPT = "parlai.scripts.eval_model"

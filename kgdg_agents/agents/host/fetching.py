@@ -1,4 +1,4 @@
-"""Gets what a ParlAI command would otherwise download: backbones, judges, corpora and WordNet."""
+"""Gets what a ParlAI command would otherwise download: pretrained models, corpora and WordNet."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,11 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.train_model import TrainModel
 from parlai.tasks.tasks import ids_to_tasks
 
-from kgdg_agents.agents.chatting import add_judge_flags
+from kgdg_agents.agents.chatting import add_cross_encoder_flags
 from kgdg_agents.agents.flags.shared import flag, typed_flags
 from kgdg_agents.agents.host.loading import our_agent, parse_flags
 from kgdg_agents.agents.host.saved_flags import flags_beside
-from kgdg_agents.answering.judges import ROLES as JUDGE_ROLES
+from kgdg_agents.chat.cross_encoders import ROLES as CHAT_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
 from kgdg_agents.metrics.scorer import GET_WORDNET, has_wordnet
@@ -27,7 +27,7 @@ from kgdg_agents.models.storage.model_file import read_architecture, read_model_
 def fetch(arguments: Sequence[str]) -> Iterator[str]:
     """Yields a line for each thing that is ready."""
     parser = TrainModel.setup_args()
-    add_judge_flags(parser)
+    add_cross_encoder_flags(parser)
     opt = parse_flags(parser, arguments)
     tasks = ",".join(filter(None, (opt["task"], opt["evaltask"])))
     if not (tasks or opt.get("model") or opt.get("model_file")):
@@ -62,13 +62,13 @@ def _backbones(opt: Opt) -> Iterator[str]:
     model = opt["model"] or (flags_beside(path).get("model") if path else None) or ""
     if not (agent := our_agent(model)):
         return
-    names, roles = dict(opt), {**agent.backbone_roles, **JUDGE_ROLES}
+    names, roles = dict(opt), {**agent.backbone_roles, **CHAT_ROLES}
     revisions = read_model_file(path, agent.kind, "revisions")["revisions"] if path else {}
     if path:
         saved = read_architecture(path, agent.kind, agent.architecture_class)
         names |= vars(saved) | typed
         if not saved.lora_rank:
-            roles = JUDGE_ROLES
+            roles = CHAT_ROLES
             yield f"{path} holds its own backbones"
     for field, role in roles.items():
         if names[field]:

@@ -1,7 +1,7 @@
 """A conversation's state, in the role of ParlAI's `History`."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from kgdg_agents.agents.messages import EARLIER_MESSAGES, clean, read_labels, re
 from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 
 # More than any token budget can hold, so that a long chat does not grow slower.
-_MOST_TURNS = 256
+MOST_TURNS = 256
 
 
 class Conversation:
@@ -21,7 +21,7 @@ class Conversation:
         self.document = document
         self.episodes_begun = 0
         self._told_to_flatten = told_to_flatten
-        self._turns: deque[Turn] = deque(maxlen=size if size > 0 else _MOST_TURNS)
+        self._turns: deque[Turn] = deque(maxlen=size if size > 0 else MOST_TURNS)
         self.reset()
 
     def reset(self) -> None:
@@ -49,9 +49,6 @@ class Conversation:
         for said in reading.said:
             pool = self.pool if said.pool is None else said.pool + self.document
             self._turns.append(Turn(said.text, said.by_bot, pool))
-
-    def resume(self, said: Sequence[Turn]) -> None:
-        self._turns.extend(replace(turn, pool=self.pool) for turn in said)
 
     def add_reply(self, text: str) -> None:
         if text := clean(text):

@@ -17,15 +17,16 @@ from parlai.scripts.interactive import Interactive
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
+from kgdg_agents.agents.chatting import Chatting
 from kgdg_agents.agents.host.saved_flags import OURS, flags_beside
 from kgdg_agents.errors import InputError
 
-_ZOO = "zoo:kgdg/"
+_ZOO, _PROMPTED = "zoo:kgdg/", f"{OURS}prompted"
 # Each could put another agent in the place of the one that was checked.
 _OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
 
 
-def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> GroundedAgent:
+def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> Chatting:
     arguments = _spaced(arguments)
     parser = Interactive.setup_args()
     parser.error = _refuse
@@ -33,15 +34,18 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     for name in _OTHER_FILES:
         if getattr(early, name, None):
             raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
-    _check_is_ours(model_file)
-    datapath = early.datapath or parser.parse_args([])["datapath"]
-    path = _checked(Path(modelzoo_path(datapath, model_file)).expanduser())
+    if model_file == _PROMPTED:
+        model = ["-m", _PROMPTED]
+    else:
+        _check_is_ours(model_file)
+        datapath = early.datapath or parser.parse_args([])["datapath"]
+        model = ["-mf", str(_checked(Path(modelzoo_path(datapath, model_file)).expanduser()))]
     parser = Interactive.setup_args()
     parser.error = _refuse
     usual = ["--interactive-task", "false", "--loglevel", loglevel]
-    opt = parser.parse_args(["-mf", str(path), *usual, *arguments])
+    opt = parser.parse_args([*model, *usual, *arguments])
     with quiet_log(opt["loglevel"]):
-        return create_agent(opt, requireModelExists=True)
+        return create_agent(opt, requireModelExists=model_file != _PROMPTED)
 
 
 def our_agent(model: object) -> type[GroundedAgent] | None:
@@ -100,13 +104,13 @@ def _refuse(message: str, remedy: str = "`parlai interactive -h` lists the flags
 
 @contextmanager
 def quiet_log(level: str) -> Iterator[None]:
-    """ParlAI sets the level only in its scripts, and warns of every flag that a caller gives."""
+    """ParlAI sets the level only in its scripts."""
 
     least = getLevelName(level.upper())
 
     # A filter, since ParlAI's logger goes on using a level that it has cached.
     def is_news(record: LogRecord) -> bool:
-        return record.levelno >= least and not record.getMessage().startswith("Overriding opt")
+        return record.levelno >= least
 
     logging.logger.addFilter(is_news)
     try:

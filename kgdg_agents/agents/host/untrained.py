@@ -73,3 +73,5 @@ class UntrainedAgent(Agent):
         metrics = reply.setdefault("metrics", {})
         metrics.update(missing_metrics(self._scorer, message, context.pool, reply))
         self.conversation.add_reply(next(iter(read_labels(message)), reply["text"]))
+        if reply.get("evidence"):
+            self.conversation.cite(reply["evidence"][0].evidence())

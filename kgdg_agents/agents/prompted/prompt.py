@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 
 from parlai.utils.misc import warn_once
 
-from kgdg_agents.answering import tfidf
+from kgdg_agents.chat import tfidf
 from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.reasoning import without_reasoning

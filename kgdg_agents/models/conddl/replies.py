@@ -24,8 +24,6 @@ class Reply:
     sketch: str | None = None
     # The text's own log-likelihood for each token, where drafts are ranked.
     likelihood: float = 0.0
-    # The log-odds that it would have declined, where it reads a passage and may not.
-    doubt: float | None = None
     # The reply from the selector's first pick, where the dual loop has looked at it.
     draft: "Reply | None" = None
     # The whole pool by the selector's final scores, where the example has gold to compare it with.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece
+from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
 from kgdg_agents.models.conddl.inputs import Layout, Source
@@ -16,8 +16,6 @@ from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.swapping import Swap
 from kgdg_agents.models.tensors import generator_for
-
-_TOKENS_OF_A_REFUSAL = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,6 @@ class Writer:
         if is_scored:
             loss = self._loss(encoded, first_plan, [e.reference or "" for e in examples])
         own = self._loss(encoded, first_plan, texts) if drafts else None
-        doubts = self._doubts(encoded, first_plan) if search else [None] * count
         show, tokenizer = generator.sketcher.show, self.layout.tokenizer
         return [
             Reply(
@@ -75,7 +72,6 @@ class Writer:
                 if sketches and is_planned[row]
                 else None,
                 likelihood=-(own.total[row] / own.count[row]).item() if own else 0.0,
-                doubt=doubts[row],
             )
             for row, example in enumerate(examples)
         ]
@@ -111,18 +107,6 @@ class Writer:
         """A text's likelihood under one sampled sketch would be no perplexity, so it has none."""
         plan = None if self.generator.reads_sketches else plan
         return self.generator.likelihood(encoded, plan, list(map(self.layout.reply_target, texts)))
-
-    def _doubts(self, encoded: Encoded, plan: Plan | None) -> list[float | None]:
-        """Its first few tokens settle a refusal, and the rest would only take time."""
-        refusals = [source.refusal for source in encoded.sources]
-        opening = self.layout.reply_target(STOCK_FALLBACK)[:_TOKENS_OF_A_REFUSAL]
-        plan = None if self.generator.reads_sketches else plan
-        is_asked = any(refusal is not None for refusal in refusals)
-        loss = is_asked and self.generator.likelihood(encoded, plan, [opening] * len(refusals))
-        if not loss:
-            return [None] * len(refusals)
-        odds = (-loss.total.double()).exp().logit(1e-6).tolist()
-        return [None if token is None else own for token, own in zip(refusals, odds, strict=True)]
 
     def _plan(
         self,

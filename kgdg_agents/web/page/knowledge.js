@@ -36,7 +36,7 @@ export function pin(index) {
 }
 
 export function highlight(evidence) {
-  const places = evidence.flatMap((item) => item.passage);
+  const places = evidence.flatMap((item) => (item.marked?.length ? item.marked : item.passage));
   buttons.forEach((button, place) => button.classList.toggle("evidence", places.includes(place)));
   if (!buttons[places[0]]) return;
   buttons[places[0]].scrollIntoView({ block: "center" });

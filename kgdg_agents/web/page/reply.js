@@ -11,7 +11,7 @@ export function replyView(turn, noun, onShow, onRewrite) {
   if (turn.before) view.append(element("p", "before", "Before: ", turn.before));
   view.append(element("p", "text", reply.text));
   view.append(...reply.evidence.map((item) => citedView(item, "cited", item.text !== reply.text, onShow)));
-  if (reply.nearest.length) view.append(element("p", "label", "The nearest passages"));
+  if (reply.nearest.length) view.append(element("p", "label", reply.evidence.length ? "Other passages" : "The nearest passages"));
   view.append(...reply.nearest.map((item) => citedView(item, "nearest", true, onShow)));
   if (reply.gate !== null) view.append(gateView(reply.gate));
   if (onRewrite) view.append(sketchView(turn.sketch || reply.sketch, onRewrite));
@@ -19,10 +19,12 @@ export function replyView(turn, noun, onShow, onRewrite) {
   return view;
 }
 
-function originOf({ origin, evidence }, noun) {
+function originOf({ origin, evidence, verified }, noun) {
+  if (origin === "stock") return "A stock reply";
   if (origin === "quote") return `Quoted from the ${noun}`;
   if (origin === "fallback") return `Not found in the ${noun}`;
-  return evidence.length ? "Written by the model, from this evidence" : "Said with no evidence";
+  if (!evidence.length) return "Said with no evidence";
+  return `Written by the model, from this evidence${verified ? "" : ", and not verified"}`;
 }
 
 function citedView(item, className, repeatsText, onShow) {

@@ -1,4 +1,4 @@
-"""The three pretrained models that judge texts for a chat: a reranker, a reader and a checker."""
+"""The pretrained models that read two texts together: a reranker, a reader and a checker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ ROLES = {
     "checker": Role.PAIR_CLASSIFIER,
 }
 # The most tokens of each text of a pair.
-_RERANKED, _READ, _CHECKED = (64, 96), (64, 320), (320, 128)
+_RERANKED, _READ, _CHECKED = (96, 208), (96, 256), (320, 128)
 
 
 @dataclass(frozen=True)
-class Judges:
+class CrossEncoders:
     """Each model is loaded when it is first needed. Its field is the flag of the same name."""
 
     reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -44,8 +44,8 @@ class Judges:
 
     def inference(self, premise: str, claim: str) -> dict[str, float]:
         """The probabilities of "entailment" and of the checker's other labels."""
-        chances = self._checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
-        return dict(zip(self._checker.labels, chances, strict=True))
+        probabilities = self._checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
+        return dict(zip(self._checker.labels, probabilities, strict=True))
 
     @cached_property
     def _reranker(self) -> CrossEncoder:

@@ -1,0 +1,1 @@
+"""A chat about documents, free of ParlAI. Start at `pipeline.py`."""

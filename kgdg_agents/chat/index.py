@@ -1,0 +1,181 @@
+"""A chat's documents, indexed for search."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from kgdg_agents.chat import passages
+from kgdg_agents.chat.bm25 import BM25
+from kgdg_agents.chat.names import Names, file_name
+from kgdg_agents.chat.vector_store import VectorStore
+from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.backbones.pretrained import Role, load_backbone
+from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.conddl.config import Architecture
+from kgdg_agents.models.runtime import int8
+
+# The source of the sentences of that flag.
+PERSONA = "--persona"
+
+_MOST_WORDS_OF_A_TITLE = 16
+# A smaller document is a persona or a corpus's pool, whose vectors the model asks for again.
+_FEWEST_PIECES_TO_STORE = 100
+_BATCH_SIZE, _SAVED_AT_ONCE = 32, 512
+_FIRST_PERSON = re.compile(r"\b(i|my|me)\b(?![./]\w)", re.IGNORECASE)
+_MOST_FACTS, _MOST_WORDS_OF_A_FACT, _LEAST_SHARE_OF_FACTS = 20, 25, 0.75
+
+
+class Index:
+    """Each part is built when it is first needed."""
+
+    def __init__(
+        self,
+        pieces: tuple[Piece, ...],
+        encoder: SentenceEncoder | None,
+        store: VectorStore | None = None,
+    ) -> None:
+        """A model that reads no knowledge has no encoder."""
+        self.pieces, self.encoder, self._store = pieces, encoder, store
+        self._vectors: np.ndarray | None = None
+
+    def check_encoder(self) -> SentenceEncoder:
+        if self.encoder is None:
+            raise InputError("Knowledge would go unread under --knowledge-mode none. Drop one.")
+        return self.encoder
+
+    def build(self) -> None:
+        """Does now what the first message would wait for. A terminal shows the progress."""
+        layout = "Indexing {percentage:3.0f}% {bar:30} {remaining} left"
+        with tqdm(total=1, bar_format=layout, delay=1, leave=False, disable=None) as bar:
+            for done in self.building():
+                bar.update(done - bar.n)
+
+    def building(self) -> Iterator[float]:
+        """`build` in short steps, of which each gives the share that is done."""
+        if self.pieces and self.encoder:
+            yield from self._embed()
+            _ = self.opens_a_section, self.bm25, self.names, self.indices
+
+    @torch.no_grad()
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        return self.check_encoder().on_host(texts).numpy()
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """[pieces, width]"""
+        # With no store, this is a corpus's pool, and the next turn's will be much the same.
+        for _ in self._embed(remembers=self._store is None):
+            pass
+        assert self._vectors is not None
+        return self._vectors
+
+    @cached_property
+    def passages(self) -> list[range]:
+        return passages.split(self.pieces)
+
+    @cached_property
+    def opens_a_section(self) -> np.ndarray:
+        """For each passage."""
+        return np.array([not passages.continues(self.pieces, p.start) for p in self.passages])
+
+    @cached_property
+    def bm25(self) -> BM25:
+        """Of the passages, each with its title and the name of its file."""
+        files = (file_name(self.pieces[p.start]).rpartition(".")[0] for p in self.passages)
+        names = (re.sub(r"[\W_]", " ", name) for name in files)
+        return BM25([f"{n} {self.text(p)}" for n, p in zip(names, self.passages, strict=True)])
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.pieces)
+
+    @cached_property
+    def indices(self) -> dict[Piece, int]:
+        return {piece: at for at, piece in reversed(list(enumerate(self.pieces)))}
+
+    @cached_property
+    def persona(self) -> list[int]:
+        """The flag's pieces, or all where the knowledge is a few short sentences about oneself."""
+        pieces = self.pieces
+        is_few = len(pieces) <= _MOST_FACTS
+        if is_few and sum(map(_is_about_oneself, pieces)) >= _LEAST_SHARE_OF_FACTS * len(pieces):
+            return list(range(len(pieces)))
+        return [at for at, piece in enumerate(pieces) if piece.source == PERSONA]
+
+    def text(self, chosen: Sequence[int]) -> str:
+        """On one line, after the title, and with any FAQ's question."""
+        return titled(self.pieces[chosen[0]].title, " ".join(self.pieces[at].text for at in chosen))
+
+    def best_in_passages(self, values: np.ndarray) -> np.ndarray:
+        """The highest of its pieces' values, for each passage."""
+        bounds = [at for passage in self.passages for at in (passage.start, passage.stop)]
+        return np.maximum.reduceat(np.append(values, values[:1]), bounds)[::2]
+
+    def similarity(self, at: int, message: str) -> float:
+        # A long title waters a short sentence down, so the sentence alone counts too.
+        query, alone = self.encode([message, self.pieces[at].text])
+        return float(np.clip(max(self.vectors[at] @ query, alone @ query), -1, 1))
+
+    def evidence(
+        self,
+        best: int,
+        passage: Sequence[int],
+        marked: Sequence[int],
+        score: float,
+        confidence: float | None = None,
+    ) -> Evidence:
+        whole, used = (
+            tuple(self.pieces[at] for at in each) for each in (sorted({*passage, *marked}), marked)
+        )
+        return Evidence(self.pieces[best], score, confidence, whole, used)
+
+    def _embed(self, remembers: bool = False) -> Iterator[float]:
+        if self._vectors is not None:
+            return
+        encoder, store = self.check_encoder(), self._store
+        texts = [titled(piece.title, piece.text) for piece in self.pieces]
+        if remembers or len(texts) < _FEWEST_PIECES_TO_STORE:
+            self._vectors = self.encode(texts)
+            return
+        name = encoder.fingerprint() if store else ""
+        found = store.read(name, texts) if store else {}
+        # Longest first: each batch then fits in the memory that the last one freed.
+        missing = sorted(set(texts) - found.keys(), key=lambda text: (-len(text), text))
+        size, done, unsaved = sum(map(len, missing)), 0, dict[str, np.ndarray]()
+        for start in range(0, len(missing), _BATCH_SIZE):
+            batch = missing[start : start + _BATCH_SIZE]
+            unsaved |= zip(batch, encoder.unremembered(batch).cpu().numpy(), strict=True)
+            done += sum(map(len, batch))
+            if len(unsaved) >= _SAVED_AT_ONCE or start + _BATCH_SIZE >= len(missing):
+                if store:
+                    store.write(name, unsaved)
+                found |= unsaved
+                unsaved = {}
+            yield done / size
+        self._vectors = np.stack([found[text] for text in texts])
+
+
+@cache
+def default_encoder(name: str = Architecture.selector_backbone) -> SentenceEncoder:
+    """For a search with no model of ours, whose encoder it would use. It runs on the CPU."""
+    backbone = load_backbone(name, "--selector-backbone", Role.SENTENCE_ENCODER)
+    encoder = SentenceEncoder(backbone, trainable=False).eval()
+    if int8.is_available():
+        encoder.quantize(keep=False)
+    return encoder
+
+
+def titled(title: str, text: str) -> str:
+    words = title.replace(SUBHEADING, ", ").split()[-_MOST_WORDS_OF_A_TITLE:]
+    text = " ".join(text.split())
+    return f"{' '.join(words)}: {text}" if words else text
+
+
+def _is_about_oneself(piece: Piece) -> bool:
+    is_short = len(piece.text.split()) <= _MOST_WORDS_OF_A_FACT and "?" not in piece.text
+    return is_short and bool(_FIRST_PERSON.search(piece.text))

@@ -1,0 +1,283 @@
+"""How a message is answered: retrieve, decide, write, verify. docs/chat.md tells it in prose."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from kgdg_agents.chat import browse, passages, verify
+from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.query import MORE, OVERVIEW, QUESTION, Query, bounded
+from kgdg_agents.chat.search import SHOWN, Found, search
+from kgdg_agents.dialogue import (
+    STOCK_FALLBACK,
+    SUBHEADING,
+    Context,
+    Evidence,
+    Example,
+    Piece,
+    quoted,
+)
+from kgdg_agents.errors import InputError
+from kgdg_agents.metrics.declining import declines
+from kgdg_agents.metrics.grounding import content_stems
+
+Origin = Literal["model", "quote", "fallback", "stock"]
+
+# A general model can decline for itself, so only a hopeless search is kept from it.
+_LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
+_MOST_OF_A_PERSONA, _LEAST_PERSONA_SCORE = 12, 0.25
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the command-line flag of the same name."""
+
+    evidence_threshold: float | None = None
+    fallback_reply: str | None = None
+    # None checks an answer in full, and conversation only for contradictions.
+    strict: bool | None = None
+    # False leaves the model alone, apart from what the other options ask for.
+    whole_path: bool = True
+
+    def __post_init__(self) -> None:
+        threshold, fallback = self.evidence_threshold, self.fallback_reply
+        if threshold is not None and not (
+            isinstance(threshold, int | float) and abs(threshold) <= 1
+        ):
+            raise InputError(f"The evidence threshold is {threshold!r}. Give a number, -1 to 1.")
+        if fallback is not None and not (isinstance(fallback, str) and fallback.strip()):
+            raise InputError(f"The fallback reply is {fallback!r}. Give some text.")
+        if not isinstance(self.strict, bool | None):
+            raise InputError(f"`strict` is {self.strict!r}. Give True or False.")
+
+    @property
+    def checks(self) -> bool:
+        return self.whole_path if self.strict is None else self.strict
+
+    @property
+    def asks_to_decline(self) -> bool:
+        return bool(self.strict or self.fallback_reply)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The example's context ends with the message, and its pool is the index's pieces."""
+
+    example: Example
+    index: Index
+    options: Options = Options()
+    # The indices of a passage to reply from, its main piece first.
+    pinned: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    # The pieces of its context's pool that the writer says it used.
+    evidence: tuple[Evidence, ...] = ()
+    # What else it has to show, such as ConDDL's plan.
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Writer:
+    write: Callable[[Sequence[Example]], Sequence[Written]]
+    # A general chat model reads several passages, and may compare, sum up and give verdicts.
+    is_general: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    origin: Origin
+    evidence: tuple[Evidence, ...] = ()
+    # The next best passages.
+    nearest: tuple[Evidence, ...] = ()
+    # Whether the text is its evidence's own, or was found to follow from it.
+    verified: bool = False
+    # What the writer wrote, whether or not it was used.
+    written: Written | None = None
+
+
+# Yields what the writer is to read, once at most, and is sent what it wrote.
+_Steps = Generator[Context, Written, Answer]
+
+
+def answer(requests: Sequence[Request], writer: Writer, models: CrossEncoders) -> list[Answer]:
+    """The messages that need the writer go to it in one batch."""
+    steps = [_answer(_bounded(request), writer.is_general, models) for request in requests]
+    states = [_advance(each, None) for each in steps]
+    waiting = {row: state for row, state in enumerate(states) if isinstance(state, Context)}
+    examples = [replace(requests[row].example, context=read) for row, read in waiting.items()]
+    for row, written in zip(waiting, writer.write(examples) if examples else (), strict=True):
+        states[row] = replace(_advance(steps[row], written), written=written)
+    return states
+
+
+def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps:
+    index, options, context = request.index, request.options, request.example.context
+    query = Query.of(context.turns, index)
+    searches = options.whole_path or options.evidence_threshold is not None
+    converses = bool(index.persona) and not options.asks_to_decline
+
+    # Retrieve.
+    if request.pinned:
+        found = browse.pinned(index, request.pinned)
+    elif not (searches and index.pieces and index.encoder):
+        return (yield from _unaided(request, query, models))
+    elif len(index.persona) == len(index.pieces) and not options.strict:
+        return (yield from _converse(request, query, models))
+    elif query.intent == QUESTION:
+        found = search(index, query, browse.last_cited(index, context.turns), models)
+    elif query.intent == MORE:
+        found = browse.more(index, context.turns)
+    elif query.intent == OVERVIEW:
+        found = browse.overview(index, query.message)
+    elif converses:
+        return (yield from _converse(request, query, models))
+    elif options.checks and not context.is_steered:
+        return Answer(query.stock_reply, "stock")
+    else:
+        return Answer((yield _reading(context, ())).text, "model")
+    evidence, nearest, best = found.evidence, found.nearest, found.evidence[0]
+    is_persona = index.indices[best.piece] in index.persona
+
+    # Decide.
+    if found.log_odds is not None:
+        least = _LEAST_LOG_ODDS_IF_GENERAL if is_general else _LEAST_LOG_ODDS
+        threshold = options.evidence_threshold
+        is_enough = found.log_odds >= least if threshold is None else best.score >= threshold
+        if converses and (is_persona or not is_enough):
+            return (yield from _converse(request, query, models))
+        if not is_enough:
+            return _declined(options, [*evidence, *nearest])
+
+    # Write.
+    quote = Answer(_quotation(found, query), "quote", evidence, nearest, verified=True)
+    if is_general:
+        return (yield from _write_freely(request, query, quote, models))
+    is_light = options.strict is None and (context.is_steered or is_persona)
+    is_one_fact = found.is_one_fact and passages.is_prose(best.marked)
+    if options.checks and not (is_light or is_one_fact):
+        return quote
+    # The search has used the history. A small model that reads it too mixes in earlier facts.
+    turns = context.turns[-1:] if query.intent == QUESTION else context.turns
+    read = replace(context, turns=turns, needs_knowledge=True)
+    text = (yield _reading(read, (passages.as_one(best.marked),))).text
+
+    # Verify.
+    if not options.checks:
+        return Answer(text, "model", evidence, nearest)
+    verdict, rest = verify.split_verdict(text)
+    given = " ".join([context.sketch, *context.keywords])
+    text = text if is_persona or verdict in given.lower().replace(",", " ").split() else rest
+    if is_light:
+        invents = context.is_steered and verify.invents(text, best.marked, f"{given} {query.text}")
+        passes = bool(text) and not invents and not verify.contradicts(text, best.marked, models)
+    else:
+        keeps_the_answer = set(content_stems(found.span)) <= set(content_stems(text))
+        passes = keeps_the_answer and verify.is_supported(text, query.text, best.marked, models)
+    return Answer(text, "model", evidence, nearest, verified=not is_light) if passes else quote
+
+
+def _write_freely(request: Request, query: Query, quote: Answer, models: CrossEncoders) -> _Steps:
+    """A general model's reply stands even where it cannot be verified, except under `strict`."""
+    shown, options = [*quote.evidence, *quote.nearest], request.options
+    read = tuple(dict.fromkeys(piece for item in shown for piece in item.passage))
+    text = (yield _reading(request.example.context, read)).text
+    if declines(text):
+        return _declined(options, shown)
+    verified = options.checks and verify.is_supported(text, query.text, read, models)
+    if not text or (options.strict and not verified):
+        return quote
+    used = verify.sources(text, read)
+    marked = [replace(item, marked=tuple(p for p in item.passage if p in used)) for item in shown]
+    evidence = [item for item in marked if item.marked] or marked[:1]
+    nearest = [item for item in marked if item not in evidence][: max(0, SHOWN - len(evidence))]
+    return Answer(text, "model", tuple(evidence), tuple(nearest), verified)
+
+
+def _converse(request: Request, query: Query, models: CrossEncoders) -> _Steps:
+    """The model reads the history, and the persona or the fact that is asked about."""
+    index, options, context = request.index, request.options, request.example.context
+    message = query.message
+    facts = [index.evidence(at, [at], [at], index.similarity(at, message)) for at in index.persona]
+    facts = sorted(facts, key=lambda fact: -fact.score)[:_MOST_OF_A_PERSONA]
+    if query.intent in (QUESTION, OVERVIEW):
+        threshold = options.evidence_threshold
+        if facts[0].score >= (_LEAST_PERSONA_SCORE if threshold is None else threshold):
+            facts = facts[:1]
+        elif threshold is not None or options.fallback_reply:
+            return _declined(options, facts)
+    written = yield _reading(context, tuple(fact.piece for fact in facts))
+    cited = tuple(fact for item in written.evidence for fact in facts if fact.piece == item.piece)
+    # A model whose gate stays shut cites nothing, though it was asked about this one fact.
+    # Its yes or no answers the question, which that fact may have no bearing on.
+    claim = written.text if cited else verify.split_verdict(written.text)[1]
+    checked = cited or (tuple(facts) if len(facts) == 1 else ())
+    if options.checks and checked:
+        pieces = [item.piece for item in checked]
+        given = " ".join([context.sketch, *context.keywords, message])
+        invents = cited and context.is_steered and verify.invents(claim, pieces, given)
+        if invents or (cited and not claim) or verify.contradicts(claim, pieces, models):
+            return Answer(" ".join(item.text for item in checked), "quote", checked, verified=True)
+    return Answer(written.text, "model", cited)
+
+
+def _unaided(request: Request, query: Query, models: CrossEncoders) -> _Steps:
+    """With no search, the model reads the whole pool, as in training."""
+    options, context = request.options, request.example.context
+    written = yield context
+    if not written.evidence:
+        if options.strict and query.stock_reply:
+            return Answer(query.stock_reply, "stock")
+        if options.strict or (options.fallback_reply and query.intent == QUESTION):
+            return _declined(options, ())
+    elif options.strict:
+        pieces = [item.piece for item in written.evidence]
+        if not verify.is_supported(written.text, query.text, pieces, models):
+            text = " ".join(item.text for item in written.evidence)
+            return Answer(text, "quote", written.evidence, verified=True)
+    return Answer(written.text, "model", written.evidence, verified=bool(options.strict))
+
+
+def _quotation(found: Found, query: Query) -> str:
+    """A row has its name, and a FAQ's "No" the question that it answers."""
+    lines, last = [], ""
+    for item in found.evidence:
+        first, text = item.marked[0], quoted(item.marked)
+        heading = first.title.rpartition(SUBHEADING)[2]
+        if verify.split_verdict(text)[0] or (first.layout.question and query.is_polar):
+            lines.append(first.layout.question or f"{heading or 'It says'}:")
+        elif query.intent == OVERVIEW:
+            lines.append(first.title.partition(SUBHEADING)[0])
+        elif first.layout.kind == "row" and first.title != last:
+            lines.append(heading and f"{heading}:")
+        lines.append(text)
+        last = first.title
+    return "\n".join(filter(None, lines))
+
+
+def _declined(options: Options, nearest: Sequence[Evidence]) -> Answer:
+    unmarked = tuple(replace(item, marked=()) for item in nearest[:SHOWN])
+    return Answer(options.fallback_reply or STOCK_FALLBACK, "fallback", nearest=unmarked)
+
+
+def _bounded(request: Request) -> Request:
+    context = request.example.context
+    turns = tuple(replace(turn, text=bounded(turn.text)) for turn in context.turns)
+    return replace(request, example=replace(request.example, context=replace(context, turns=turns)))
+
+
+def _reading(context: Context, pool: tuple[Piece, ...]) -> Context:
+    turns = tuple(replace(turn, pool=pool) for turn in context.turns)
+    return replace(context, turns=turns, pool=pool)
+
+
+def _advance(steps: _Steps, written: Any) -> Any:
+    """The context that is yielded next, or else the answer."""
+    try:
+        return steps.send(written)
+    except StopIteration as done:
+        return done.value

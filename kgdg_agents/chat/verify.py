@@ -1,0 +1,117 @@
+"""Checks a written reply against its evidence."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.index import titled
+from kgdg_agents.dialogue import Piece
+from kgdg_agents.files.sentences import has_stop, split_sentences
+from kgdg_agents.files.text import wording
+from kgdg_agents.metrics.grounding import content_stems, likely_sources
+
+_LEAST_PROBABILITY = 0.5
+_FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12
+_SHARE_OF_NEW_WORDS = 0.2
+_VERDICT = re.compile(r"\W*(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
+# A number keeps its sign, its separators and its currency, which all change what it says.
+_NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
+# An option, a path or an address is wrong with one character changed.
+_LITERAL = re.compile(r"(?<!\S)[-/~$.]+\w\S*|\S*\w[_/=@\\.:]\w\S*")
+_CONDITION = re.compile(r"\b(if|unless|except|only|until|provided|but|otherwise)\b", re.IGNORECASE)
+_ASIDE = re.compile(r"\s+\([^()]*\)|\s*\[\d+\]")
+_ONESELF = re.compile(r"\bi\b", re.IGNORECASE)
+_ANOTHER = re.compile(r"\b(my|he|she|they)\b", re.IGNORECASE)
+_DENIALS = frozenset(content_stems("not never"))
+
+
+def split_verdict(text: str) -> tuple[str, str]:
+    """An opening "Yes" or "No", if any, and the rest as a sentence."""
+    if not (found := _VERDICT.match(text)):
+        return "", text
+    rest = text[found.end() :]
+    return found[1].lower(), rest[:1].upper() + rest[1:]
+
+
+def denies(text: str) -> bool:
+    return not _DENIALS.isdisjoint(content_stems(text))
+
+
+def is_supported(reply: str, question: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+    """Whether each sentence follows from the pieces that it retells. It errs towards no.
+
+    The checker loses its way in a whole passage, and cannot be trusted with a verdict.
+    """
+    claims = split_sentences(reply)
+    if split_verdict(reply)[0] or not 0 < len(claims) <= _MOST_CLAIMS:
+        return False
+    return all(_follows(claim, question, sources(claim, read), models) for claim in claims)
+
+
+def sources(claim: str, read: Sequence[Piece]) -> list[Piece]:
+    """The pieces that it retells, with the line over any that is an item of a list."""
+    taken = likely_sources(claim, read)
+    last_item = max((read.index(p) for p in taken if p.layout.kind == "item"), default=0)
+    lead_ins = [piece for piece in read[:last_item] if piece.text.endswith(":")]
+    return [piece for piece in read if piece in taken or piece in lead_ins[-1:]]
+
+
+def contradicts(reply: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+    """The lighter check of conversation, which may say more than its evidence does."""
+    premise = _premise(read)
+    # The checker takes a change of subject for a contradiction.
+    if set(content_stems(reply)).isdisjoint(set(content_stems(premise)) - _DENIALS):
+        return False
+    probabilities = models.inference(premise, reply)
+    if _may_take_over(reply, premise):
+        return probabilities["entailment"] < _LEAST_PROBABILITY
+    return probabilities["contradiction"] >= _LEAST_PROBABILITY
+
+
+def invents(reply: str, read: Sequence[Piece], said: str) -> bool:
+    """Whether it has a number or a name from neither its evidence nor what the person said."""
+    known = f"{_premise(read)} {said}"
+    words = (word for claim in split_sentences(reply) for word in claim.split()[1:])
+    names = content_stems(" ".join(word for word in words if word[:1].isupper()))
+    has_new_name = not set(names) <= set(content_stems(known))
+    return has_new_name or not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(known))
+
+
+def _follows(claim: str, question: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+    stated, premise = " ".join(piece.answer for piece in read), _premise(read)
+    plain = _ASIDE.sub("", stated)
+    if not read or stated.endswith(":") or len(claim.split()) < _FEWEST_WORDS_OF_A_CLAIM:
+        return False
+    # The checker takes one figure for another, and lets "free over £60" become "free".
+    if not _particulars(plain) <= _particulars(claim) <= _particulars(premise):
+        return False
+    if wording(claim) in (wording(stated), wording(plain)):
+        return True
+    # It also passes a loop, a cut, and words from nowhere.
+    said, known = Counter(content_stems(claim)), Counter(content_stems(premise))
+    new = said.keys() - known.keys() - set(content_stems(question))
+    loops = any(count > max(1, known[stem]) for stem, count in said.items())
+    if loops or not has_stop(claim) or len(new) > max(1, _SHARE_OF_NEW_WORDS * len(said)):
+        return False
+    if invents(claim, read, question):
+        return False
+    return models.inference(premise, claim)["entailment"] >= _LEAST_PROBABILITY
+
+
+def _particulars(text: str) -> set[str]:
+    """Numbers, literals, conditions and denial, which a retelling may neither add nor drop."""
+    literals = (found.strip(",;:!?\"'`()").rstrip(".") for found in _LITERAL.findall(text))
+    conditions = _CONDITION.findall(text.lower())
+    return {*_NUMBER.findall(text), *literals, *conditions, *["not"] * denies(text)}
+
+
+def _may_take_over(reply: str, fact: str) -> bool:
+    """ "I am a vet" does not contradict "My wife is a vet", but must not be made of it."""
+    if not fact.lower().startswith("my ") or _ONESELF.search(fact) or denies(reply):
+        return False
+    return bool(_ONESELF.search(reply)) and not _ANOTHER.search(reply)
+
+
+def _premise(read: Sequence[Piece]) -> str:
+    return titled(read[0].title, " ".join(piece.answer for piece in read)) if read else ""

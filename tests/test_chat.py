@@ -1,0 +1,358 @@
+"""The pipeline with its real cross-encoders and a scripted writer, on model-written documents."""
+
+from pathlib import Path
+
+import pytest
+
+from kgdg_agents.chat import verify
+from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.index import Index, default_encoder
+from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
+from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece, Turn
+from kgdg_agents.files.sources import read_given
+from kgdg_agents.files.text import Notes
+
+MODELS = CrossEncoders()
+CAMPSITE = """
+# Heron Campsite
+
+## Contents
+
+- [Rules](#rules)
+- [Joining the wifi](#joining-the-wifi)
+
+## Rules
+
+Dogs are not allowed on the beach. The gate is locked at 11 pm.
+
+Guests may not:
+
+- Light fires.
+- Fly drones.
+
+## The Willow cabin
+
+The Willow cabin stands by the lake. It sleeps four people. It costs £80 a night.
+
+## The Alder cabin
+
+The Alder cabin stands in the wood. It sleeps six people. It costs £115 a night. It has a sauna.
+
+## Joining the wifi
+
+On Linux, run:
+
+```sh
+nmcli  device wifi connect "Heron_5G"
+```
+
+## Boats
+
+| Boat | Seats | Hourly hire |
+|---|---|---|
+| Kayak | 1 | £9 |
+| Canoe | 3 | £14 |
+"""
+FAQ = [
+    {"question": "Do you charge for parking?", "answer": "No, the car park is open to all guests."},
+    {"question": "When is breakfast served?", "answer": "From seven to ten, in the barn."},
+]
+BAKER = ["I am a baker.", "I have two dogs.", "My favourite colour is green."]
+SHOP = """
+Delivery is free over £60. You can return a tent if it is unused. The shop takes card payments.
+The shop was opened in 1962 by Martha Quill, who was a widow. It is closed from June to August.
+"""
+BOILER = """
+# Boiler faults
+
+| Code | Meaning |
+|---|---|
+| F28 | There is no gas |
+| F82 | The fan has stopped |
+
+Alarm 301 means low pressure. Alarm 310 means a frozen pipe. Run it with --purge to clear them.
+"""
+SEEDS = "name,kind,price\nRed kale,leaf,2.10\nChard,leaf,1.80\nParsnip,root,1.20\nLeek,stem,3.40\n"
+
+
+def talk(knowledge, *messages, written="Bananas are yellow.", cites=True, general=False, **options):
+    def write(examples):
+        (example,) = examples
+        talk.read.append(example.context)
+        cited = tuple(Evidence(piece, 0.5) for piece in example.context.pool[:cites])
+        return [Written(written, cited)]
+
+    index, turns, answers = Index(read_given(knowledge, Notes()), default_encoder()), [], []
+    steering = {name: options.pop(name) for name in ("sketch", "keywords") if name in options}
+    talk.read = []
+    for message in messages:
+        turns.append(Turn(message))
+        example = Example(Context(tuple(turns), index.pieces, **steering))
+        request = Request(example, index, Options(**options))
+        answers += answer([request], Writer(write, general), MODELS)
+        turns.append(Turn(answers[-1].text, True, cited=next(iter(answers[-1].evidence), None)))
+    return answers if len(answers) > 1 else answers[0]
+
+
+def marked(given):
+    return [piece.text for item in given.evidence for piece in item.marked]
+
+
+def test_follow_ups_stay_with_their_subject_until_another_is_named():
+    script = {
+        "How many people does the Willow cabin sleep?": "four",
+        "Thanks! And how much is it?": "£80",
+        "What about the Alder?": "£115",
+        "Great, thank you.": "welcome",
+        "How many does it sleep?": "six",
+    }
+    for given, expected in zip(talk(CAMPSITE, *script), script.values(), strict=True):
+        assert expected in given.text
+
+
+def test_a_question_is_not_answered_from_a_sister_section():
+    assert "sauna" in talk(CAMPSITE, "Does the Alder have a sauna?").text
+    assert "sauna" not in talk(CAMPSITE, "Does the Willow have a sauna?").text
+
+
+def test_a_short_question_on_a_new_matter_does_not_get_the_last_answer():
+    asked = ["Are dogs allowed on the beach?", "Is there a shop?", "Who is the manager?"]
+    assert [given.origin for given in talk(CAMPSITE, *asked)] == ["quote", "fallback", "fallback"]
+
+
+def test_an_ellipsis_moves_to_what_it_names():
+    text = "Install it with:\n\n- Mint, Debian: apt install tea\n- Fedora: dnf install tea"
+    first, second = talk(text, "How do I install it on Fedora?", "And on Mint?")
+    assert "dnf" in first.evidence[0].piece.text and "apt" in second.evidence[0].piece.text
+
+
+def test_one_fact_is_marked_in_its_passage_and_the_next_best_are_offered():
+    given = talk(CAMPSITE, "How many people does the Alder cabin sleep?")
+    assert given.text == "It sleeps six people." and marked(given) == [given.text]
+    assert "sauna" in given.evidence[0].text
+    assert len({item.text for item in (*given.evidence, *given.nearest)}) == 3
+    assert [piece.text for piece in talk.read[0].pool] == [given.text]
+
+
+def test_a_method_comes_whole_however_long_and_unwritten():
+    steps = [f"Turn valve {n} a quarter to the left, and wait for it to hiss." for n in range(16)]
+    text = "# Heating\n\nTo bleed the radiators:\n\n" + "".join(f"- {step}\n" for step in steps)
+    given = talk(text + CAMPSITE, "How do I bleed the radiators?")
+    assert given.text == "\n- ".join(["To bleed the radiators:", *steps]) and not talk.read
+
+
+@pytest.mark.parametrize(
+    ("question", "shown"),
+    [
+        ("How do I join the wifi?", 'On Linux, run:\nnmcli  device wifi connect "Heron_5G"'),
+        ("Can I fly a drone?", "Guests may not:\n- Fly drones."),
+        ("How much is it to hire a canoe?", "Boats:\nBoat: Canoe; Seats: 3; Hourly hire: £14"),
+    ],
+)
+def test_commands_lists_and_rows_are_quoted_with_what_completes_them(question, shown):
+    given = talk(CAMPSITE, question)
+    assert (given.origin, given.text, given.verified) == ("quote", shown, True)
+
+
+def test_rows_have_their_names_and_come_together_or_not_at_all(tmp_path):
+    (path := tmp_path / "seeds.csv").write_text(SEEDS)
+
+    def named(question):
+        text = talk(path, question).text
+        return [name for name in ("Red kale", "Chard", "Parsnip", "Leek") if name in text]
+
+    assert named("What is the price of chard?") == ["Chard"]
+    assert named("Is the price of parsnip lower than that of red kale?") == ["Red kale", "Parsnip"]
+    assert named("What is the total price of the leaf kind?") == ["Red kale", "Chard"]
+    path.write_text(SEEDS + "".join(f"Cress {n},leaf,1.{n}0\n" for n in range(20)))
+    assert talk(path, "What is the total price of the leaf kind?").origin == "fallback"
+
+
+@pytest.mark.parametrize(
+    ("known", "meaning", "unknown"),
+    [("F82", "fan", "F88"), ("alarm 310", "frozen", "alarm 311"), ("--purge", "clear", "--flush")],
+)
+def test_a_name_is_matched_exactly_or_declined(known, meaning, unknown):
+    assert meaning in talk(BOILER, f"What does {known} mean?").text
+    given = talk(BOILER, f"What does {unknown} mean?")
+    assert given.origin == "fallback" and given.nearest
+
+
+def test_an_amount_is_no_name():
+    assert "£60" in talk(SHOP + "Repairs cost over £5.", "Is delivery free over £70?").text
+
+
+def test_a_question_may_name_its_file(tmp_path):
+    for name, rent in [("flat_a", 700), ("flat_b", 910), ("flat_c", 650)]:
+        (tmp_path / f"{name}.md").write_text(f"# Lease {rent % 3}{rent}\n\nThe rent is £{rent}.")
+    assert "£910" in talk(tmp_path, "What is the rent in flat_b.md?").text
+    assert talk(tmp_path, "What is the rent in flat_d.md?").origin == "fallback"
+    assert talk(tmp_path, "What is flat_c.md about?").text.endswith("\nThe rent is £650.")
+
+
+@pytest.mark.parametrize("flag", ["-r", "-R", "--dry-run", "--dry-run-level"])
+def test_an_option_gets_its_own_entry(flag):
+    flags = ["-r", "-R", "--dry-run-level", "--dry-run"]
+    manual = "\n\n".join(f"{name}: The default is {n}." for n, name in enumerate(flags))
+    given = talk(manual, f"What is the default for {flag}?")
+    assert given.text == f"{flag}: The default is {flags.index(flag)}."
+
+
+def test_an_open_question_is_declined_with_the_nearest_passages():
+    given = talk(CAMPSITE, question := "Who owns the campsite?")
+    assert (given.text, given.origin, given.evidence) == (STOCK_FALLBACK, "fallback", ())
+    assert len(given.nearest) == 3
+    assert talk(CAMPSITE, question, strict=False, fallback_reply="Ask Jo.").text == "Ask Jo."
+
+
+@pytest.mark.parametrize("whole_path", [True, False])
+def test_a_threshold_replaces_the_usual_decision(whole_path):
+    assert talk(CAMPSITE, "Who rules Peru?", evidence_threshold=-1).evidence
+    (cited,) = talk(CAMPSITE, question := "When is the gate locked?").evidence
+    assert cited.confidence > 0.9
+    for margin, declines in [(-0.01, False), (0.01, True)]:
+        options = {"evidence_threshold": cited.score + margin, "whole_path": whole_path}
+        assert (talk(CAMPSITE, question, **options).origin == "fallback") == declines
+
+
+def test_yes_or_no_gets_the_sentence_that_settles_it_and_no_verdict():
+    given = talk(SHOP, "Is the shop closed in July?", written="No, it is closed.")
+    assert given.text == "It is closed from June to August." and not talk.read
+    text = "Dogs are welcome. The bar shuts at ten. Dogs are not welcome in the dining room."
+    assert talk(text, "Are dogs welcome?").text == text.replace(" The bar shuts at ten.", "")
+
+
+def test_a_models_verdict_is_dropped_from_any_answer():
+    written = "No, the shop was opened in 1962 by Martha Quill."
+    given = talk(SHOP, "Who opened the shop?", written=written)
+    assert (given.origin, given.text) == ("model", "The shop was opened in 1962 by Martha Quill.")
+    assert talk(SHOP, "Was it opened in 1962?", written=written, keywords=("shop",)).text[0] == "T"
+
+
+def test_a_faqs_no_stands_under_its_own_question():
+    assert talk(FAQ, "What time is breakfast?").text == FAQ[1]["answer"]
+    assert talk(FAQ, "Is parking free?").text == "\n".join(FAQ[0].values())
+
+
+@pytest.mark.parametrize(
+    ("question", "wrong", "quote"),
+    [
+        ("When is delivery free?", "Delivery is free.", "Delivery is free over £60."),
+        ("When is delivery free?", "Delivery is free over £50.", "Delivery is free over £60."),
+        ("What can I return?", "You can return a tent.", "if it is unused."),
+        ("Which payments does it take?", "The shop does not take card payments.", "shop takes"),
+        ("Who opened the shop?", "The shop was opened in 1962 by Martha Quillon.", "Quill,"),
+        ("Who opened the shop?", "The shop was opened in 1962.", "Quill,"),
+        ("Who opened the shop?", "", "Quill,"),
+    ],
+)
+def test_a_reply_that_fails_its_check_gives_way_to_its_source(question, wrong, quote):
+    given = talk(SHOP, question, written=wrong, evidence_threshold=-1)
+    assert given.origin == "quote" and quote in given.text and talk.read
+    unchecked = talk(SHOP, question, written=wrong, evidence_threshold=-1, strict=False)
+    assert (unchecked.text, unchecked.verified) == (wrong, False)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "right", "wrong"),
+    [
+        ("We do not post to Spain.", "We don't post to Spain.", "We post to Spain."),
+        ("The pool is heated.", "The pool is heated.", "Yes, the pool is heated."),
+        ("It opens at 9 pm.", "It opens at 9 pm.", "It opens at 9 am."),
+        ("The dose is .5 mg.", "The dose is .5 mg.", "The dose is 5 mg."),
+        ("Ada paid £1,200 in Oslo.", "Ada paid £1,200.", "Ada paid $1,200."),
+        ("The city has old baths.", "It has old baths.", "The city is a city with old baths."),
+        ("Maps are sold here.", "Maps are sold here.", "Maps are sold here and"),
+        ("It was founded by Anna.", "Anna founded it.", "Bill founded it."),
+        ("Run it with --dry now.", "Run it with --dry.", "Run it with -dry."),
+    ],
+)
+def test_a_claim_must_follow_from_its_source(evidence, right, wrong):
+    assert verify.is_supported(right, "", [Piece(evidence)], MODELS)
+    assert not verify.is_supported(wrong, "", [Piece(evidence)], MODELS)
+
+
+@pytest.mark.parametrize("message", ["Hey, good morning!", "ok thanks a million", "Bye now", ""])
+def test_a_courtesy_gets_a_stock_reply(message):
+    given = talk(CAMPSITE, message, strict=True)
+    assert (given.origin, given.evidence, talk.read) == ("stock", (), [])
+
+
+def test_a_request_for_more_goes_on_from_the_last_evidence():
+    _, rest, later = talk(CAMPSITE, "Is the Willow cabin by a lake?", "Tell me more.", "Do go on")
+    assert rest.text == "It sleeps four people. It costs £80 a night."
+    assert later.text.startswith("The Alder cabin stands")
+
+
+@pytest.mark.parametrize("message", ["What's all this about?", "Could you summarise the text?"])
+def test_an_overview_is_the_title_and_the_opening(message):
+    text = "# Bees of the valley\n\nWe counted bees for a year.\n\n## Costs\n\nThis text cost £9."
+    assert talk(text, message).text == "Bees of the valley\nWe counted bees for a year."
+
+
+def test_a_long_message_is_read_at_its_ends_and_finds_its_question():
+    given = talk(CAMPSITE, "Some notes of mine. " * 50_000 + "When is the gate locked?")
+    assert given.text == "The gate is locked at 11 pm."
+    assert len(talk.read[0].turns[-1].text) <= 4000
+
+
+def test_a_general_model_reads_three_passages_and_says_what_was_verified():
+    question, true = "When is the gate locked?", "The gate is locked at 11 pm."
+    given = talk(CAMPSITE, question, written=true, general=True)
+    assert (given.origin, given.verified, marked(given)) == ("model", True, [true])
+    shown = (*given.evidence, *given.nearest)
+    assert len(shown) == 3 and set(talk.read[0].pool) == {p for e in shown for p in e.passage}
+    for text in ("The gate is locked at 9 pm.", f"Yes. {true}"):
+        given = talk(CAMPSITE, question, written=text, general=True)
+        assert (given.text, given.origin, given.verified) == (text, "model", False)
+        assert talk(CAMPSITE, question, written=text, general=True, strict=True).text == true
+    assert talk(CAMPSITE, question, written=STOCK_FALLBACK, general=True).origin == "fallback"
+
+
+def test_a_persona_converses_and_is_only_kept_from_contradiction():
+    assert talk(BAKER, "Who rules Peru?", written="No idea!").text == "No idea!"
+    assert talk(BAKER, "Who rules Peru?", strict=True).origin == "fallback"
+    chatty, false = "I have two dogs, and they love the park.", "I don't have any dogs."
+    assert talk(BAKER, "Do you have any pets?", written=chatty).text == chatty
+    assert talk(BAKER, "Do you have any pets?", written=false).text == BAKER[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cited"), [("I don't have any dogs.", [BAKER[1]]), ("No, I have dogs.", [])]
+)
+def test_a_reply_that_cites_nothing_may_not_reverse_the_fact_asked_about(text, cited):
+    given = talk(BAKER, "Do you have any cats?", written=text, cites=False)
+    assert (given.origin, marked(given)) == ("quote" if cited else "model", cited)
+
+
+@pytest.mark.parametrize(
+    ("fact", "reply", "is_wrong"),
+    [
+        ("My wife is a vet.", "Yes, I'm a vet.", True),
+        ("My wife is a vet.", "I wish! She is a vet.", False),
+        ("My favourite colour is green.", "I like green.", False),
+    ],
+)
+def test_a_persona_does_not_take_over_a_relatives_fact(fact, reply, is_wrong):
+    assert verify.contradicts(reply, [Piece(fact)], MODELS) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("steering", "text", "origin"),
+    [
+        ({"sketch": "It costs ___"}, "It costs £80 a night, which I think is fair.", "model"),
+        ({"sketch": "It costs ___"}, "It costs £80 a night, plus £5 for towels.", "quote"),
+        ({"sketch": "It costs ___"}, "It costs £80 a night to stay in Ontario.", "quote"),
+        ({"keywords": ("Ontario",)}, "It costs £80 a night to stay in Ontario.", "model"),
+    ],
+)
+def test_a_steered_reply_may_not_add_a_number_or_a_name(steering, text, origin):
+    given = talk(CAMPSITE, "How much does the Willow cost?", written=text, **steering)
+    assert given.origin == origin
+
+
+def test_the_samples_questions_are_all_answered():
+    sample = Path(__file__).parents[1] / "tasks" / "sample"
+    answers = talk(sample / "lighthouse.txt", *(sample / "questions.txt").read_text().splitlines())
+    for given, word in zip(answers, ["1871", "metres", "Holt", "Sunday", "Puffins"], strict=True):
+        assert word in given.text and len(marked(given)) == 1
