@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 import transformers
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
@@ -99,16 +100,20 @@ def _pooling(backbone: Backbone, flag: str, local_files_only: bool, **_: Any) ->
 
 def _cached_first(load: Callable[..., _Loaded]) -> _Loaded:
     """transformers would ask the hub for news of every file, and wait where there is no network."""
-    with suppress(InputError), _without_progress_bars():
-        return load(trust_remote_code=False, local_files_only=True)
-    return load(trust_remote_code=False, local_files_only=False)
+    with _without_progress_bars():
+        with suppress(InputError):
+            return load(trust_remote_code=False, local_files_only=True)
+        return load(trust_remote_code=False, local_files_only=False)
 
 
 @contextmanager
 def _without_progress_bars() -> Iterator[None]:
-    """Only a download takes long enough for one."""
+    """Only a download takes long enough for one. Its bars are the hub's, which stay."""
     were_shown = transformers.logging.is_progress_bar_enabled()
+    hub_shows = not are_progress_bars_disabled()
     transformers.logging.disable_progress_bar()
+    if hub_shows:
+        enable_progress_bars()
     try:
         yield
     finally:
