@@ -296,6 +296,13 @@ def test_a_long_message_is_read_at_its_ends_and_finds_its_question():
     assert len(talk.read[0].turns[-1].text) <= 4000
 
 
+def test_a_long_question_in_several_parts_gets_its_passage():
+    story = "We arrive late on Friday with two children and a lot of luggage, after a long drive. "
+    story += "My partner has to send some files from a Linux laptop that same evening. "
+    given = talk(CAMPSITE, story + "What is the quickest route to getting it on the wifi?")
+    assert "nmcli" in given.text
+
+
 def test_a_general_model_reads_three_passages_and_says_what_was_verified():
     question, true = "When is the gate locked?", "The gate is locked at 11 pm."
     given = talk(CAMPSITE, question, written=true, general=True)

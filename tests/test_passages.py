@@ -43,7 +43,7 @@ def test_passages_keep_to_a_heading_and_a_long_paragraph_is_cut_evenly():
     assert split(read_given(text, Notes())) == [range(2), range(2, 6), range(6, 10)]
 
 
-def test_bm25_is_the_formula_over_the_most_that_a_text_could_get():
+def test_bm25_follows_its_formula():
     texts, query = ["tea tea milk", "milk sugar lemon honey mint", "tea"], ["tea", "mint", "rum"]
 
     def idf(term):
@@ -54,7 +54,7 @@ def test_bm25_is_the_formula_over_the_most_that_a_text_could_get():
         norm = 1.2 * (0.25 + 0.75 * len(words) / 3)
         return sum(idf(term) * words.count(term) / (words.count(term) + norm) for term in query)
 
-    expected = [score(text.split()) / sum(map(idf, query)) for text in texts]
+    expected = [score(text.split()) for text in texts]
     assert BM25(texts).scores(" ".join(query)) == pytest.approx(expected, rel=1e-5)
 
 

@@ -30,12 +30,10 @@ class BM25:
         self._saturated, self._columns = counts, vectorizer.vocabulary_
 
     def scores(self, query: str) -> np.ndarray:
-        """For each text, as a share of the most that any could get, so that queries compare."""
-        weights = self.weights(query)
-        known = {term: idf for term, idf in weights.items() if term in self._columns}
+        """For each text."""
+        known = {term: idf for term, idf in self.weights(query).items() if term in self._columns}
         columns = [self._columns[term] for term in known]
-        scores = self._saturated[:, columns] @ np.array(list(known.values()))
-        return scores / (sum(weights.values()) or 1)
+        return self._saturated[:, columns] @ np.array(list(known.values()))
 
     def weights(self, query: str) -> dict[str, float]:
         """The inverse document frequency of each of its terms."""

@@ -19,7 +19,8 @@ QUESTION, MORE, OVERVIEW = "question", "more", "overview"
 _MOST_CHARACTERS, _MOST_WORDS = 4000, 70
 _MOST_EARLIER, _TURNS_SEARCHED, _MOST_TERMS_OF_A_FOLLOW_UP = 3, 12, 3
 _CLAUSE = re.compile(r"(?<=[.!?,;])\s+|\s+[-\u2013\u2014]\s+")
-_MOST_WORDS_OF_A_COURTESY, _MOST_WORDS_OF_A_FRAGMENT = 12, 4
+# The most words of a courtesy, of a fragment such as "Price?", and of a question about one fact.
+_COURTESY_WORDS, _FRAGMENT_WORDS, _FACT_WORDS = 12, 4, 30
 # To take a question for a courtesy is the worse mistake.
 _LEAST_LIKENESS, _LEAST_LIKENESS_IF_ASKED = 0.5, 0.7
 
@@ -95,9 +96,9 @@ class Query:
     def asks_for_a_fact(self) -> bool:
         """Or for yes or no, rather than for a method, a reason or a description."""
         text = self.repeated or self.text
-        is_fragment = len(text.split()) <= _MOST_WORDS_OF_A_FRAGMENT
-        has_the_form = is_fragment or self.is_polar or bool(_FOR_A_FACT.search(text))
-        return has_the_form and not _FOR_AN_ACCOUNT.search(text)
+        words = len(text.split())
+        has_the_form = words <= _FRAGMENT_WORDS or self.is_polar or bool(_FOR_A_FACT.search(text))
+        return has_the_form and words <= _FACT_WORDS and not _FOR_AN_ACCOUNT.search(text)
 
     @property
     def refers_back(self) -> bool:
@@ -148,7 +149,7 @@ def _intent(message: str, index: Index) -> tuple[str, str]:
 
 def _nearest_intent(clause: str, index: Index) -> str:
     examples, bare = _intent_by_example(), _bare(index.names.replace_files(clause, "this"))
-    if bare in examples or index.encoder is None or len(bare.split()) > _MOST_WORDS_OF_A_COURTESY:
+    if bare in examples or index.encoder is None or len(bare.split()) > _COURTESY_WORDS:
         return examples.get(bare, QUESTION)
     vectors = index.encode([bare, *examples])
     likeness = vectors[1:] @ vectors[0]

@@ -21,20 +21,22 @@ from kgdg_agents.dialogue import SUBHEADING, Evidence
 from kgdg_agents.models.backbones.cross_encoder import Span
 
 WEIGHTS = {
-    "passage": {"match": 3.0, "reranker": 0.6, "opens": 0.8, "earlier": 5.5, "cited": 4.0},
-    "sentence": {"match": 2.5, "reader": 0.17, "reader in context": 0.1},
+    "passage": {"match": 3.4, "reranker": 0.53, "opens": 0.8, "earlier": 6.8, "cited": 2.2},
+    "sentence": {"match": 3.0, "reader": 0.22, "reader in context": 0.12},
     "answerable": {
-        "bias": -0.2,
-        "reranker": 0.19,
-        "reader": 0.075,
-        "words": 1.15,
-        "follows up": 2.5,
-        "refers back": 1.85,
+        "bias": -0.16,
+        "reranker": 0.2,
+        "reader": 0.07,
+        "no fact": 0.6,
+        "words": 1.2,
+        "follows up": 2.6,
+        "refers back": 1.9,
     },
 }
 RERANKED, SHOWN = 10, 3
 # Before the reranker has read anything, the match stands in for it.
 _MATCH_ALONE = 9.0
+_BEST_BM25 = 0.4
 # The reader's margins over "no answer": the lowest that counts, and the least for a short reply.
 _LOWEST_MARGIN, _LEAST_MARGIN = -15.0, -3.0
 # A short reply has the fewest sentences that hold the answer with this probability.
@@ -100,6 +102,7 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
         "bias": 1.0,
         "reranker": max(logit, models.relevance(question, core)),
         "reader": margins[question].max() * query.asks_for_a_fact,
+        "no fact": not query.asks_for_a_fact,
         "words": _share(unheaded, f"{index.text(passage)} {core}", _scale) if weights else 1.0,
         "follows up": _follows_up(index, query, passage, cited),
         "refers back": query.refers_back,
@@ -143,9 +146,10 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
 
 def _passage_signals(index: Index, query: Query, cited: int | None) -> dict[str, np.ndarray]:
     def match(text: str) -> np.ndarray:
-        """The cosine of the nearest sentence, plus BM25 as a share of the most that it could be."""
+        """The cosine of the nearest sentence, plus BM25 on a scale that is the same for any text."""
         cosines = index.best_in_passages(index.vectors @ index.encode([text])[0])
-        return cosines + index.bm25.scores(text)
+        scores = index.bm25.scores(text)
+        return cosines + _BEST_BM25 * scores / (scores.max() or 1)
 
     is_cited = np.array([cited in passage for passage in index.passages])
     earlier = match(" ".join(reversed(query.earlier))) if query.earlier else 0 * is_cited
