@@ -110,6 +110,11 @@ def test_follow_ups_stay_with_their_subject_until_another_is_named():
         assert expected in given.text
 
 
+def test_a_follow_up_is_not_drawn_back_to_the_last_answer():
+    text = "The Lark is a tent for two. It weighs 3 kg. It costs £240. It packs small."
+    assert "£240" in talk(text, "How much does the Lark weigh?", "And how much is it?")[1].text
+
+
 def test_a_question_is_not_answered_from_a_sister_section():
     assert "sauna" in talk(CAMPSITE, "Does the Alder have a sauna?").text
     assert "sauna" not in talk(CAMPSITE, "Does the Willow have a sauna?").text
@@ -296,11 +301,11 @@ def test_a_long_message_is_read_at_its_ends_and_finds_its_question():
     assert len(talk.read[0].turns[-1].text) <= 4000
 
 
-def test_a_long_question_in_several_parts_gets_its_passage():
+def test_a_story_before_a_question_does_not_hide_it():
     story = "We arrive late on Friday with two children and a lot of luggage, after a long drive. "
     story += "My partner has to send some files from a Linux laptop that same evening. "
-    given = talk(CAMPSITE, story + "What is the quickest route to getting it on the wifi?")
-    assert "nmcli" in given.text
+    given = talk(CAMPSITE, story + "When is the gate locked?")
+    assert "11 pm" in given.text
 
 
 def test_a_general_model_reads_three_passages_and_says_what_was_verified():

@@ -89,6 +89,13 @@ class Query:
         return f"{self.repeated} {self.text}".strip()
 
     @property
+    def last_question(self) -> str:
+        """Of a long message, without the story that leads up to it."""
+        is_long = len(self.text.split()) > _FACT_WORDS
+        asked = [text for text in split_sentences(self.text) if is_long and text.endswith("?")]
+        return asked[-1] if asked else self.question
+
+    @property
     def is_polar(self) -> bool:
         return is_polar(self.repeated or self.text)
 

@@ -72,7 +72,8 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     of_passages, is_unnamed = _passage_signals(index, query, cited), ~index.best_in_passages(named)
     scores = _weighed("passage", of_passages | {"reranker": 0}, match=_MATCH_ALONE)
     top = np.lexsort((-scores, is_unnamed))[:RERANKED]
-    logits = np.array([models.relevance(question, index.text(index.passages[p])) for p in top])
+    texts, wordings = [index.text(index.passages[p]) for p in top], {question, query.last_question}
+    logits = np.array([max(models.relevance(w, text) for w in wordings) for text in texts])
     of_passages = {name: each[top] for name, each in of_passages.items()} | {"reranker": logits}
     order = np.lexsort((-_weighed("passage", of_passages), is_unnamed[top]))
     (passage, logit), *others = [(index.passages[top[at]], logits[at]) for at in order]
@@ -118,7 +119,9 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     if rows:
         marked = [at for at in rows if at in passage] or [best]
     elif is_short:
-        enough = _ENOUGH_PROBABILITY if is_sure else 1
+        # A new question that only finds the last answer again has probably not found its own.
+        repeats = best == cited and not _share(weights, pieces[best].text)
+        enough = _ENOUGH_PROBABILITY if is_sure and not repeats else 1
         marked = _fewest(index, query, passage, probabilities, enough)
     else:
         marked = passages.with_whole_blocks(pieces, passage)
@@ -146,7 +149,7 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
 
 def _passage_signals(index: Index, query: Query, cited: int | None) -> dict[str, np.ndarray]:
     def match(text: str) -> np.ndarray:
-        """The cosine of the nearest sentence, plus BM25 on a scale that is the same for any text."""
+        """The cosine of the nearest sentence, plus BM25 on one scale for every query."""
         cosines = index.best_in_passages(index.vectors @ index.encode([text])[0])
         scores = index.bm25.scores(text)
         return cosines + _BEST_BM25 * scores / (scores.max() or 1)
