@@ -203,6 +203,14 @@ def test_an_option_gets_its_own_entry(flag):
     assert given.text == f"{flag}: The default is {flags.index(flag)}."
 
 
+def test_an_entry_comes_before_a_mention_and_any_part_of_it_has_its_name():
+    filler = "The packer reads each file in turn, and writes it to the archive. " * 9
+    manual = "OPTIONS\n    -v     What -z does is shown as it does it.\n\n"
+    manual += f"    -z     Filter through gzip. {filler}\n\n           Tapes may stall in winter.\n"
+    assert talk(manual, "What does -z do?").text.startswith("-z: Filter through gzip.")
+    assert talk(manual, "Do tapes stall in winter?").text == "-z:\nTapes may stall in winter."
+
+
 def test_an_open_question_is_declined_with_the_nearest_passages():
     given = talk(CAMPSITE, question := "Who owns the campsite?")
     assert (given.text, given.origin, given.evidence) == (STOCK_FALLBACK, "fallback", ())

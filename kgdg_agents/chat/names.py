@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from kgdg_agents.chat.passages import is_entry
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.metrics.grounding import content_stems
 
@@ -29,7 +30,11 @@ class Names:
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._holders: dict[str, set[int]] = defaultdict(set)
         self._files: dict[str, set[int]] = defaultdict(set)
+        self._entries: dict[str, set[int]] = defaultdict(set)
         for at, piece in enumerate(pieces):
+            term = piece.text.partition(": " if ": " in piece.text else " ")[0]
+            for name in _names(term) if is_entry(piece) else ():
+                self._entries[name].add(at)
             # Of "Old lease.md", a question's token is the last word.
             self._files[(file := file_name(piece)).lower().rpartition(" ")[2]].add(at)
             stem = file.rpartition(".")[0]
@@ -56,7 +61,12 @@ class Names:
             others = self._families.get(_shape(name), set()) - {name}
             if name.endswith(self._suffixes):
                 continue
-            if " " in name:  # "Error 5003" may also stand as "Code: 5003".
+            if name in self._entries and set(content_stems(question)) <= {
+                *content_stems(name),
+                "mean",
+            }:
+                yield self._entries[name]  # What an option does is in its entry.
+            elif " " in name:  # "Error 5003" may also stand as "Code: 5003".
                 if len(others) > 1 or (others and name in self._holders):
                     yield self._holders.get(name) or self._holders.get(name.split()[1], set())
             elif name.startswith("-") or (others and not _NUMBER.fullmatch(name)):

@@ -11,7 +11,7 @@ from kgdg_agents.files.sentences import has_stop
 PASSAGE_WORDS = 120
 # Steps and commands are shown whole up to here.
 _BLOCK_WORDS = 300
-_OPTION = re.compile(r"\W?--?[A-Za-z]")
+OPTION = re.compile(r"\W?--?[A-Za-z]")
 
 
 def split(pieces: Sequence[Piece]) -> list[range]:
@@ -33,7 +33,7 @@ def continues(pieces: Sequence[Piece], at: int) -> bool:
         return False
     before, piece = pieces[at - 1], pieces[at]
     is_contents = "contents" in (before.layout.kind, piece.layout.kind)
-    if piece.layout.question or _is_entry(piece) or is_contents:
+    if piece.layout.question or is_entry(piece) or is_contents:
         return False
     if piece.title == before.title:
         return bool(piece.layout.gap)
@@ -93,7 +93,7 @@ def table_of(pieces: Sequence[Piece], at: int) -> range:
 
 def is_prose(chosen: Sequence[Piece]) -> bool:
     """Whether a model may retell them. Commands, rows, items and options are quoted."""
-    return all(p.layout.kind == "text" and has_stop(p.text) and not _is_entry(p) for p in chosen)
+    return all(p.layout.kind == "text" and has_stop(p.text) and not is_entry(p) for p in chosen)
 
 
 def as_one(chosen: Sequence[Piece]) -> Piece:
@@ -106,9 +106,10 @@ def length(pieces: Sequence[Piece], chosen: Iterable[int]) -> int:
     return sum(len(pieces[at].text.split()) for at in chosen)
 
 
-def _is_entry(piece: Piece) -> bool:
+def is_entry(piece: Piece) -> bool:
+    """Whether it opens with the option that it describes."""
     opens = piece.layout.gap != " " and piece.layout.kind != "code"
-    return opens and bool(_OPTION.match(piece.text))
+    return opens and bool(OPTION.match(piece.text))
 
 
 def _is_bound(pieces: Sequence[Piece], at: int) -> bool:

@@ -243,16 +243,18 @@ def _unaided(request: Request, query: Query, models: CrossEncoders) -> _Steps:
 
 
 def _quotation(found: Found, query: Query) -> str:
-    """A row has its name, and a FAQ's "No" the question that it answers."""
+    """A row or a part of an entry has its name, and a FAQ's "No" the question that it answers."""
     lines, last = [], ""
     for item in found.evidence:
         first, text = item.marked[0], quoted(item.marked)
         heading = first.title.rpartition(SUBHEADING)[2]
+        is_in_entry = passages.OPTION.match(heading) and not text.startswith(heading)
+        is_nameless = first.layout.kind == "row" or is_in_entry
         if verify.split_verdict(text)[0] or (first.layout.question and query.is_polar):
             lines.append(first.layout.question or f"{heading or 'It says'}:")
         elif query.intent == OVERVIEW:
             lines.append(first.title.partition(SUBHEADING)[0])
-        elif first.layout.kind == "row" and first.title != last:
+        elif is_nameless and first.title != last:
             lines.append(heading and f"{heading}:")
         lines.append(text)
         last = first.title
