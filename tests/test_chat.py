@@ -203,6 +203,11 @@ def test_an_option_gets_its_own_entry(flag):
     assert given.text == f"{flag}: The default is {flags.index(flag)}."
 
 
+def test_a_bare_option_that_is_found_is_not_declined():
+    manual = "-v, --verbose: Say more.\n\n-a, --all: Equivalent to -rlp; keeps owners too."
+    assert talk(manual, "what does -a do?").text.startswith("-a, --all")
+
+
 def test_an_entry_comes_before_a_mention_and_any_part_of_it_has_its_name():
     filler = "The packer reads each file in turn, and writes it to the archive. " * 9
     manual = "OPTIONS\n    -v     What -z does is shown as it does it.\n\n"

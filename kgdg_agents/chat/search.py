@@ -111,6 +111,8 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     # One row of many would pass for the whole answer.
     is_hopeless = lacks_a_name or len(rows) > _MOST_ROWS
     log_odds = -math.inf if is_hopeless else float(_weighed("answerable", of_answer))
+    if named[best] and of_answer["words"] == 1 and not (is_hopeless or query.repeated):
+        log_odds = max(log_odds, 0)  # The models make little of a bare code, which is matched.
 
     # How much of it to tell. A question that only names a heading asks for all that is under it.
     names_heading = bool(weights) and _share(weights, title.rpartition(SUBHEADING)[2]) == 1
