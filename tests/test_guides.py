@@ -166,11 +166,10 @@ def test_the_reproduction_guide(shell, backbones, gpt2, monkeypatch):
     shrunk = as_flags(tiny_flags("conddl", backbones))
     joint = [*tiny_joint_flags(backbones, gpt2), "--only", "plain-bart", "--size", "cpu"]
     shell.added |= {"reproduce conddl": shrunk, "reproduce cmu_dog": joint, "train_model": shrunk}
-    shell.models["zoo:kgdg/conddl_cmu_dog/model"] = "kgdg-runs/cmu_dog-cpu/plain-bart/seed-1/model"
     transcript = shell.follow("reproduce.md")
 
     assert "| Plain BART | clean test |" in printed_by(transcript, "kgdg reproduce cmu_dog")[1]
-    assert scores("check", "F1").keys() >= {"conddl", "KAT-TSLF (quoted)"}
+    assert scores("check", "F1").keys() >= {"bart", "KAT-TSLF (quoted)"}
     plan = printed_by(transcript, "kgdg reproduce conddl")[0].partition("\n\n")[0]
     page = (ROOT / "docs/reproduce.md").read_text(encoding="utf-8")
     experiments = {name for row in plan.splitlines()[2:] for name in row.split()[0].split("+")}

@@ -135,7 +135,8 @@ def test_the_selector_gives_the_decoder_the_one_fact_that_it_needs(build):
 
 def test_y_t_brings_back_a_word_that_the_decoders_window_has_cut(gpt2):
     def draw(rng):
-        word = rng.choice(WORDS)
+        # Of one length in tokens, since where the window starts gives the history's length away.
+        word = rng.choice(["ferry", "island", "ticket", "month"])
         return Example(Context((Turn(word), Turn("It is so.", True), Turn("So what is it?"))), word)
 
     model = fit_dcdial(gpt2, draw, 120, text_truncate=8)
