@@ -28,7 +28,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def address(trained_for_keywords, judges):
-    flags = ["--max-request-bytes", "5000", "--evidence-threshold", "0.9"]
+    flags = ["--max-request-bytes", "5000", "--evidence-threshold", "0.9", "--draft-ratio", "1e-6"]
     with serving(trained_for_keywords, judges, *flags) as address:
         yield address
 
@@ -175,10 +175,11 @@ def test_slips_get_a_plain_answer(browser, address):
 
 def test_paste_ask_pin_and_plant(browser, address):
     page = visit(browser, address)
-    paste(page, "\n".join(FACTS))
+    paste(page, "\n".join(f"# Part {number}\n{fact}" for number, fact in enumerate(FACTS)))
     reply = say(page, FACTS[1])
-    expect(page.locator(".piece.evidence").first).to_have_text(FACTS[1])
-    expect(reply.locator(".cited")).to_contain_text("line 2")
+    expect(page.locator(".piece.evidence")).to_have_text(FACTS[1])
+    expect(reply.locator(".cited")).to_contain_text("line 4")
+    expect(reply.locator(".nearest")).to_have_count(2)
 
     page.locator(".piece").nth(3).click()
     page.get_by_text("Steer the reply").click()

@@ -1,6 +1,6 @@
 """Codes, numbered things, options and files, which a question must match exactly.
 
-To a model, E112 and E122 are much the same.
+To a model, F28 and F82 are much the same.
 """
 
 import re
@@ -66,7 +66,7 @@ class Names:
                 "mean",
             }:
                 yield self._entries[name]  # What an option does is in its entry.
-            elif " " in name:  # "Error 5003" may also stand as "Code: 5003".
+            elif " " in name:  # "Alarm 301" may also stand as "Code: 301".
                 if len(others) > 1 or (others and name in self._holders):
                     yield self._holders.get(name) or self._holders.get(name.split()[1], set())
             elif name.startswith("-") or (others and not _NUMBER.fullmatch(name)):
