@@ -4,11 +4,13 @@
 is one Slurm task, which runs each job of a JSON file. Every worker notes its weights in $NOTES.
 """
 
+import atexit
 import hashlib
 import json
 import os
 import signal
 import sys
+import time
 from datetime import timedelta
 
 import torch
@@ -22,6 +24,9 @@ from kgdg_agents.agents.host.trainable import TrainableAgent
 
 def start_gloo(backend, start=torch.distributed.init_process_group, **options):
     start("gloo", timeout=timedelta(seconds=120), **options)
+    # A gloo thread that frees its last tensors while Python exits aborts the process.
+    atexit.unregister(time.sleep)
+    atexit.register(time.sleep, 1)
 
 
 def update_and_note(agent, update=TrainableAgent.update_params):
