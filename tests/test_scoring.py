@@ -122,7 +122,7 @@ def test_a_validation_metric_has_its_direction_and_never_solves_the_task(
     train(backbones, tmp_path / "model", *flags)
     stats = json.loads((tmp_path / "model.checkpoint.trainstats").read_text())
     values = [report[metric] for report in stats["valid_reports"]]
-    assert len(values) == 3 and stats["best_valid"] == best(values)
+    assert len(values) == 4 and stats["best_valid"] == best(values)
     saved = json.loads((tmp_path / "model.opt").read_text())
     assert (saved["validation_metric_mode"] or "max") == best.__name__
 

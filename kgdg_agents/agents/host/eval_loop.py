@@ -9,6 +9,7 @@ import inspect
 import pickle
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -23,6 +24,7 @@ from parlai.utils.distributed import get_rank
 
 import kgdg_agents
 from kgdg_agents.agents.host.trainable import TrainableAgent
+from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.chat.vector_store import cache_folder
 from kgdg_agents.errors import CommandError
 
@@ -140,8 +142,12 @@ class _ReplyUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = vars(sys.modules[module])[name]
-        is_plain = isinstance(found, type) and issubclass(found, Metric | dict)
-        if is_plain or found.__module__ in self._MODULES:
+        is_metric = isinstance(found, type) and issubclass(found, Metric)
+        if (
+            is_metric
+            or found in (Counter, EvidenceField, Message)
+            or found.__module__ in self._MODULES
+        ):
             return found
         raise pickle.UnpicklingError(f"{module}.{name}")
 
