@@ -22,10 +22,11 @@ def main() -> None:
         reply = chat.reply(question)
         print(f"You: {question}\nBot: {reply.text}")
         for evidence in reply.evidence:
-            shown = "quoted" if evidence.text == reply.text else evidence.text
+            used = " ".join(piece.text for piece in evidence.marked) or evidence.text
+            shown = "quoted" if reply.origin == "quote" or used == reply.text else used
             print(f"     {evidence.source}: {shown}")
         for passage in reply.nearest[:1]:
-            print(f"     nearest: {passage.source}: {passage.text}")
+            print(f"     nearest: {passage.source}: {passage.piece.text}")
 
 
 if __name__ == "__main__":

@@ -125,6 +125,38 @@ def test_a_short_question_on_a_new_matter_does_not_get_the_last_answer():
     assert [given.origin for given in talk(CAMPSITE, *asked)] == ["quote", "fallback", "fallback"]
 
 
+def test_a_question_with_its_own_subject_is_judged_as_it_would_be_alone():
+    mill = "The windmill was raised in 1790. Its sails are of larch. Flour is sold on Fridays."
+    asked = ["When is flour sold?", "Who insures the windmill?", "What are its sails made of?"]
+    _, unknown, known = talk(mill, *asked)
+    assert unknown.origin == "fallback" and "larch" in known.text
+
+
+def test_a_follow_up_keeps_its_row_until_another_is_named():
+    table = "# Lamps\n\n| Lamp | Cause | Cure |\n|---|---|---|\n| L1 | No water | Fill the tank |\n"
+    table += "| L2 | Scale | Use vinegar |\n| L3 | Too hot | Wait an hour |\n"
+    asked = ["What is the cause of L2?", "How can I cure that?", "And L1?", "How do I cure L3?"]
+    for given, lamp in zip(talk(table, *asked), ["L2", "L2", "L1", "L3"], strict=True):
+        assert marked(given) == [given.evidence[0].piece.text] and lamp in marked(given)[0]
+    assert len(marked(talk(table, "Describe the lamps.", "How do I cure them?")[1])) == 3
+
+
+def test_a_command_keeps_the_remark_after_it_but_not_the_next_command():
+    text = "# Storage\n\nTo format a card, type:\n\n```\ncardtool format --all\n```\n\n"
+    text += "All photos are lost. There is no undo.\n\n"
+    text += "To see the battery, type:\n\n```\npower show\n```\n"
+    given = talk(text, "Can I format a card?")
+    assert given.text.endswith("format --all\nAll photos are lost. There is no undo.")
+
+
+def test_a_faqs_yes_to_another_question_is_not_shown():
+    text = "# Ferry\n\n## Rules\n\nSmoking is banned. Scooters are refused. Keep to the left.\n\n"
+    text += "## FAQ\n\n**Can I take my own lunch?**\n\nYes, on the upper deck.\n"
+    for question in ("Can I take my scooter?", "Can I take my own kayak?"):
+        assert "Yes" not in talk(text, question).text
+    assert "Yes" in talk(text, "Can I bring my own lunch?").text
+
+
 def test_an_ellipsis_moves_to_what_it_names():
     text = "Install it with:\n\n- Mint, Debian: apt install tea\n- Fedora: dnf install tea"
     first, second = talk(text, "How do I install it on Fedora?", "And on Mint?")

@@ -45,12 +45,14 @@ def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
     assert reply["evidence"][0]["text"] in texts(question["knowledge"])
 
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
-    typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\n"
+    typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\nWhat is --zap?\n"
     flags = ["-mf", model, "--knowledge-path", "notes.txt", "--evidence-threshold", "0.5"]
     chat = output(tmp_path, PARLAI, "interactive", *flags, *as_flags(judges), typed=typed)
     assert FACTS[1] in chat.split("[evidence]: ")[1].split("(score ")[0]
     assert chat.index("notes.txt:2") < chat.index("CHAT DONE") < chat.rindex("notes.txt:3")
     assert len(chat.splitlines()) < 30
+    declined = chat.rpartition("[nearest]: ")[0].rpartition("Enter Your Message:")[2]
+    assert "can't find" in chat and "[evidence]" not in declined
 
 
 def test_a_failed_download_gives_one_message(tmp_path):

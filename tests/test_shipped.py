@@ -72,7 +72,7 @@ def test_the_demos_conversation_script(bot, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("kgdg_agents.load", {"the model": bot}.get)
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "ask.py"), run_name="__main__")
     _, answered, declined = capsys.readouterr().out.split("You: ")
-    assert "nine" in answered and "notes.txt:3" in answered
+    assert "nine" in answered and "notes.txt:3" in answered and "Tea" not in answered
     assert "nearest: notes.txt:" in declined
 
 

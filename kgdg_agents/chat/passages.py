@@ -42,7 +42,10 @@ def continues(pieces: Sequence[Piece], at: int) -> bool:
 
 
 def with_whole_blocks(pieces: Sequence[Piece], chosen: Sequence[int]) -> list[int]:
-    """Adds the rest of any list or code that they are part of, or that they lead in to."""
+    """Adds the rest of any list or code that they are part of, or that they lead in to.
+
+    Code keeps the paragraph after it, which is where a manual puts its warnings.
+    """
     first, last = chosen[0], chosen[-1]
     words = length(pieces, chosen)
     while words < _BLOCK_WORDS and _is_bound(pieces, last + 1):
@@ -51,6 +54,9 @@ def with_whole_blocks(pieces: Sequence[Piece], chosen: Sequence[int]) -> list[in
     while words < _BLOCK_WORDS and _is_bound(pieces, first):
         first -= 1
         words += length(pieces, [first])
+    while words < _BLOCK_WORDS and _is_remark(pieces, last + 1):
+        last += 1
+        words += length(pieces, [last])
     return sorted({*lead_in(pieces, first), *range(first, last + 1)})
 
 
@@ -117,6 +123,16 @@ def _is_bound(pieces: Sequence[Piece], at: int) -> bool:
     return continues(pieces, at) and (
         pieces[at].layout.kind in ("item", "code") or pieces[at - 1].text.endswith((":", "?"))
     )
+
+
+def _is_remark(pieces: Sequence[Piece], at: int) -> bool:
+    """Whether it is in the paragraph after some code, and does not lead in to the next thing."""
+    if not continues(pieces, at) or pieces[at].layout.kind != "text":
+        return False
+    first = at
+    while first > 1 and pieces[first].layout.gap == " ":
+        first -= 1
+    return pieces[first - 1].layout.kind == "code" and not pieces[at].text.endswith((":", "?"))
 
 
 def _blocks(pieces: Sequence[Piece]) -> Iterator[range]:

@@ -17,7 +17,8 @@ from kgdg_agents.chat.bm25 import terms
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import Index, titled
 from kgdg_agents.chat.query import Query
-from kgdg_agents.dialogue import SUBHEADING, Evidence
+from kgdg_agents.chat.verify import split_verdict
+from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
 from kgdg_agents.models.backbones.cross_encoder import Span
 
 WEIGHTS = {
@@ -75,7 +76,8 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     texts, wordings = [index.text(index.passages[p]) for p in top], {question, query.last_question}
     logits = np.array([max(models.relevance(w, text) for w in wordings) for text in texts])
     of_passages = {name: each[top] for name, each in of_passages.items()} | {"reranker": logits}
-    order = np.lexsort((-_weighed("passage", of_passages), is_unnamed[top]))
+    is_astray = _answers_another_question(index, query, top, logits)
+    order = np.lexsort((-_weighed("passage", of_passages), is_astray, is_unnamed[top]))
     (passage, logit), *others = [(index.passages[top[at]], logits[at]) for at in order]
 
     # Sentences of the best passage, by the reader.
@@ -93,8 +95,11 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     is_eligible = named[passage] | ~named[passage].any()
     probabilities = softmax(np.where(is_eligible, sentence_scores, -np.inf))
     best, span = passage[probabilities.argmax()], spans[question][probabilities.argmax()]
-    asks_for_rows = query.asks_for_a_fact and pieces[best].layout.kind == "row"
-    rows = _rows(index, query, best, named) if asks_for_rows else []
+    is_a_row = pieces[best].layout.kind == "row"
+    if rows := _rows_referred_to(index, query, passage, cited) if is_a_row else []:
+        best = best if best in rows else rows[0]
+    elif is_a_row and (query.asks_for_a_fact or (named[best] and not named[passage].all())):
+        rows = _rows(index, query, best, named)
 
     # Whether that answers. A sentence can, though the rest of its passage is on other matters.
     core = " ".join(index.text([at]) for at in rows[:_MOST_ROWS] or [best])
@@ -105,11 +110,11 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
         "reader": margins[question].max() * query.asks_for_a_fact,
         "no fact": not query.asks_for_a_fact,
         "words": _share(unheaded, f"{index.text(passage)} {core}", _scale) if weights else 1.0,
-        "follows up": _follows_up(index, query, passage, cited),
+        "follows up": _follows_up(index, query, passage, cited, margins[question].max()),
         "refers back": query.refers_back,
     }
     # One row of many would pass for the whole answer.
-    is_hopeless = lacks_a_name or len(rows) > _MOST_ROWS
+    is_hopeless = lacks_a_name or len(rows) > _MOST_ROWS or is_astray[order[0]]
     log_odds = -math.inf if is_hopeless else float(_weighed("answerable", of_answer))
     if named[best] and of_answer["words"] == 1 and not (is_hopeless or query.repeated):
         log_odds = max(log_odds, 0)  # The models make little of a bare code, which is matched.
@@ -180,16 +185,37 @@ def _named(index: Index, query: Query) -> tuple[np.ndarray, bool]:
     return named, not all(holders)
 
 
+def _answers_another_question(
+    index: Index, query: Query, top: np.ndarray, logits: np.ndarray
+) -> np.ndarray:
+    """Which passages open with a FAQ's "Yes" or "No" to something that was not asked.
+
+    Such a one lacks a word of the question, and the reranker does not take it for a rewording.
+    """
+    asked, found = set(terms(query.text)), [index.passages[p] for p in top]
+    has_verdict = [_is_a_faqs_verdict(index.pieces[p.start]) for p in found]
+    lacks_a_word = [not asked.issubset(terms(index.text(p))) for p in found]
+    return np.logical_and(has_verdict, lacks_a_word) & (logits < 0)
+
+
+def _is_a_faqs_verdict(piece: Piece) -> bool:
+    is_asked = piece.layout.question or piece.title.endswith("?")
+    return bool(is_asked and split_verdict(piece.answer)[0])
+
+
 def _margins(spans: Sequence[Span], is_row: np.ndarray) -> np.ndarray:
     """The reader learned on prose. It sees that a table answers, but takes one row for another."""
     margins = np.maximum([span.margin for span in spans], _LOWEST_MARGIN)
     return np.where(is_row, margins.max(where=is_row, initial=_LOWEST_MARGIN), margins)
 
 
-def _follows_up(index: Index, query: Query, passage: range, cited: int | None) -> float:
+def _follows_up(
+    index: Index, query: Query, passage: range, cited: int | None, margin: float
+) -> float:
     """No model makes much of "Why?" alone, so low scores say little about a short follow-up.
 
     One that leaves the last evidence, or has words that the documents lack, may be no follow-up.
+    One that names its own subject is clear enough, so the reader's "no answer" to it is believed.
     """
     if cited is None or query.is_polar:
         return 0.0
@@ -198,6 +224,9 @@ def _follows_up(index: Index, query: Query, passage: range, cited: int | None) -
         return 0.0
     asked = set(terms(query.text))
     unknown = sum(not index.bm25.uses(term) for term in asked) / max(1, len(asked))
+    has_a_subject = not query.refers_back and not asked.isdisjoint(terms(index.text(passage)))
+    if has_a_subject and unknown and query.asks_for_a_fact and margin < _LEAST_MARGIN:
+        return 0.0
     return min(1, 3 * query.dependence) * (1 - unknown / 2)
 
 
@@ -233,6 +262,21 @@ def _rows(index: Index, query: Query, best: int, named: np.ndarray) -> list[int]
     alike = [at for at in fullest if shared[at] == shared[best]]
     unlike = sorted(set(fullest) - set(alike), key=lambda at: (-len(shared[at]), at))
     return sorted({best, *alike, *unlike[: SHOWN - 1]})
+
+
+def _rows_referred_to(index: Index, query: Query, passage: range, cited: int | None) -> list[int]:
+    """A follow-up that names no row of its own is about those that were last asked for."""
+    if not query.refers_back:
+        return []
+    rows = [at for at in passage if index.pieces[at].layout.kind == "row"]
+    held = {at: set(terms(index.text([at]))) for at in rows}
+    common = set.intersection(*held.values())
+    own, *earlier = (
+        [at for at in rows if (held[at] - common).intersection(terms(text))]
+        for text in (query.text, *query.earlier)
+    )
+    last = next(filter(None, earlier), list[int]())
+    return last if cited in last and not own else []
 
 
 def _share(weights: Mapping[str, float], text: str, kind: Callable[[str], str] = str) -> float:

@@ -1,8 +1,9 @@
 """What `parlai interactive` prints."""
 
 import sys
-from functools import partial
+from collections.abc import Mapping, Sequence
 from logging import LogRecord
+from typing import Any
 
 from parlai.agents.local_human import local_human
 from parlai.core.opt import Opt
@@ -15,8 +16,17 @@ def show_in_a_chat(parser: ParlaiParser, partial_opt: Opt, fields: str) -> None:
     if partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
         parser.set_defaults(display_add_fields=fields, loglevel="report")
         logging.logger.addFilter(_is_news)
-        # ParlAI would cut the middle out of a long list of steps.
-        local_human.display_messages = partial(misc.display_messages, max_len=sys.maxsize)
+        local_human.display_messages = _displayed
+
+
+def _displayed(messages: Sequence[Mapping[str, Any]], **options: Any) -> str | None:
+    """ParlAI would label an empty list, and cut the middle out of a long list of steps."""
+    filled = [{name: value for name, value in m.items() if not _is_empty(value)} for m in messages]
+    return misc.display_messages(filled, max_len=sys.maxsize, **options)
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, list) and not value
 
 
 def _is_news(record: LogRecord) -> bool:
