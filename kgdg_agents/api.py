@@ -51,6 +51,12 @@ class Reply:
     sketch: str | None = None
     # Whether the text is its evidence's own, or was found to follow from it.
     verified: bool = False
+    # Sentences for the user: why the model's reply was replaced, and which words are missing.
+    notes: tuple[str, ...] = ()
+    # The keywords, or the words of the sketch, that the text lacks.
+    dropped: tuple[str, ...] = ()
+    # Whether the evidence was pinned, so that its score says nothing.
+    pinned: bool = False
 
 
 class Chat:
@@ -233,4 +239,7 @@ def _reply(answer: Answer) -> Reply:
         answer.nearest,
         fields.get("reply_sketch"),
         answer.verified,
+        answer.notes,
+        answer.dropped,
+        answer.pinned,
     )

@@ -408,6 +408,13 @@ def test_a_steered_reply_may_not_add_a_number_or_a_name(steering, text, origin):
     assert given.origin == origin
 
 
+def test_notes_say_that_a_reply_was_replaced_and_which_words_it_lacks():
+    steering = {"keywords": ("Four People", "cosy"), "written": "The Willow cabin sleeps 9."}
+    given = talk(CAMPSITE, "How many does the Willow cabin sleep?", **steering)
+    assert (given.origin, given.dropped, given.pinned) == ("quote", ("cosy",), False)
+    assert "quoted" in given.notes[0] and given.notes[1:] == ('The reply leaves out "cosy".',)
+
+
 def test_the_samples_questions_are_all_answered():
     sample = Path(__file__).parents[1] / "tasks" / "sample"
     answers = talk(sample / "lighthouse.txt", *(sample / "questions.txt").read_text().splitlines())

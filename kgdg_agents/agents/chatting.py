@@ -21,7 +21,7 @@ from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.pipeline import Answer, Options, Request, Writer, Written
 from kgdg_agents.chat.vector_store import VectorStore, cache_folder
-from kgdg_agents.dialogue import STOCK_FALLBACK, Evidence, Example, Piece
+from kgdg_agents.dialogue import STOCK_FALLBACK, Example, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sentences import split_sentences
@@ -253,9 +253,11 @@ def as_message(answer: Answer) -> Message:
     """The fields of a reply: the writer's own, under those of the answer."""
     fields = dict(answer.written.fields if answer.written else {})
     fields |= {"text": answer.text, "origin": answer.origin, "verified": answer.verified}
-    fields["evidence"] = _fields(answer.evidence)
+    fields |= {"notes": list(answer.notes), "dropped": list(answer.dropped)}
+    fields["reply_pinned"] = answer.pinned  # An agent that heard `pinned` would take it for a pin.
+    fields["evidence"] = [EvidenceField.of(item, answer.pinned) for item in answer.evidence]
     if answer.nearest:
-        fields["nearest"] = _fields(answer.nearest)
+        fields["nearest"] = list(map(EvidenceField.of, answer.nearest))
     if answer.origin != "model":
         fields.pop("reply_sketch", None)
     if answer.written and (draft := fields.get("draft")):
@@ -266,10 +268,6 @@ def as_message(answer: Answer) -> Message:
     uncited = {"no_evidence": AverageMetric(not answer.evidence)}
     fields["metrics"] = fields.get("metrics", {}) | uncited
     return Message(fields)
-
-
-def _fields(evidence: Sequence[Evidence]) -> list[EvidenceField]:
-    return [EvidenceField.of(item) for item in evidence]
 
 
 def _counted(count: int, noun: str) -> str:

@@ -145,9 +145,10 @@ class EvidenceField(dict[str, Any]):
     """A plain dictionary in logs, which reads as a line of text in `parlai interactive`."""
 
     _evidence: Evidence
+    _is_pinned: bool
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "EvidenceField":
+    def of(cls, evidence: Evidence, is_pinned: bool = False) -> "EvidenceField":
         field = cls(
             {name: getattr(evidence, name) for name in ("text", "score", "title", "source")}
         )
@@ -155,14 +156,15 @@ class EvidenceField(dict[str, Any]):
             field["confidence"] = evidence.confidence
         if evidence.marked:
             field["marked"] = [piece.text for piece in evidence.marked]
-        field._evidence = evidence
+        field._evidence, field._is_pinned = evidence, is_pinned
         return field
 
     def evidence(self) -> Evidence:
         return self._evidence
 
     def __str__(self) -> str:
-        notes = [f"score {self['score']:.2f}", self["title"], self["source"]]
+        why = "pinned" if self._is_pinned else f"score {self['score']:.2f}"
+        notes = [why, self["title"], self["source"]]
         text, item = self["text"], self._evidence
         if item.passage:  # In a terminal, whole passages would bury the reply.
             text = shorten(quoted(item.marked or (item.piece,)), _CHARACTERS_SHOWN)

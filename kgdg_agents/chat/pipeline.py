@@ -27,6 +27,7 @@ Origin = Literal["model", "quote", "fallback", "stock"]
 # A general model can decline for itself, so only a hopeless search is kept from it.
 _LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
 _MOST_OF_A_PERSONA, _LEAST_PERSONA_SCORE = 12, 0.25
+_REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,12 @@ class Answer:
     verified: bool = False
     # What the writer wrote, whether or not it was used.
     written: Written | None = None
+    # Sentences for the user: why the writer's reply was replaced, and which words are missing.
+    notes: tuple[str, ...] = ()
+    # The keywords, or the words of the sketch, that the text lacks.
+    dropped: tuple[str, ...] = ()
+    # Whether the user chose the evidence, so that its score says nothing.
+    pinned: bool = False
 
 
 # Yields what the writer is to read, once at most, and is sent what it wrote.
@@ -112,7 +119,7 @@ def answer(requests: Sequence[Request], writer: Writer, models: CrossEncoders) -
     examples = [replace(requests[row].example, context=read) for row, read in waiting.items()]
     for row, written in zip(waiting, writer.write(examples) if examples else (), strict=True):
         states[row] = replace(_advance(steps[row], written), written=written)
-    return states
+    return list(map(_with_notes, states, requests))
 
 
 def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps:
@@ -240,6 +247,16 @@ def _unaided(request: Request, query: Query, models: CrossEncoders) -> _Steps:
             text = " ".join(item.text for item in written.evidence)
             return Answer(text, "quote", written.evidence, verified=True)
     return Answer(written.text, "model", written.evidence, verified=bool(options.strict))
+
+
+def _with_notes(answer: Answer, request: Request) -> Answer:
+    notes = answer.notes
+    if answer.written and answer.origin == "quote" and not notes:
+        notes = (_REPLACED,)
+    if dropped := verify.missing_words(answer.text, request.example.context):
+        notes += ("The reply leaves out " + ", ".join(f'"{word}"' for word in dropped) + ".",)
+    pinned = bool(request.pinned and answer.evidence)
+    return replace(answer, notes=notes, dropped=dropped, pinned=pinned)
 
 
 def _quotation(found: Found, query: Query) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import titled
-from kgdg_agents.dialogue import Piece
+from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.files.text import wording
 from kgdg_agents.metrics.grounding import content_stems, likely_sources
+from kgdg_agents.metrics.words import plain_words
 
 _LEAST_PROBABILITY = 0.5
 _FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12
@@ -76,6 +77,14 @@ def invents(reply: str, read: Sequence[Piece], said: str) -> bool:
     names = content_stems(" ".join(word for word in words if word[:1].isupper()))
     has_new_name = not set(names) <= set(content_stems(known))
     return has_new_name or not set(_NUMBER.findall(reply)) <= set(_NUMBER.findall(known))
+
+
+def missing_words(reply: str, context: Context) -> tuple[str, ...]:
+    """The keywords, or the words of the sketch, that the reply lacks, whatever their case."""
+    given = context.keywords or re.findall(r"\w(?:\S*\w)?", re.sub(r"__+", " ", context.sketch))
+    said = f" {' '.join(plain_words(reply))} "
+    spelled = {word: " ".join(plain_words(word)) for word in given}
+    return tuple(word for word, plain in spelled.items() if plain and f" {plain} " not in said)
 
 
 def _follows(claim: str, question: str, read: Sequence[Piece], models: CrossEncoders) -> bool:

@@ -54,8 +54,8 @@ class DcdialAgent(GroundedAgent):
         super().add_cmdline_args(parser, partial_opt)
         if is_train_model(partial_opt or Opt()):
             cls.add_training_flags(parser)
-        elif parser.get_default("display_add_fields") == "evidence,nearest":
-            parser.set_defaults(display_add_fields="evidence,nearest,gate")
+        elif parser.get_default("display_add_fields") == "evidence,nearest,notes":
+            parser.set_defaults(display_add_fields="evidence,nearest,notes,gate")
         return parser
 
     @staticmethod

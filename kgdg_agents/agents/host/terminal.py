@@ -14,7 +14,7 @@ from parlai.utils import logging, misc
 def show_in_a_chat(parser: ParlaiParser, partial_opt: Opt, fields: str) -> None:
     """Those fields of a reply and all of its text, but little of ParlAI's log."""
     if partial_opt.get("interactive_mode") and "display_add_fields" in partial_opt:
-        parser.set_defaults(display_add_fields=fields, loglevel="report")
+        parser.set_defaults(display_add_fields=f"{fields},notes", loglevel="report")
         logging.logger.addFilter(_is_news)
         local_human.display_messages = _displayed
 
