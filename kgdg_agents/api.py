@@ -14,7 +14,8 @@ from kgdg_agents.agents.chatting import Chatting, as_message
 from kgdg_agents.agents.host.history import MOST_TURNS
 from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
-from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.index import PERSONA, Index
+from kgdg_agents.chat.persona import read_persona
 from kgdg_agents.chat.pipeline import Answer, Options, Origin, Request
 from kgdg_agents.chat.query import bounded
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece, Turn
@@ -24,6 +25,7 @@ from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes, Place
 
 Knowledge = str | os.PathLike[str] | Sequence[str | Piece | Mapping[str, Any]]
+Persona = str | Sequence[str | Piece]
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,27 @@ class Chat:
 
     @property
     def knowledge(self) -> tuple[Piece, ...]:
-        """Assign to it to replace the knowledge. The history stays."""
+        """All pieces, a persona's too. Assign to it to replace the documents."""
         return self._index.pieces
 
     @knowledge.setter
     def knowledge(self, knowledge: Knowledge) -> None:
+        index = self._agent.new_index(self._read(knowledge))
+        kept = tuple(piece for piece in self.knowledge if piece.source == PERSONA)
+        # Knowledge that is a persona itself takes the place of the old one.
+        self._hold(index.pieces if index.persona else index.pieces + kept)
+
+    @property
+    def persona(self) -> tuple[Piece, ...]:
+        """Who the bot is. Assign to it to replace the persona. The documents and history stay."""
+        return tuple(self.knowledge[at] for at in self._index.persona)
+
+    @persona.setter
+    def persona(self, persona: Persona) -> None:
+        old = set(self.persona)
+        self._hold((*(p for p in self.knowledge if p not in old), *read_persona(persona)))
+
+    def _read(self, knowledge: Knowledge) -> tuple[Piece, ...]:
         if isinstance(knowledge, str) and _names_a_file(knowledge):
             raise InputError(
                 f"The knowledge {knowledge!r} looks like a path, but a string is read as text. "
@@ -85,7 +103,10 @@ class Chat:
         notes = Notes()
         pieces = read_given(knowledge, notes)
         for note in notes:
-            warn(note, stacklevel=2)
+            warn(note, stacklevel=3)
+        return pieces
+
+    def _hold(self, pieces: tuple[Piece, ...]) -> None:
         index = self._agent.new_index(pieces)
         index.build()  # Before the lock, so that other chats go on meanwhile.
         self._take(index)
@@ -157,6 +178,11 @@ class Bot:
         return self._agent.kind
 
     @property
+    def is_persona_model(self) -> bool:
+        """Whether it was trained on personas, and so takes plain text as its persona."""
+        return self._agent.is_persona_model
+
+    @property
     def takes_keywords(self) -> bool:
         return self._agent.takes_keywords
 
@@ -168,6 +194,7 @@ class Bot:
         self,
         knowledge: Knowledge | None = None,
         *,
+        persona: Persona | None = None,
         evidence_threshold: float | None = None,
         fallback_reply: str | None = None,
         strict: bool | None = None,
@@ -180,8 +207,12 @@ class Bot:
         }
         chosen = {name: value for name, value in given.items() if value is not None}
         chat = Chat(self._agent, self._lock, replace(self._agent.options, **chosen))
-        if knowledge is not None:
+        if knowledge is not None and persona is not None:
+            chat._hold(chat._read(knowledge) + read_persona(persona))
+        elif knowledge is not None:
             chat.knowledge = knowledge
+        elif persona is not None:
+            chat.persona = persona
         return chat
 
 

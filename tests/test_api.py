@@ -54,6 +54,22 @@ def test_a_persona_is_knowledge(trained_dcdial):
     assert [p.text for p in agent.history.document] == ["I surf.", "I am tall.", "i ski"]
 
 
+def test_a_persona_and_documents_are_replaced_apart(dcdial_bot):
+    def held(chat):
+        return [[piece.text for piece in each] for each in (chat.persona, chat.knowledge)]
+
+    chat = dcdial_bot.chat(["I surf."])
+    assert held(chat) == [[], ["I surf."]]
+    chat.persona = "He skis. We row."
+    assert held(chat) == [["He skis.", "We row."], ["I surf.", "He skis.", "We row."]]
+    chat.knowledge, chat.persona = ["Tea is hot."], ["I sing."]
+    assert held(chat) == held(dcdial_bot.chat(["Tea is hot."], persona="I sing."))
+    with pytest.raises(InputError, match="persona"):
+        chat.persona = [3]
+    chat.knowledge = []
+    assert held(chat) == [["I sing."], ["I sing."]]
+
+
 def test_chats_in_threads_reply_as_they_would_alone(bot):
     def talk(fact):
         chat = bot.chat([fact])

@@ -7,9 +7,8 @@ import pytest
 
 from kgdg_agents.chat.bm25 import BM25
 from kgdg_agents.chat.browse import find_pinned
-from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.passages import PASSAGE_WORDS, completed, length, split
-from kgdg_agents.dialogue import Piece, quoted
+from kgdg_agents.dialogue import quoted
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 
@@ -71,13 +70,3 @@ def test_any_passage_keeps_its_order_and_can_be_pinned_by_its_text(seed):
         text, title = quoted([pieces[at] for at in chosen]), pieces[chosen[0]].title
         found = sorted(find_pinned({"text": text, "title": title}, pieces))
         assert quoted([pieces[at] for at in found]) == text
-
-
-def test_a_persona_is_the_flags_or_a_few_sentences_about_oneself():
-    def persona_places(pieces):
-        return Index(tuple(pieces), None).persona
-
-    own, other = [Piece("I surf."), Piece("my cat is old")], [Piece("We ship daily, i.e. often.")]
-    assert persona_places(own) == [0, 1]
-    assert persona_places(own + other * 2) == persona_places([Piece("Can I pay? Yes.")]) == []
-    assert persona_places([*other, Piece("Likes tea.", source="--persona")]) == [1]

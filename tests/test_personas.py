@@ -11,10 +11,25 @@ from kgdg_tasks.episodes import Episode, Utterance
 from kgdg_tasks.persona_facts import dialogues
 from kgdg_tasks.persona_facts.facts import Fact, Pattern
 
+from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.persona import are_persona_tasks
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
+from kgdg_agents.files.sources import read_given
+from kgdg_agents.files.text import Notes
 from kgdg_agents.metrics.grounding import content_stems
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.repeats import Unrepeated
+
+
+def test_only_a_model_of_personas_takes_text_for_one_and_only_plain_text(tmp_path):
+    def persona(knowledge, tasks="kgdg:personachat,convai2:self"):
+        return Index(read_given(knowledge, Notes()), None, None, are_persona_tasks(tasks)).persona
+
+    facts = "He lives in Dubai. We have two dogs."
+    assert persona(facts) == persona(["I surf.", "Tea is hot."]) == [0, 1]
+    assert persona(["I surf."], "kgdg:personachat,kgdg:wow") == persona(f"# Al\n\n{facts}") == []
+    assert persona(write(tmp_path / "a.txt", facts)) == []
+    assert persona(["Tea is hot.", Piece("Likes tea.", source="--persona")]) == [1]
 
 
 def test_personachat_in_ordinary_case(tmp_path):

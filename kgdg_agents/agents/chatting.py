@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,18 +13,18 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
-from kgdg_agents.agents.messages import PERSONA, EvidenceField
-from kgdg_agents.chat import index as indexes
+from kgdg_agents.agents.host.saved_flags import flags_beside
+from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.chat import pipeline
 from kgdg_agents.chat.browse import find_pinned
 from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.persona import are_persona_tasks, read_persona
 from kgdg_agents.chat.pipeline import Answer, Options, Request, Writer, Written
 from kgdg_agents.chat.vector_store import VectorStore, cache_folder
 from kgdg_agents.dialogue import STOCK_FALLBACK, Example, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes, Place, escaped
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
@@ -69,6 +69,12 @@ class Chatting:
     def takes_sketches(self) -> bool:
         return False
 
+    @cached_property
+    def is_persona_model(self) -> bool:
+        """Whether it was trained on personas alone. Our own flags name the task of this run."""
+        saved = flags_beside(self.opt["model_file"]) if self.opt.get("model_file") else {}
+        return are_persona_tasks(str(saved.get("task")))
+
     def check_keywords(self, keywords: Sequence[str]) -> None:
         raise InputError("Keywords go into a plan, which only ConDDL makes. Leave them out.")
 
@@ -91,7 +97,7 @@ class Chatting:
 
     def new_index(self, pieces: tuple[Piece, ...]) -> Index:
         """One that is not built yet."""
-        index = Index(pieces, self.sentence_encoder(), store_of(self.opt))
+        index = Index(pieces, self.sentence_encoder(), store_of(self.opt), self.is_persona_model)
         if pieces:
             index.check_encoder()
         return index
@@ -114,7 +120,8 @@ class Chatting:
         """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
         pool = example.context.pool
         is_whole = self.searches_documents and bool(index.pieces or self.opt.get("whole_path"))
-        index = index if index.pieces is pool else Index(pool, self.sentence_encoder())
+        if index.pieces is not pool:
+            index = Index(pool, self.sentence_encoder(), text_is_persona=self.is_persona_model)
         pinned = () if pin is None else find_pinned(pin, pool)
         return Request(example, index, replace(options, whole_path=is_whole), pinned)
 
@@ -129,7 +136,7 @@ def add_chat_flags(parser: ParlaiParser) -> None:
         "--persona",
         type="nonestr",
         default=None,
-        help="Sentences that join the knowledge of every turn.",
+        help="Sentences about the bot, which it chats as. They join the knowledge of every turn.",
     )
     group.add_argument(
         "--whole-path",
@@ -218,11 +225,9 @@ def read_knowledge(opt: Opt) -> tuple[Piece, ...]:
             logging.warning(note)
     if (persona := opt.get("persona")) is not None:
         # A shell leaves \n as two characters.
-        lines = persona.replace("\\n", "\n").replace(PERSONA, "\n").splitlines()
-        sentences = [sentence for line in lines for sentence in split_sentences(line)]
-        if not sentences:
+        if not (sentences := read_persona(persona.replace("\\n", "\n"))):
             raise InputError("--persona is empty. Give it a sentence or more, in quotes.")
-        pieces += tuple(Piece(sentence, source=indexes.PERSONA) for sentence in sentences)
+        pieces += sentences
         logging.report(f"Read {_counted(len(sentences), 'sentence')} from --persona")
     if not pieces and opt.get("interactive_mode") and opt.get("interactive_task"):
         logging.report(

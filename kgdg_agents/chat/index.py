@@ -19,15 +19,15 @@ from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.runtime import int8
 
-# The source of the sentences of that flag.
+# The source of sentences that were given as a persona, by that flag or in any other way.
 PERSONA = "--persona"
 
 _MOST_WORDS_OF_A_TITLE = 16
 # A smaller document is a persona or a corpus's pool, whose vectors the model asks for again.
 _FEWEST_PIECES_TO_STORE = 100
 _BATCH_SIZE, _SAVED_AT_ONCE = 32, 512
-_FIRST_PERSON = re.compile(r"\b(i|my|me)\b(?![./]\w)", re.IGNORECASE)
-_MOST_FACTS, _MOST_WORDS_OF_A_FACT, _LEAST_SHARE_OF_FACTS = 20, 25, 0.75
+# The sources of knowledge that came as a value or in a message, and not from a file.
+_NO_FILE = re.compile(r"((line|item) \d+)?")
 
 
 class Index:
@@ -38,9 +38,11 @@ class Index:
         pieces: tuple[Piece, ...],
         encoder: SentenceEncoder | None,
         store: VectorStore | None = None,
+        text_is_persona: bool = False,
     ) -> None:
         """A model that reads no knowledge has no encoder."""
         self.pieces, self.encoder, self._store = pieces, encoder, store
+        self._text_is_persona = text_is_persona
         self._vectors: np.ndarray | None = None
 
     def check_encoder(self) -> SentenceEncoder:
@@ -100,12 +102,13 @@ class Index:
 
     @cached_property
     def persona(self) -> list[int]:
-        """The flag's pieces, or all where the knowledge is a few short sentences about oneself."""
+        """What was given as one. Without that, a model of personas takes plain text for its own."""
         pieces = self.pieces
-        is_few = len(pieces) <= _MOST_FACTS
-        if is_few and sum(map(_is_about_oneself, pieces)) >= _LEAST_SHARE_OF_FACTS * len(pieces):
-            return list(range(len(pieces)))
-        return [at for at, piece in enumerate(pieces) if piece.source == PERSONA]
+        named = [at for at, piece in enumerate(pieces) if piece.source == PERSONA]
+        if named or not self._text_is_persona:
+            return named
+        given = [at for at, piece in enumerate(pieces) if _NO_FILE.fullmatch(piece.source)]
+        return given if all(_is_plain(pieces[at]) for at in given) else []
 
     def text(self, chosen: Sequence[int]) -> str:
         """On one line, after the title, and with any FAQ's question."""
@@ -176,6 +179,5 @@ def titled(title: str, text: str) -> str:
     return f"{' '.join(words)}: {text}" if words else text
 
 
-def _is_about_oneself(piece: Piece) -> bool:
-    is_short = len(piece.text.split()) <= _MOST_WORDS_OF_A_FACT and "?" not in piece.text
-    return is_short and bool(_FIRST_PERSON.search(piece.text))
+def _is_plain(piece: Piece) -> bool:
+    return piece.layout.kind in ("text", "item") and not (piece.title or piece.layout.question)
