@@ -11,9 +11,8 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.agents.host.loading import quiet_log
 from kgdg_agents.metrics.faults import stutters
-from kgdg_agents.metrics.grounding import content_words
 from kgdg_agents.metrics.overlap import f1
-from kgdg_agents.metrics.words import plain_words
+from kgdg_agents.words import content_words, plain_words
 
 _SHOWN = 20
 

@@ -27,7 +27,7 @@ def test_our_forward_pass_matches_transformers(backbones, scale_embedding):
     bart = Bart(reference, {})
     words, encoder, decoder = bart.words, bart.encoder(0.1).eval(), bart.decoder(0.1).eval()
     encoded = encoder(words(source), source_mask)
-    memory = decoder.remember(encoded, source_mask)
+    memory = decoder.cross_attention_cache(encoded, source_mask)
     decoded = decoder(words(target), target_mask, memory, causal=True)
 
     torch.testing.assert_close(
@@ -42,7 +42,7 @@ def test_cached_decoding_matches_uncached_when_rows_are_reordered(build):
     sources = [model.layout.forward(e.context, e.gold) for e in EXAMPLES[:2]]
     encoded = model.generator.encode(sources, Direction.FORWARD)
     rounder = model.generator.rounder
-    memory = rounder.remember(encoded.states, encoded.mask, torch.randn(2, 12, 32))
+    memory = rounder.cross_attention_cache(encoded.states, encoded.mask, torch.randn(2, 12, 32))
 
     decoding = RoundingInProgress(rounder, memory, encoded.task, sources)
     decoding.advance(torch.tensor([0, 1, 1]), torch.tensor([10, 20, 30]))

@@ -102,7 +102,11 @@ def test_the_denoiser_sees_later_positions(build):
         model.generator.denoiser,
     )
     vocabulary = denoiser.vocabulary(encoded.ids, encoded.mask)
-    conditions = denoiser.stack.remember(encoded.states, encoded.mask), vocabulary, encoded.task
+    conditions = (
+        denoiser.stack.cross_attention_cache(encoded.states, encoded.mask),
+        vocabulary,
+        encoded.task,
+    )
     z = torch.zeros(1, 12, 32)
     before = denoiser(z, torch.ones(1), *conditions).logits[0, 0]
     z[0, -1] = 36 * vocabulary.codes[50]

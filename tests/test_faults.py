@@ -1,4 +1,5 @@
-from kgdg_agents.metrics.faults import is_empty, loops, only_repeats, stutters
+from kgdg_agents.metrics.faults import is_empty, loops, stutters
+from kgdg_agents.words import only_repeats
 
 
 def test_a_reply_without_words_is_empty():

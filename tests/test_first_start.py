@@ -84,9 +84,9 @@ def test_a_configuration_cannot_name_code_for_its_attention(llama, tmp_path, mon
     )
     config = shutil.copytree(llama["backbone"], tmp_path / "theirs") / "config.json"
     write(config, json.dumps(json.loads(config.read_text()) | named))
-    blueprint = load_backbone(str(config.parent), "--backbone", Role.LANGUAGE_MODEL).blueprint()
-    blueprint["config"] |= named
-    rebuild_backbone("theirs", blueprint, Role.LANGUAGE_MODEL, "mean")
+    saved = load_backbone(str(config.parent), "--backbone", Role.LANGUAGE_MODEL).saved_config()
+    saved["config"] |= named
+    rebuild_backbone("theirs", saved, Role.LANGUAGE_MODEL, "mean")
     assert not asked
 
 

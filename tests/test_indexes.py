@@ -27,8 +27,8 @@ def index(backbones, tmp_path):
     """Gives the vectors of some lines, and how many had to be computed."""
     backbone = load_backbone(backbones["selector_backbone"], "", Role.SENTENCE_ENCODER)
     encoder = SentenceEncoder(backbone, trainable=False).eval()
-    computed, compute = [], encoder.unremembered
-    encoder.unremembered = lambda texts: computed.extend(texts) or compute(texts)
+    computed, compute = [], encoder.encode_uncached
+    encoder.encode_uncached = lambda texts: computed.extend(texts) or compute(texts)
 
     def _index(lines=LINES, most_bytes=10**7, folder=tmp_path / "cache"):
         computed.clear()
@@ -47,10 +47,10 @@ def test_only_changed_pieces_are_encoded_again_and_no_text_is_kept(index):
 
 def test_an_int8_vector_does_not_depend_on_its_batch(index):
     lines, encoder = [*LINES[:12], "Eggs?", *LINES[140:]], index.encoder
-    exact = encoder.unremembered(lines)
+    exact = encoder.encode_uncached(lines)
     encoder.quantize(keep=False)
-    together = encoder.unremembered(lines)
-    alone = np.concatenate([encoder.unremembered([line]) for line in lines])
+    together = encoder.encode_uncached(lines)
+    alone = np.concatenate([encoder.encode_uncached([line]) for line in lines])
     np.testing.assert_allclose(together, alone, atol=1e-3)
     np.testing.assert_allclose(together, exact, atol=0.02)
 
@@ -93,14 +93,14 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(index, tmp_path):
 def service(conddl_bot, monkeypatch):
     """Each batch of a large document waits for one of `service.permits`."""
     made, encoder = Service(conddl_bot, LIMITS), conddl_bot._agent.sentence_encoder()
-    made.permits, made.batches, compute = threading.Semaphore(0), [], encoder.unremembered
+    made.permits, made.batches, compute = threading.Semaphore(0), [], encoder.encode_uncached
 
     def slowly(texts):
         made.batches.append(texts)
         assert made.permits.acquire(timeout=60)
         return compute(texts)
 
-    monkeypatch.setattr(encoder, "unremembered", slowly)
+    monkeypatch.setattr(encoder, "encode_uncached", slowly)
     monkeypatch.setattr("kgdg_agents.agents.chatting.store_of", lambda _: None)
     return made
 

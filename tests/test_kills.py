@@ -115,4 +115,4 @@ def test_kills_during_indexing_leave_only_right_vectors(backbones, tmp_path, mon
         texts = lines(kill, last - 1) + lines(kill, last)
         assert len(store.read(encoder.fingerprint(), texts)) >= 200
         vectors = Index(tuple(map(Piece, texts)), encoder, store).vectors
-        np.testing.assert_allclose(vectors, encoder.unremembered(texts).numpy(), atol=1e-5)
+        np.testing.assert_allclose(vectors, encoder.encode_uncached(texts).numpy(), atol=1e-5)

@@ -21,7 +21,7 @@ from kgdg_agents.metrics import overlap
 from kgdg_agents.metrics.embeddings import read_word_vectors
 from kgdg_agents.metrics.scorer import Answer, Scorer
 from kgdg_agents.metrics.statistics import PooledNgrams, distinct_share
-from kgdg_agents.metrics.words import nltk_tokens
+from kgdg_agents.words import nltk_tokens
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 words = st.lists(st.sampled_from(["tea", "is", "hot", "not", "very"]), max_size=9)

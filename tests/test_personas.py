@@ -16,9 +16,9 @@ from kgdg_agents.chat.persona import are_persona_tasks
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
-from kgdg_agents.metrics.grounding import content_stems
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.repeats import Unrepeated
+from kgdg_agents.words import content_stems
 
 
 def test_only_a_model_of_personas_takes_text_for_one_and_only_plain_text(tmp_path):

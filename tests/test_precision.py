@@ -162,7 +162,7 @@ def test_int8_encoders_stay_close_and_do_not_depend_on_the_batch(build, judges, 
         found, found_fits = encoder(FACTS), reranker(QUESTIONS[0], FACTS)
     assert 0 < (found - exact).norm(dim=1).max() < 0.1 * torch.pdist(exact).min()
     assert 0 < (found_fits - fits).std() < 0.2 * fits.std()
-    assert torch.equal(encoder.unremembered(FACTS[1:2]), found[1:2])
+    assert torch.equal(encoder.encode_uncached(FACTS[1:2]), found[1:2])
     assert encoder.fingerprint() != name and (set(model.state_dict()) == weights) == trains
 
 

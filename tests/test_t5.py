@@ -41,7 +41,9 @@ def test_our_forward_pass_matches_transformers(build, either):
 
     generator = build(backbone=either, **PLAIN).generator
     words, decoder = generator.words, generator.rounder.stack
-    memory = decoder.remember(generator.encoder(words(source), source_mask), source_mask)
+    memory = decoder.cross_attention_cache(
+        generator.encoder(words(source), source_mask), source_mask
+    )
     logits = words.logits(decoder(words(target), target_mask, memory, causal=True))
     torch.testing.assert_close(logits[target_mask], expected[target_mask], atol=1e-4, rtol=1e-4)
 
@@ -64,7 +66,7 @@ def test_a_batch_writes_the_tokens_of_transformers_generate(build, t5):
 @torch.no_grad()
 def test_the_denoiser_sees_what_comes_later_and_in_which_order(build, t5):
     stack, embeddings = build(**t5).generator.denoiser.stack, 0.1 * torch.randn(1, 6, 32)
-    memory = stack.remember(torch.randn(1, 3, 32), torch.ones(1, 3, dtype=torch.bool))
+    memory = stack.cross_attention_cache(torch.randn(1, 3, 32), torch.ones(1, 3, dtype=torch.bool))
     swapped = embeddings[:, [0, 5, 2, 3, 4, 1]]
     first, second = (stack(each, memory=memory)[0, 0] for each in (embeddings, swapped))
     assert not torch.allclose(first, second, atol=1e-3)

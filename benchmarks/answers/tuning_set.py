@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 Json = dict[str, Any]
 

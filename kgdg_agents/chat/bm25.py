@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
 
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 # An option or an identifier is a term of its own, beside the words in it. -r and -R are two.
 _IDENTIFIER = re.compile(r"(?<![\w)\]-])--?[A-Za-z][\w-]*|\b[^\W_]+_\w+")

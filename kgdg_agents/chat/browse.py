@@ -9,7 +9,7 @@ from kgdg_agents.chat.search import Found
 from kgdg_agents.dialogue import Piece, Turn, quoted
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import tidy
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 _TURNS_RECALLED = 40
 _FEWEST_WORDS_TO_RECALL, _LEAST_SHARE_RECALLED = 2, 0.7

@@ -152,7 +152,7 @@ class Index:
         size, done, unsaved = sum(map(len, missing)), 0, dict[str, np.ndarray]()
         for start in range(0, len(missing), _BATCH_SIZE):
             batch = missing[start : start + _BATCH_SIZE]
-            unsaved |= zip(batch, encoder.unremembered(batch).cpu().numpy(), strict=True)
+            unsaved |= zip(batch, encoder.encode_uncached(batch).cpu().numpy(), strict=True)
             done += sum(map(len, batch))
             if len(unsaved) >= _SAVED_AT_ONCE or start + _BATCH_SIZE >= len(missing):
                 if store:

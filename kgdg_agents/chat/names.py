@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from kgdg_agents.chat.passages import is_entry
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 _TOKEN = re.compile(r"--?\w[\w-]*|[$£€¥]?\w+(?:[-.,:/]\w+)*%?|[.;!?]")
 _OPTION = re.compile(r"--[a-z][\w-]+|-[A-Za-z]")

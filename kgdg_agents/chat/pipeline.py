@@ -20,7 +20,7 @@ from kgdg_agents.dialogue import (
 )
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.declining import declines
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 Origin = Literal["model", "quote", "fallback", "stock"]
 

@@ -3,7 +3,7 @@
 import re
 
 from kgdg_agents.dialogue import STOCK_FALLBACK
-from kgdg_agents.metrics.words import straightened
+from kgdg_agents.words import straightened
 
 _FALLBACK = re.compile(
     r"\s+".join(map(re.escape, STOCK_FALLBACK.rstrip(".").split()))

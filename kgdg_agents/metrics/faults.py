@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from itertools import pairwise
 
 from nltk import ngrams
 
-from kgdg_agents.metrics.words import plain_words
+from kgdg_agents.words import plain_words
 
 _LONGEST_LOOP = 50
 _SENTENCE_END = re.compile(r"[.!?]\s")
@@ -33,9 +32,3 @@ def loops(reply: str) -> bool:
         for start in range(len(words) - 2 * size + 1)
     )
     return repeats_at_once or any(count >= 3 for count in Counter(ngrams(words, 3)).values())
-
-
-def only_repeats(reply: str, evidence: Iterable[str]) -> bool:
-    """The reply is one unbroken run of words from its evidence, whole or in part."""
-    phrase = " ".join(plain_words(reply))
-    return bool(phrase) and any(f" {phrase} " in f" {' '.join(plain_words(e))} " for e in evidence)

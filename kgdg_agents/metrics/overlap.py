@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from rouge_score.rouge_scorer import RougeScorer
 
-from kgdg_agents.metrics.words import parlai_words, straightened
+from kgdg_agents.words import parlai_words, straightened
 
 ROUGE_L_BETA = 1.2
 

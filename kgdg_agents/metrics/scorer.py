@@ -24,7 +24,7 @@ from kgdg_agents.metrics.statistics import (
     distinct_share,
     entropy,
 )
-from kgdg_agents.metrics.words import nltk_tokens, straightened
+from kgdg_agents.words import best_support, grounded_share, nltk_tokens, only_repeats, straightened
 
 # Goes up whenever a definition changes, so that signatures tell such scores apart.
 _VERSION = 2
@@ -182,9 +182,9 @@ def _of_knowledge(answer: Answer) -> dict[str, float | None]:
         values["knowledge_f1"] = overlap.f1(text, [answer.gold_text])
     if text is not None and (answer.pool or evidence) and not answer.declined:
         if evidence is None:
-            evidence = grounding.best_support(text, answer.pool)
-        values["copy_rate"] = faults.only_repeats(text, (piece.text for piece in evidence))
-        values["grounding"] = grounding.grounding(text, evidence)
+            evidence = best_support(text, answer.pool)
+        values["copy_rate"] = only_repeats(text, (piece.text for piece in evidence))
+        values["grounding"] = grounded_share(text, evidence)
     return values
 
 

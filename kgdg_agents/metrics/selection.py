@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics.words import parlai_words
+from kgdg_agents.words import parlai_words
 
 DEPTHS = (1, 5, 10)
 

@@ -41,20 +41,20 @@ def pad(rows: Sequence[Sequence[int]], value: int, device: torch.device) -> tupl
     return sent(ids, device), sent(torch.arange(width) < lengths[:, None], device)
 
 
-def places_of(mask: Tensor) -> Tensor:
+def indices_of(mask: Tensor) -> Tensor:
     """Where the real tokens lie in the flattened mask."""
     return on_host(mask).flatten().nonzero()[:, 0].to(mask.device, non_blocking=True)
 
 
 def pack(padded: Tensor, mask: Tensor) -> Tensor:
     """`padded[mask]`, for a mask [B, T]."""
-    return padded.flatten(0, 1).index_select(0, places_of(mask))
+    return padded.flatten(0, 1).index_select(0, indices_of(mask))
 
 
 def unpack(tokens: Tensor, mask: Tensor) -> Tensor:
     """The inverse of `pack`, with zeros for padding."""
     zeros = tokens.new_zeros(mask.numel(), *tokens.shape[1:])
-    return zeros.index_copy(0, places_of(mask), tokens).unflatten(0, mask.shape)
+    return zeros.index_copy(0, indices_of(mask), tokens).unflatten(0, mask.shape)
 
 
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.files.text import wording
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 MOST_WORDS = 32
 _BRIEF_WORDS, _FEWEST_WORDS, _MOST_WORDS_OF_A_PHRASE = 14, 3, 12

@@ -9,7 +9,7 @@ from random import Random
 from kgdg_agents.chat import passages
 from kgdg_agents.dialogue import STOCK_FALLBACK, Piece
 from kgdg_agents.files.sentences import split_sentences
-from kgdg_agents.metrics.grounding import content_stems
+from kgdg_agents.words import content_stems
 
 from ..episodes import Episode, Utterance, history
 from . import replies

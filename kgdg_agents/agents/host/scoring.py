@@ -17,7 +17,7 @@ from kgdg_agents.metrics import embeddings, learned
 from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
 from kgdg_agents.metrics.scorer import GET_VECTORS, GET_WORDNET, Scorer, has_wordnet
 from kgdg_agents.metrics.statistics import Mean
-from kgdg_agents.metrics.words import straightened
+from kgdg_agents.words import straightened
 
 _MINIMISED = ("empty_rate", "stutter_rate", "loop_rate", "copy_rate", "mean_ppl")
 _ABOVE_ONE = ("avg_len", "entropy_4")

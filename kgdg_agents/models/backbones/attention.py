@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kgdg_agents.models.tensors import on_host, places_of
+from kgdg_agents.models.tensors import indices_of, on_host
 
 KeyValues = tuple[Tensor, Tensor]  # each [B, heads, length, D / heads]
 
@@ -21,7 +21,7 @@ class Packing:
 
     def __init__(self, rows: int, length: int, mask: Tensor | None = None) -> None:
         self._shape = (rows, length)
-        self._places = None if mask is None else places_of(mask)
+        self._places = None if mask is None else indices_of(mask)
         # An attention mask over these tokens. None allows a faster kernel.
         self.visible = None if mask is None else mask[:, None, None, :]
 

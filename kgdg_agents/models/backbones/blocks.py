@@ -17,7 +17,7 @@ from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
 from kgdg_agents.models.backbones.prefixes import PrefixTree, UnpaddedRows
 from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
-from kgdg_agents.models.tensors import on_host, places_of, sent
+from kgdg_agents.models.tensors import indices_of, on_host, sent
 
 # What attention finds [N, D], from a layer's queries, keys and values.
 Mixing = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -78,7 +78,7 @@ class Blocks(ABC):
         wanted = None
         if tail < count:
             is_last = torch.arange(count, device=device) >= count - tail
-            wanted = places_of(packing.pack(is_last.expand(rows, -1)))
+            wanted = indices_of(packing.pack(is_last.expand(rows, -1)))
         states = self.run(packing.pack(placed), positions, packing, mix, cache, wanted)
         cache.length += count
         return packing.unpack(states) if wanted is None else states.view(rows, tail, width)
@@ -139,7 +139,7 @@ class BlockModel(LanguageModel):
         placed = self.place(torch.cat(list(rows)), packing.pack(positions))
         # Padding is on the right, where no real token can see it.
         visible = causal_mask(mask.shape[1], 0, mask.device)
-        wanted = places_of(sent(on_host(wanted)[on_host(mask)], mask.device))
+        wanted = indices_of(sent(on_host(wanted)[on_host(mask)], mask.device))
         mix = _masked(packing, visible, is_causal=True)
         return self.blocks.run(placed, positions, packing, mix, wanted=wanted)
 

@@ -106,7 +106,7 @@ class Stack(nn.Module, ABC):
         """Embeddings [B, T, D] as the first layer would get them, from position `start` on."""
 
     @abstractmethod
-    def remember(self, states: Tensor, mask: Tensor) -> Memory:
+    def cross_attention_cache(self, states: Tensor, mask: Tensor) -> Memory:
         """A decoder's cross-attention keys and values, made once for many passes."""
 
     @abstractmethod

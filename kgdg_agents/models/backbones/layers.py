@@ -56,7 +56,7 @@ class LayerStack(Stack):
     # What attention scores are multiplied by. None: one over the root of a head's width.
     scale: float | None = None
 
-    def remember(self, states: Tensor, mask: Tensor) -> Memory:
+    def cross_attention_cache(self, states: Tensor, mask: Tensor) -> Memory:
         packing = Packing.of(mask)
         packed = packing.pack(states)
         pairs = (layer.cross.key_values(packed, packing) for layer in self.layers)

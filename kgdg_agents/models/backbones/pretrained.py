@@ -62,7 +62,7 @@ class Backbone:
     # A sentence encoder's.
     pooling: str = MEAN
 
-    def blueprint(self) -> dict[str, Any]:
+    def saved_config(self) -> dict[str, Any]:
         """What `rebuild_backbone` needs to make this network again, without its weights."""
         config = json.loads(self.network.config.to_json_string(use_diff=True))
         return {"config": config, "tokenizer": self.serialized_tokenizer}
@@ -154,12 +154,12 @@ def load_chat_model(name: str, flag: str) -> tuple[Any, Any]:
     return network, tokenizer
 
 
-def rebuild_backbone(name: str, blueprint: dict[str, Any], role: Role, pooling: str) -> Backbone:
+def rebuild_backbone(name: str, saved: dict[str, Any], role: Role, pooling: str) -> Backbone:
     """A network of the right shape with random weights, for a model file to fill."""
-    settings = {k: v for k, v in blueprint["config"].items() if not k.endswith(_KERNEL_CHOICES)}
+    settings = {k: v for k, v in saved["config"].items() if not k.endswith(_KERNEL_CHOICES)}
     config = transformers.AutoConfig.for_model(**settings)
     network = _auto_class(role, config).from_config(config, trust_remote_code=False)
-    tokenizer = _readable_everywhere(blueprint["tokenizer"])
+    tokenizer = _readable_everywhere(saved["tokenizer"])
     return Backbone(name, _prepared(network), tokenizer, pooling=pooling)
 
 

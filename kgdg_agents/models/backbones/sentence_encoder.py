@@ -118,7 +118,7 @@ class SentenceEncoder(nn.Module):
         return torch.cat([*reversed(batches), torch.zeros(0, self.width, device=device)])
 
     @torch.no_grad()
-    def unremembered(self, texts: list[str]) -> Tensor:
+    def encode_uncached(self, texts: list[str]) -> Tensor:
         """For one batch of a large document. It changes nothing, so any thread may call it."""
         return self._encode(texts, next(self.network.parameters()).device)
 

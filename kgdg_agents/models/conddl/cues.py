@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics.grounding import content_stems
 from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.conddl.candidates import Candidates
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, sent
+from kgdg_agents.words import content_stems
 
 # Cues are worked out for this many of Eq. 9's best pieces, and the reranker reads fewer still.
 _SHORTLIST, _RERANKED = 128, 8

@@ -132,7 +132,7 @@ class Generator(nn.Module):
         # Parallel rounding has only the plan to go by, so it runs until no doubt is left.
         level = self.settings.plan_level if self.rounder else MAX_LEVEL
         levels = torch.full((len(generators),), level, device=encoded.ids.device)
-        memory = self.denoiser.stack.remember(encoded.states, encoded.mask)
+        memory = self.denoiser.stack.cross_attention_cache(encoded.states, encoded.mask)
         if len(generators) > len(encoded.sources):
             rows = torch.arange(len(generators), device=levels.device) % len(encoded.sources)
             memory, encoded = memory.rows(rows), encoded.rows(rows)
@@ -162,7 +162,7 @@ class Generator(nn.Module):
         """`likelihood`, for many targets of a single source."""
         rounder = self.rounder
         assert rounder is not None
-        memory = self._remember(encoded, plan)
+        memory = self._key_values(encoded, plan)
 
         def score(some: Targets) -> Loss:
             copies = memory.rows(encoded.ids.new_zeros(len(some)))
@@ -224,12 +224,12 @@ class Generator(nn.Module):
 
     def read(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> tuple[Tensor, Tensor]:
         assert self.rounder is not None
-        memory = self._remember(encoded, plan)
+        memory = self._key_values(encoded, plan)
         return self.rounder.read(memory, targets, encoded.task, encoded.given)
 
     def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
-        memory = self._remember(encoded, plan)
+        memory = self._key_values(encoded, plan)
         guesses = self._can_guess and self.settings.reads_passages and encoded.ids.is_cpu
         return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources, guesses)
 
@@ -243,7 +243,7 @@ class Generator(nn.Module):
             parts.append(self._encode_sketches(sketches))
         states = torch.cat([part for part, _ in parts], dim=1)
         mask = sent(torch.cat([on_host(part) for _, part in parts], dim=1), states.device)
-        return self.rounder.remember(states, mask, plan.embeddings if plan else None)
+        return self.rounder.cross_attention_cache(states, mask, plan.embeddings if plan else None)
 
     def _encode_sketches(self, sketches: Sequence[Sketch]) -> tuple[Tensor, Tensor]:
         """Apart from the source, as in pretraining, so that the source is encoded once."""

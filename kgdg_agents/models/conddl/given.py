@@ -8,8 +8,8 @@ from itertools import groupby
 
 import torch
 
-from kgdg_agents.metrics.grounding import content_words
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.words import content_words
 
 GAP = "___"
 # People also type a gap as __ or dots, which count where they stand alone.

@@ -30,14 +30,14 @@ class Rounder(nn.Module):
         if waits:
             self.waiting_embedding = nn.Parameter(torch.zeros(words.table.shape[1]))
 
-    def remember(self, states: Tensor, mask: Tensor, plan: Tensor | None) -> Memory:
+    def cross_attention_cache(self, states: Tensor, mask: Tensor, plan: Tensor | None) -> Memory:
         if plan is not None:
             placed = self.plan_norm(
                 self.stack.place(plan * self.words.scale, len(self.words.start))
             )
             states = torch.cat([states, placed], dim=1)
             mask = torch.cat([mask, mask.new_ones(plan.shape[:2])], dim=1)
-        return self.stack.remember(states, mask)
+        return self.stack.cross_attention_cache(states, mask)
 
     def read(
         self,

@@ -76,7 +76,7 @@ class _Lesson:
         assert generator.denoiser is not None
         self._generator, self._denoiser = generator, generator.denoiser
         self._encoded, self._targets, self._rng = encoded, targets, rng
-        self._memory = self._denoiser.stack.remember(encoded.states, encoded.mask)
+        self._memory = self._denoiser.stack.cross_attention_cache(encoded.states, encoded.mask)
         self.vocabulary = generator.vocabulary(encoded)
         self._starts = [
             given.starts_in(target) if generator.reads_sketches else []

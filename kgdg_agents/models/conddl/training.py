@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example, Piece
-from kgdg_agents.metrics.words import plain_words
 from kgdg_agents.models.backbones.sentence_encoder import cosines
 from kgdg_agents.models.conddl import given
 from kgdg_agents.models.conddl.candidates import Candidates
@@ -22,6 +21,7 @@ from kgdg_agents.models.conddl.teaching import TRAINING_PLAN_STEPS, learn
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import read_together
+from kgdg_agents.words import plain_words
 
 # New weights start from nothing, so they need longer strides than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0

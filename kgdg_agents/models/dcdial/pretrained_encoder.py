@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Piece
-from kgdg_agents.metrics.grounding import best_support, content_words, grounding
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
 from kgdg_agents.models.dcdial.inputs import Layout
 from kgdg_agents.models.dcdial.summary import Lines, Summary
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, read_together, sent
+from kgdg_agents.words import best_support, content_words, grounded_share
 
 _TURNS_READ, _SENTENCES_READ = 32, 64
 # Kernel pooling (Xiong et al., 2017), since a reply that is too close to a line is a repeat.
@@ -134,7 +134,7 @@ def _gate_cues(
     offers = 4 * (torch.stack(fits).amax(1) - 0.43)
     rested = 4 * (cosines[:, own].amax(0) - 0.6) if own else turns.new_zeros(1)
     texts = [latest[age].text for age in own]
-    shares = [(grounding(t, best_support(t, pieces)) or 0) - 0.55 for t in texts] or [0]
+    shares = [(grounded_share(t, best_support(t, pieces)) or 0) - 0.55 for t in texts] or [0]
     plain = [
         _BIAS_GAIN,
         1 / (1 + len(own)) - 0.45,

@@ -65,7 +65,7 @@ def build_model(
         model,
         asdict(architecture) | {field: backbone.name for field, backbone in backbones.items()},
         frozenset(n for n, p in model.named_parameters() if whole or p.requires_grad),
-        {field: backbone.blueprint() for field, backbone in backbones.items() if whole},
+        {field: backbone.saved_config() for field, backbone in backbones.items() if whole},
         frozen_fingerprint(model),
         {backbone.name: backbone.revision for backbone in backbones.values() if backbone.revision},
         {field: each.pooling for field, each in backbones.items() if each.pooling != MEAN},

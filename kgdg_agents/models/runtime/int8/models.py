@@ -68,7 +68,7 @@ def _quantize_conddl(model: Conddl) -> None:
     rounder.add_module("stack", _graph_of(rounder.stack, causal=True))
     source = model.layout.backward(Context(), TYPICAL_TEXT)
     encoded = generator.encode([source], Direction.FORWARD)
-    memory = rounder.remember(encoded.states, encoded.mask, None)
+    memory = rounder.cross_attention_cache(encoded.states, encoded.mask, None)
     typical, _ = rounder.read(memory, [source.ids[1:]], encoded.task)
     generator.words.output = Int8Output((generator.words.outputs, None), typical[0])
 

@@ -43,14 +43,14 @@ class Int8Stack(nn.Module):
             projections = chain.from_iterable((c.key, c.value) for c in crosses)
             graph = new_graph()
             projected = graph.linear(graph.input("states"), *projections)
-            self._remember = graph.compile(*graph.heads(projected, self._heads, 2 * self.depth))
+            self._key_values = graph.compile(*graph.heads(projected, self._heads, 2 * self.depth))
         del stack.layers
 
     def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
         return self._stack.place(embeddings, start)
 
-    def remember(self, states: Tensor, mask: Tensor) -> Memory:
-        parts = self._remember.run({"states": (states * mask[..., None]).numpy()})
+    def cross_attention_cache(self, states: Tensor, mask: Tensor) -> Memory:
+        parts = self._key_values.run({"states": (states * mask[..., None]).numpy()})
         return Memory(list(zip(parts[::2], parts[1::2], strict=True)), Packing.of(mask).visible)
 
     def forward(
