@@ -10,9 +10,8 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.agents.host.loading import quiet_log
-from kgdg_agents.metrics.faults import stutters
-from kgdg_agents.metrics.overlap import f1
-from kgdg_agents.words import content_words, plain_words
+from kgdg_agents.metrics.measures import stutters
+from kgdg_agents.words import content_words, f1, plain_words
 
 _SHOWN = 20
 

@@ -12,11 +12,10 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.agents.host.loading import quiet_log
 from kgdg_agents.dialogue import Example
-from kgdg_agents.metrics.overlap import f1
 from kgdg_agents.models.conddl.given import GAP
 from kgdg_agents.research.resampling import Tally, interval, ratio
 from kgdg_agents.research.swaps import Turn, read_turns
-from kgdg_agents.words import plain_words
+from kgdg_agents.words import f1, plain_words
 
 _SHARES = {"the reference": 1.0, "two thirds of its words": 2 / 3}
 _SEEDS = 4

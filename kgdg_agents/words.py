@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -27,6 +28,7 @@ very just really quite of in on at by for with from to into onto about up out of
 oh ah hi hello hey yes yeah well ok okay
 """
 _NO_CONTENT = frozenset(_FUNCTION_WORDS.split())
+_MOST_SOURCES = 3
 _NEGATIONS = ("no", "not", "cannot")
 _stemmer = PorterStemmer()
 # Untrained, so that it needs no download.
@@ -103,3 +105,22 @@ def only_repeats(reply: str, evidence: Iterable[str]) -> bool:
     """The reply is one unbroken run of words from its evidence, whole or in part."""
     phrase = " ".join(plain_words(reply))
     return bool(phrase) and any(f" {phrase} " in f" {' '.join(plain_words(e))} " for e in evidence)
+
+
+def likely_sources(reply: str, pool: Sequence[Piece]) -> list[Piece]:
+    """The few pieces that together hold most of a reply's content words, in the pool's order."""
+    sources: set[Piece] = set()
+    missing = set(content_stems(reply))
+    for _ in range(_MOST_SOURCES if pool else 0):
+        best = max(pool, key=lambda piece: len(missing & vocabulary_of(piece)))
+        if missing & vocabulary_of(best):
+            sources.add(best)
+            missing -= vocabulary_of(best)
+    return [piece for piece in dict.fromkeys(pool) if piece in sources]
+
+
+def f1(reply: str, references: Sequence[str]) -> float:
+    """ParlAI's F1, without the seconds that importing ParlAI takes."""
+    said = Counter(parlai_words(reply))
+    wanted = [Counter(parlai_words(reference)) for reference in references]
+    return max(2 * (said & w).total() / (said.total() + w.total() or 1) for w in wanted)

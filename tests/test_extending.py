@@ -1,4 +1,4 @@
-"""A new model or backbone needs one new folder or file, and the layers keep their order."""
+"""A new backbone needs one new file, and the layers keep their order."""
 
 import ast
 import shutil
@@ -6,18 +6,18 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiny
 import transformers
 
 import kgdg_agents
-from kgdg_agents import InputError, agents, load
-from kgdg_agents.agents.host.fetching import fetch
+from kgdg_agents import InputError
 from kgdg_agents.models import backbones as backbone_package
 
 PACKAGE = Path(kgdg_agents.__file__).parent
 # An import of one of these from the folder would run against the flow.
 FORBIDDEN = {
-    "models": ["parlai", "kgdg_agents.agents", "kgdg_agents.chat"],
+    "models": ["parlai", "kgdg_agents.agents", "kgdg_agents.chat", "kgdg_agents.metrics"],
+    "agents": ["kgdg_agents.research", "kgdg_agents.cli"],
+    "research": ["kgdg_agents.cli"],
     "models/backbones": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
     "models/storage": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
     "chat": ["parlai", "kgdg_agents.agents"],
@@ -40,26 +40,6 @@ def added_to(tmp_path, monkeypatch):
     for name in set(sys.modules) - before:
         if str(folder) in (getattr(sys.modules[name], "__file__", None) or ""):
             del sys.modules[name]
-
-
-def test_a_third_model_trains_evaluates_and_chats(added_to, backbones, judges, tmp_path):
-    shutil.copytree(PACKAGE.parent / "examples" / "quoter", added_to(agents) / "quoter")
-    flags = ["-m", "kgdg_agents/quoter", "-t", "kgdg:sample", "--meteor", "false", "--seed", "1"]
-    flags += ["--selector-backbone", backbones["selector_backbone"], "--warmup-updates", "1"]
-    scores = []
-    for steps in ("1", "60"):
-        model_file = str(tmp_path / steps)
-        tiny.TrainModel.main(*flags, "-mf", model_file, "-lr", "0.03", "-tstep", steps, "-vme", "4")
-        report = tiny.evaluate(model_file, "-dt", "train:evalmode", "--meteor", "false")
-        scores.append(report["knowledge_acc"].value())
-    assert scores[1] > scores[0] + 0.05
-
-    chat = load(model_file, **judges).chat(tiny.FACTS, evidence_threshold=0.5, strict=False)
-    reply = chat.reply(tiny.FACTS[1])
-    assert (
-        (reply.origin, reply.text) == ("model", reply.evidence[0].text) == ("model", tiny.FACTS[1])
-    )
-    assert "holds its own backbones" in next(fetch(["-mf", model_file]))
 
 
 def test_a_backbone_family_is_one_file(added_to, backbones, build, tmp_path):

@@ -1,4 +1,4 @@
-from kgdg_agents.metrics.faults import is_empty, loops, stutters
+from kgdg_agents.metrics.measures import is_empty, loops, stutters
 from kgdg_agents.words import only_repeats
 
 

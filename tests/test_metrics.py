@@ -17,11 +17,10 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.metrics import overlap
 from kgdg_agents.metrics.embeddings import read_word_vectors
 from kgdg_agents.metrics.scorer import Answer, Scorer
 from kgdg_agents.metrics.statistics import PooledNgrams, distinct_share
-from kgdg_agents.words import nltk_tokens
+from kgdg_agents.words import f1, nltk_tokens
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 words = st.lists(st.sampled_from(["tea", "is", "hot", "not", "very"]), max_size=9)
@@ -63,7 +62,7 @@ def test_corpus_scores_equal_their_formulas_over_the_whole_set(pairs):
 def test_f1_is_parlais(reply, first, second):
     reply, references = "".join(reply), [" ".join(first), "".join(second)]
     expected = F1Metric.compute(reply, references).value()
-    assert overlap.f1(reply, references) == pytest.approx(expected)
+    assert f1(reply, references) == pytest.approx(expected)
 
 
 def test_rouge_is_an_f_score_and_rouge_l_favours_recall():

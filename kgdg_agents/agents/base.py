@@ -50,9 +50,9 @@ from kgdg_agents.chat.browse import find_pinned
 from kgdg_agents.chat.pipeline import Options, Written
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import as_command_error
-from kgdg_agents.metrics.grounding import cites_gold
-from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
+from kgdg_agents.metrics.measures import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
+from kgdg_agents.metrics.statistics import MEAN_PPL_TOKENS
 from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss

@@ -9,8 +9,7 @@ from kgdg_agents.chat.index import titled
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.files.text import wording
-from kgdg_agents.metrics.grounding import likely_sources
-from kgdg_agents.words import content_stems, plain_words
+from kgdg_agents.words import content_stems, likely_sources, plain_words
 
 _LEAST_PROBABILITY = 0.5
 _FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kgdg_agents.research.papers import PROJECTS, preset_path
+from kgdg_agents.agents.host.presets import PROJECTS, preset_path
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

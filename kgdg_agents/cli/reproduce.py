@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from kgdg_agents.agents.host.presets import PROJECTS
 from kgdg_agents.cli import report
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.continuing import continue_from
-from kgdg_agents.research.papers import CORPORA, PAPERS, PROJECTS, load_paper
+from kgdg_agents.research.papers import CORPORA, PAPERS, load_paper
 from kgdg_agents.research.plan import Job, Request, checkpoint_job, plan_jobs, read_options
 from kgdg_agents.research.report.swap_table import swap_table
 from kgdg_agents.research.runner import run_jobs

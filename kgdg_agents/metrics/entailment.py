@@ -8,10 +8,10 @@ import torch
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
-from kgdg_agents.metrics.grounding import likely_sources
 from kgdg_agents.models.backbones.cross_encoder import CrossEncoder
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
+from kgdg_agents.words import likely_sources
 
 # Together, and with their special tokens, they fit in BERT's 512 positions.
 _EVIDENCE_TOKENS, _REPLY_TOKENS = 376, 128

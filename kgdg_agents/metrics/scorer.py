@@ -10,21 +10,22 @@ import nltk
 from nltk.corpus import wordnet
 from nltk.translate.meteor_score import meteor_score
 
+from kgdg_agents import words
 from kgdg_agents.dialogue import Piece
-from kgdg_agents.metrics import declining, faults, grounding, overlap, selection
+from kgdg_agents.metrics import declining, measures
 from kgdg_agents.metrics.embeddings import read_word_vectors
 from kgdg_agents.metrics.learned import Learned
-from kgdg_agents.metrics.perplexity import ReferenceLoss
 from kgdg_agents.metrics.statistics import (
     BLEU_EPSILON,
     Bleu,
     Mean,
     PooledNgrams,
+    ReferenceLoss,
     Statistic,
     distinct_share,
     entropy,
 )
-from kgdg_agents.words import best_support, grounded_share, nltk_tokens, only_repeats, straightened
+from kgdg_agents.words import nltk_tokens, parlai_words, straightened
 
 # Goes up whenever a definition changes, so that signatures tell such scores apart.
 _VERSION = 2
@@ -97,9 +98,9 @@ class Scorer:
 
     def _is_supported(self, claim: str, answer: Answer) -> bool:
         cited = answer.evidence
-        evidence = grounding.likely_sources(claim, answer.pool) if cited is None else cited
+        evidence = words.likely_sources(claim, answer.pool) if cited is None else cited
         straight = [Piece(straightened(p.text), straightened(p.title)) for p in evidence]
-        return not faults.is_empty(claim) and self.learned.entailment().supports(straight, claim)
+        return not measures.is_empty(claim) and self.learned.entailment().supports(straight, claim)
 
     def score_words(self, answer: Answer) -> dict[str, Statistic]:
         statistics = answer.loss.statistics() if answer.loss and answer.is_comparable else {}
@@ -110,16 +111,16 @@ class Scorer:
             statistics |= _pooled(tokens)
             if answer.is_comparable:
                 references = [nltk_tokens(reference) for reference in answer.references]
-                values["f1"] = overlap.f1(answer.text, answer.references)
+                values["f1"] = words.f1(answer.text, answer.references)
                 for n in (1, 2):
-                    values[f"rouge_{n}_f"] = overlap.rouge_n(answer.text, answer.references, n)
+                    values[f"rouge_{n}_f"] = measures.rouge_n(answer.text, answer.references, n)
                 values |= self._against(tokens, references)
                 orders = enumerate(Bleu.of_each_order(tokens, references), 1)
                 statistics |= {f"corpus_bleu_{order}": bleu for order, bleu in orders}
         return statistics | {key: Mean(float(v)) for key, v in values.items() if v is not None}
 
     def _against(self, tokens: list[str], references: list[list[str]]) -> dict[str, float]:
-        values = {"rouge_l_f": overlap.rouge_l(tokens, references)}
+        values = {"rouge_l_f": measures.rouge_l(tokens, references)}
         if self.meteor and has_wordnet():
             values["meteor"] = meteor_score(references, tokens)
         if self.word_vectors:
@@ -141,7 +142,7 @@ class Scorer:
             "kgdg": _VERSION,
             "tok": "nltk-lower",
             "bleu-smooth": f"method1-{BLEU_EPSILON}",
-            "rouge-l-beta": overlap.ROUGE_L_BETA,
+            "rouge-l-beta": measures.ROUGE_L_BETA,
             "meteor": "none",
             "vectors": "none",
             "nltk": nltk.__version__,
@@ -159,9 +160,9 @@ class Scorer:
 def _of_reply(text: str, tokens: Sequence[str]) -> dict[str, float]:
     return {
         "avg_len": len(tokens),
-        "empty_rate": faults.is_empty(text),
-        "stutter_rate": faults.stutters(text),
-        "loop_rate": faults.loops(text),
+        "empty_rate": measures.is_empty(text),
+        "stutter_rate": measures.stutters(text),
+        "loop_rate": measures.loops(text),
     }
 
 
@@ -177,23 +178,23 @@ def _of_knowledge(answer: Answer) -> dict[str, float | None]:
     text, evidence = answer.text, answer.evidence
     values: dict[str, float | None] = {}
     if evidence is not None and answer.gold is not None:
-        values["knowledge_acc"] = grounding.cites_gold(evidence, answer.gold)
+        values["knowledge_acc"] = measures.cites_gold(evidence, answer.gold)
     if text is not None and answer.gold_text is not None:
-        values["knowledge_f1"] = overlap.f1(text, [answer.gold_text])
+        values["knowledge_f1"] = words.f1(text, [answer.gold_text])
     if text is not None and (answer.pool or evidence) and not answer.declined:
         if evidence is None:
-            evidence = best_support(text, answer.pool)
-        values["copy_rate"] = only_repeats(text, (piece.text for piece in evidence))
-        values["grounding"] = grounded_share(text, evidence)
+            evidence = words.best_support(text, answer.pool)
+        values["copy_rate"] = words.only_repeats(text, (piece.text for piece in evidence))
+        values["grounding"] = words.grounded_share(text, evidence)
     return values
 
 
 def _of_choices(answer: Answer) -> dict[str, float]:
     values: dict[str, float] = {}
     if answer.ranking is not None and answer.gold:
-        values |= selection.of_ranking(answer.ranking, answer.gold)
+        values |= measures.ranking_scores(answer.ranking, answer.gold)
     if answer.candidate is not None and answer.references:
-        values["hits@1"] = selection.is_hit(answer.candidate, answer.references)
+        values["hits@1"] = parlai_words(answer.candidate) in map(parlai_words, answer.references)
     if answer.answerable is not None and answer.text is not None:
         values |= declining.scores(answer.declined, answer.answerable)
     return values

@@ -12,6 +12,8 @@ from nltk.translate.bleu_score import brevity_penalty, closest_ref_length, modif
 
 BLEU_ORDER = 4
 BLEU_EPSILON = 1e-12
+# KAT-TSLF cuts each reference here, for its mean of the replies' perplexities.
+MEAN_PPL_TOKENS = 64
 
 Ngram = tuple[str, ...]
 
@@ -26,6 +28,29 @@ class Mean:
 
     def value(self) -> float:
         return self.total / self.count
+
+
+class Perplexity(Mean):
+    def __add__(self, other: Mean) -> Perplexity:
+        return Perplexity(self.total + other.total, self.count + other.count)
+
+    def value(self) -> float:
+        return math.exp(super().value())
+
+
+@dataclass(frozen=True)
+class ReferenceLoss:
+    """A model's summed loss on the tokens that it scored of one reference."""
+
+    total: float
+    tokens: int
+    is_cut: bool
+
+    def statistics(self) -> dict[str, Statistic]:
+        """A reference that was cut elsewhere has NaN for `mean_ppl`, and so has any sum with it."""
+        fits = self.tokens == MEAN_PPL_TOKENS or (self.tokens < MEAN_PPL_TOKENS and not self.is_cut)
+        pooled = Perplexity(self.total, self.tokens)
+        return {"ppl": pooled, "mean_ppl": Mean(pooled.value() if fits else math.nan)}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,11 @@
 """How a folder of `projects/` describes its paper's experiments and presets."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from kgdg_agents.errors import InputError
-
 PAPERS = ("conddl", "dcdial")
-# The folders of `projects/`. The last runs both papers' models on the corpus that they share.
-PROJECTS = (*PAPERS, "cmu_dog")
 CORPORA = ("wow", "cmu_dog", "personachat")
 # How the names of our corpora's own flags start.
 TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_", "one_passage")
@@ -72,22 +65,6 @@ class Paper:
 
 def load_paper(name: str) -> Paper:
     return import_module(f"kgdg_projects.{name}.experiments").PAPER
-
-
-def project_file(paper: str, name: str) -> Path:
-    return Path(str(files(f"kgdg_projects.{paper}") / name))
-
-
-def preset_path(paper: str, name: str) -> Path:
-    path = project_file(paper, f"{name.removesuffix('.opt')}.opt")
-    if not path.is_file():
-        names = ", ".join(sorted(p.stem for p in project_file(paper, "").glob("*.opt")))
-        raise InputError(f"{paper} has no preset {name}. Give one of {names}.")
-    return path
-
-
-def read_preset(paper: str, name: str) -> Options:
-    return json.loads(preset_path(paper, name).read_text(encoding="utf-8"))
 
 
 def held_out_evaluations(corpus: str, size: str) -> list[Evaluation]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
+from kgdg_agents.agents.host.presets import read_preset
 from kgdg_agents.errors import InputError
 from kgdg_agents.research.papers import (
     SWAPS,
@@ -13,7 +14,6 @@ from kgdg_agents.research.papers import (
     Options,
     Variant,
     load_paper,
-    read_preset,
 )
 from kgdg_agents.research.steps import FOLDER, Step
 

@@ -17,8 +17,8 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.fields import Schema, as_text, is_blank
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import Notes, Place, read_text
-from kgdg_agents.metrics.perplexity import ReferenceLoss
 from kgdg_agents.metrics.scorer import Answer
+from kgdg_agents.metrics.statistics import ReferenceLoss
 from kgdg_agents.research.papers import TEACHER_FLAGS
 from kgdg_agents.research.steps import Step, steps_in
 

@@ -22,10 +22,10 @@ from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.writing import replacing
-from kgdg_agents.metrics.grounding import cites_gold
-from kgdg_agents.metrics.overlap import f1
+from kgdg_agents.metrics.measures import cites_gold
 from kgdg_agents.research.report.swap_table import FORMAT
 from kgdg_agents.research.resampling import Array, Tally, interval, paired_p_value, ratio
+from kgdg_agents.words import f1
 
 # What each module could change. Its verdict rests on the first of these that the corpus allows.
 MEASURES = {

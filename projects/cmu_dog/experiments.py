@@ -1,6 +1,7 @@
 """Five systems on CMU_DoG with the same turns, updates and decoding: `kgdg reproduce cmu_dog`."""
 
-from kgdg_agents.research.papers import Evaluation, Paper, Variant, read_preset
+from kgdg_agents.agents.host.presets import read_preset
+from kgdg_agents.research.papers import Evaluation, Paper, Variant
 
 # Each system's experiment, label, paper, and the preset that sets it apart from that paper's model.
 _SYSTEMS = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from kgdg_agents.agents.host.presets import read_preset
 from kgdg_agents.research.papers import (
     SWAPS,
     Evaluation,
@@ -11,7 +12,6 @@ from kgdg_agents.research.papers import (
     Variant,
     floor_variants,
     held_out_evaluations,
-    read_preset,
 )
 
 _SYSTEMS: dict[str, tuple[str, str, Options]] = {

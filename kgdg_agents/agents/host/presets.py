@@ -1,13 +1,34 @@
-"""A patch to ParlAI, by which `-o conddl/wow` finds our presets.
+"""Our presets, and a patch to ParlAI by which `-o conddl/wow` finds them.
 
 ParlAI reads `-o` before it imports any agent, and looks only in its own folder and the user's.
 So `_discovery` runs `install` as ParlAI loads. It acts only on our names, if ParlAI finds none.
 """
 
+import json
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from kgdg_agents.errors import as_command_error
-from kgdg_agents.research.papers import PROJECTS, preset_path
+from kgdg_agents.errors import InputError, as_command_error
+
+# The folders of `projects/`. The last runs both papers' models on the corpus that they share.
+PROJECTS = ("conddl", "dcdial", "cmu_dog")
+
+
+def project_file(paper: str, name: str) -> Path:
+    return Path(str(files(f"kgdg_projects.{paper}") / name))
+
+
+def preset_path(paper: str, name: str) -> Path:
+    path = project_file(paper, f"{name.removesuffix('.opt')}.opt")
+    if not path.is_file():
+        names = ", ".join(sorted(p.stem for p in project_file(paper, "").glob("*.opt")))
+        raise InputError(f"{paper} has no preset {name}. Give one of {names}.")
+    return path
+
+
+def read_preset(paper: str, name: str) -> dict[str, Any]:
+    return json.loads(preset_path(paper, name).read_text(encoding="utf-8"))
 
 
 def install(opt_class: Any) -> None:

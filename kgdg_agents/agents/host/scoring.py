@@ -14,9 +14,8 @@ from kgdg_agents.agents.host.answers import read_answer
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics import embeddings, learned
-from kgdg_agents.metrics.perplexity import MEAN_PPL_TOKENS
 from kgdg_agents.metrics.scorer import GET_VECTORS, GET_WORDNET, Scorer, has_wordnet
-from kgdg_agents.metrics.statistics import Mean
+from kgdg_agents.metrics.statistics import MEAN_PPL_TOKENS, Mean
 from kgdg_agents.words import straightened
 
 _MINIMISED = ("empty_rate", "stutter_rate", "loop_rate", "copy_rate", "mean_ppl")

@@ -13,8 +13,8 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.text import Place
 from kgdg_agents.files.writing import replacing
-from kgdg_agents.metrics.perplexity import ReferenceLoss
 from kgdg_agents.metrics.scorer import Answer
+from kgdg_agents.metrics.statistics import ReferenceLoss
 
 LOG_AGAIN = "Write it with `parlai eval_model --world-logs FILE.jsonl`"
 _LARGE = ("knowledge", "gold_passage")

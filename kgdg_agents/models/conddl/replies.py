@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kgdg_agents.dialogue import Evidence, Piece
-from kgdg_agents.metrics.overlap import f1
 from kgdg_agents.models.conddl.tracing import Trace
 from kgdg_agents.models.losses import Loss
+from kgdg_agents.words import f1
 
 
 @dataclass(frozen=True)

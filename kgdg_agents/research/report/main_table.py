@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kgdg_agents.agents.host.presets import project_file
 from kgdg_agents.research.contests import System
-from kgdg_agents.research.papers import PAPERS, project_file
+from kgdg_agents.research.papers import PAPERS
 from kgdg_agents.research.report import provenance
 from kgdg_agents.research.report.score_tables import on_all_data
 from kgdg_agents.research.report.scoreboard import Scoreboard

@@ -12,8 +12,8 @@ import numpy as np
 from kgdg_agents.agents.host.answers import with_reply
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place
+from kgdg_agents.metrics.measures import RECALL_DEPTHS
 from kgdg_agents.metrics.scorer import Scorer
-from kgdg_agents.metrics.selection import DEPTHS
 from kgdg_agents.metrics.statistics import BLEU_EPSILON, Bleu, Mean, PooledNgrams
 from kgdg_agents.research.resampling import Array, Tally, ratio
 from kgdg_agents.research.runs import Case, Run
@@ -48,7 +48,7 @@ COLUMNS = {
     "avg_len": Column("Length", scale=1),
     "knowledge_acc": Column("Selection"),
     "knowledge_f1": Column("Knowledge F1"),
-    **{f"knowledge_recall@{depth}": Column(f"Recall@{depth}") for depth in DEPTHS},
+    **{f"knowledge_recall@{depth}": Column(f"Recall@{depth}") for depth in RECALL_DEPTHS},
     "knowledge_mrr": Column("MRR"),
     "grounding": Column("Grounding"),
     "supported": Column("Supported"),
