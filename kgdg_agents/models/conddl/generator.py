@@ -233,7 +233,7 @@ class Generator(nn.Module):
         guesses = self._can_guess and self.settings.reads_passages and encoded.ids.is_cpu
         return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources, guesses)
 
-    def _remember(self, encoded: Encoded, plan: Plan | None) -> Memory:
+    def _key_values(self, encoded: Encoded, plan: Plan | None) -> Memory:
         """Planned words pass through the encoder too, since the decoder copies from its states."""
         assert self.rounder is not None
         parts = [(encoded.states, encoded.mask)]
