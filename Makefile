@@ -43,7 +43,7 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python -m pip install --quiet ctranslate2 sentence-transformers
+	$(BIN)/python -m pip install --quiet ctranslate2
 	$(BIN)/python -m benchmarks $(BENCH)
 
 gpu-check: install

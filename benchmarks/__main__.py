@@ -1,30 +1,21 @@
 """Times our models beside their peers, and prints Markdown tables. docs/speed.md has the method."""
 
 import argparse
-from pathlib import Path
 
 import torch
 import transformers
 
-from benchmarks import scaling, serving, suites, whole_answers
+from benchmarks import suites
 from kgdg_agents.models.conddl.config import Architecture as Conddl
 from kgdg_agents.models.dcdial.config import Architecture as Dcdial
 
-_MODELS = ["conddl", "dcdial"]
 _SUITES = {
     "conddl-replies": suites.conddl_replies,
     "dcdial-replies": suites.dcdial_replies,
-    "whole-answers": whole_answers.whole_answers,
     "conddl-training": suites.conddl_training,
     "dcdial-training": suites.dcdial_training,
     "conddl-evaluation": suites.conddl_evaluation,
     "dcdial-evaluation": suites.dcdial_evaluation,
-    "stored-dcdial-evaluation": suites.stored_dcdial_evaluation,
-    "conversation": scaling.conversation,
-    "indexing": scaling.indexing,
-    "encoding": suites.encoding,
-    "server": serving.server,
-    "start": serving.start,
 }
 
 
@@ -41,18 +32,10 @@ def main() -> None:
         default="bf16" if torch.cuda.is_available() else "fp32",
         help="Of both sides, in training and evaluation.",
     )
-    parser.add_argument("--sentences", nargs="+", type=int, default=[1000, 10000], help="To index.")
-    parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="To index.")
-    parser.add_argument("--large-document", type=int, default=5000, help="In sentences.")
-    parser.add_argument("--zoo-model", default="zoo:kgdg/conddl_wow/model", help="To serve.")
-    parser.add_argument("--document-model", default="zoo:kgdg/conddl_docs/model")
-    parser.add_argument("--document", type=Path, default=serving.DOCUMENT, help="To ask about.")
-    parser.add_argument("--questions", type=Path, default=serving.QUESTIONS, help="One a line.")
     parser.add_argument("--untrained", action="store_true", help="Reply by --bart and --gpt2.")
     parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument("--no-ctranslate2", dest="ctranslate2", action="store_false")
     parser.add_argument("--bart", default=Conddl.backbone)
-    parser.add_argument("--t5", default="google/flan-t5-base")
     parser.add_argument("--gpt2", default=Dcdial.backbone)
     parser.add_argument("--sentence-encoder", default=Conddl.selector_backbone)
     parser.add_argument("--conddl-task", default="kgdg:wow")
@@ -65,9 +48,7 @@ def main() -> None:
     device = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
     for name in options.only:
-        print()
-        for line in _SUITES[name](options):
-            print(line, flush=True)
+        print("", *_SUITES[name](options), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

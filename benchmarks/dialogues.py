@@ -15,9 +15,9 @@ Dialogue = list[Message]
 Chat = list[dict[str, Any]]
 
 
-def read(task: str, datatype: str = "valid") -> Iterator[Dialogue]:
+def read(task: str) -> Iterator[Dialogue]:
     logging.disable()
-    opt = ParlaiParser().parse_args(["-t", task, "-dt", datatype])
+    opt = ParlaiParser().parse_args(["-t", task, "-dt", "valid"])
     teacher = create_task_agent_from_taskname(opt)[0]
     dialogue: Dialogue = []
     while not teacher.epoch_done():
@@ -45,7 +45,7 @@ def pool_of(dialogue: Dialogue, size: int) -> list[Any]:
     return list(islice({str(piece): piece for piece in pieces}.values(), size))
 
 
-def training_batches(task: str, count: int, size: int, group: int) -> list[list[Dialogue]]:
+def training_batches(task: str, count: int, size: int, group: int = 1) -> list[list[Dialogue]]:
     """The first batches of a run with that --turns-per-group. Each turn is its dialogue so far."""
     logging.disable()
     opt = ParlaiParser().parse_args(["-t", task, "-bs", str(size), "--turns-per-group", str(group)])

@@ -12,12 +12,7 @@ from parlai.scripts.interactive import Interactive
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
-from kgdg_agents.chat import index
-from kgdg_agents.dialogue import Example, Piece
-from kgdg_agents.files.sources import read_path
-from kgdg_agents.files.text import Notes
-from kgdg_agents.models.backbones.pretrained import Role, load_backbone
-from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.dialogue import Example
 from kgdg_agents.models.dcdial.inputs import CUT_DOCUMENT_TOKENS
 
 Pair = tuple[list[int], list[int]]
@@ -40,48 +35,12 @@ class Chat:
         self._agent.act()
         return self._source
 
-    def restart(self, earlier: Sequence[str]) -> None:
-        """A new conversation, in which the partner and the bot have said these by turns."""
-        self._agent.reset()
-        for asked, answered in zip(earlier[::2], earlier[1::2], strict=True):
-            self._agent.history.update_history({"text": asked})
-            self._agent.history.add_reply(answered)
-
     def _checked_search(self, decoding: Any, generators: Any) -> list[list[int]]:
         replies = self._search(decoding, generators)
         if wrong := [reply for reply in replies if len(reply) != self._length]:
             raise RuntimeError(f"A reply has {len(wrong[0])} tokens, not {self._length}.")
         self._source = list(decoding.sources[0])
         return replies
-
-
-class Reader(Chat):
-    """A job is a question, and a knowledge file to read first, as --knowledge-path does."""
-
-    def __init__(self, flags: Sequence[str], length: int) -> None:
-        uncached = ["--cache-megabytes", "0"]
-        # Neither a refusal nor a quotation may spare the model its reply.
-        super().__init__([*flags, "--evidence-threshold=-1", "--strict=false", *uncached], length)
-
-    def __call__(self, job: Any) -> list[int]:
-        path, question = job
-        if path:
-            self._agent.reset()
-            self._agent.index = self._agent.new_index(read_path(path, Notes()))
-            self._agent.history.replace_document(self._agent.index.pieces)
-        return super().__call__({"text": question, "episode_done": False})
-
-
-class Index:
-    """A job is the sentences of a document."""
-
-    def __init__(self, name: str) -> None:
-        backbone = load_backbone(name, "--sentence-encoder", Role.SENTENCE_ENCODER)
-        self._encoder = SentenceEncoder(backbone, trainable=False).eval()
-        self._encoder.quantize(keep=False)
-
-    def __call__(self, texts: Sequence[str]) -> None:
-        index.Index(tuple(map(Piece, texts)), self._encoder).build()
 
 
 class Training:

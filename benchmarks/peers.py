@@ -8,8 +8,6 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from kgdg_agents.models.backbones.sentence_encoder import MAX_TOKENS
-
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _NO_LOSS = -100
 
@@ -26,32 +24,19 @@ class Generate:
     """Greedy `generate` in fp32, with its key-value cache."""
 
     def __init__(self, backbone: str, length: int) -> None:
-        self._model, self.length = _load(backbone).eval(), length
+        self._model, self._length = _load(backbone).eval(), length
 
     def __call__(self, source: list[int]) -> None:
         ids = torch.tensor([source], device=DEVICE)
         self._model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
-            min_new_tokens=self.length,
-            max_new_tokens=self.length,
+            min_new_tokens=self._length,
+            max_new_tokens=self._length,
             num_beams=1,
             do_sample=False,
             no_repeat_ngram_size=0,
         ).tolist()
-
-
-class Encode:
-    """With its defaults, but for our limit on a sentence's tokens."""
-
-    def __init__(self, name: str) -> None:
-        from sentence_transformers import SentenceTransformer
-
-        self._model = SentenceTransformer(name)
-        self._model.max_seq_length = MAX_TOKENS
-
-    def __call__(self, texts: list[str]) -> None:
-        self._model.encode(texts)
 
 
 def convert(backbone: str, folder: Path) -> None:

@@ -15,7 +15,6 @@ import transformers
 
 from benchmarks import dialogues, ours, peers
 from benchmarks.evaluating import Evaluation
-from benchmarks.server import sentences
 from benchmarks.workers import Result, Worker
 from kgdg_agents.agents.dcdial.flags import TURNS_PER_GROUP
 from kgdg_agents.models.dcdial.inputs import CUT_DOCUMENT_TOKENS
@@ -25,11 +24,10 @@ POOL = 60
 BATCH = 8
 _ROOT = Path(__file__).resolve().parents[1]
 _TURNS_OF_A_CHAT = 8
-_ENCODED_AT_ONCE = 500
 _ZOO = {"conddl": "zoo:kgdg/conddl_wow/model", "dcdial": "zoo:kgdg/dcdial_personachat/model"}
 
 
-def table(title: str, results: list[Result]) -> Iterator[str]:
+def _table(title: str, results: list[Result]) -> Iterator[str]:
     """Speed is the median, over the jobs, of the first result's time divided by a result's own."""
     yield f"{title}\n\n| | Median seconds | Speed | Peak GB |\n|---|---|---|---|"
     for result in results:
@@ -39,7 +37,7 @@ def table(title: str, results: list[Result]) -> Iterator[str]:
         yield f"| {result.name} | {seconds:.2f} | {speed:.2f}x | {result.peak_gb:.2f} |"
 
 
-def model_flags(model: str, options: Namespace) -> list[str]:
+def _model_flags(model: str, options: Namespace) -> list[str]:
     backbone = options.bart if model == "conddl" else options.gpt2
     return [
         *("-m", f"kgdg_agents/{model}", "--backbone", backbone),
@@ -48,9 +46,9 @@ def model_flags(model: str, options: Namespace) -> list[str]:
     ]
 
 
-def reply_flags(model: str, options: Namespace) -> list[str]:
+def _reply_flags(model: str, options: Namespace) -> list[str]:
     if options.untrained:
-        return model_flags(model, options)
+        return _model_flags(model, options)
     return ["-mf", _ZOO[model], "--cuda-graphs", str(options.cuda_graphs)]
 
 
@@ -60,10 +58,6 @@ def conddl_replies(options: Namespace) -> Iterator[str]:
     variants = {
         "ConDDL": ([], chats),
         "`--dual-iterations 0`": (["--dual-iterations", "0"], chats),
-        "`--dual-iterations 0 --diffusion-steps 0`": (
-            ["--dual-iterations", "0", "--diffusion-steps", "0"],
-            chats,
-        ),
         "`--precision fp32`": (["--precision", "fp32"], chats),
         "A new pool at every turn": ([], [dialogues.as_chat(each, None) for each in corpus]),
     }
@@ -103,7 +97,7 @@ def _replies(
 ) -> Iterator[str]:
     backbone = options.bart if model == "conddl" else options.gpt2
     agents = [
-        Worker(name, ours.Chat, reply_flags(model, options) + flags, REPLY_TOKENS)
+        Worker(name, ours.Chat, _reply_flags(model, options) + flags, REPLY_TOKENS)
         for name, (flags, _) in variants.items()
     ]
     others = [Worker("transformers `generate`", peers.Generate, backbone, REPLY_TOKENS)]
@@ -129,34 +123,21 @@ def _replies(
             break
     about = f"{len(lengths)} replies of {REPLY_TOKENS} tokens"
     about += f", from a median of {median(lengths):.0f}"
-    return table(f"{title}: {about}", [worker.finish() for worker in others + agents])
+    return _table(f"{title}: {about}", [worker.finish() for worker in others + agents])
 
 
 def _turns(chats: Iterable[dialogues.Chat]) -> Iterator[tuple[int, dict[str, object]]]:
     return (turn for chat in chats for turn in enumerate(chat))
 
 
-def encoding(options: Namespace) -> Iterator[str]:
-    name, texts = options.sentence_encoder, sentences(options.conddl_task, options.large_document)
-    workers = [
-        Worker("sentence-transformers", peers.Encode, name),
-        Worker("Ours", ours.Index, name),
-    ]
-    _wait_for(workers)
-    for start in range(0, len(texts), _ENCODED_AT_ONCE):
-        for worker in workers:
-            worker.run(texts[start : start + _ENCODED_AT_ONCE])
-    return table(f"Vectors of {_ENCODED_AT_ONCE} sentences", [w.finish() for w in workers])
-
-
 def conddl_training(options: Namespace) -> Iterator[str]:
-    flags = [*model_flags("conddl", options), "--teacher-forcing-updates", "0"]
+    flags = [*_model_flags("conddl", options), "--teacher-forcing-updates", "0"]
     name = "ConDDL, with pseudo replies"
     return _training(name, flags, options.conddl_task, options.bart, options)
 
 
 def dcdial_training(options: Namespace) -> Iterator[str]:
-    flags = model_flags("dcdial", options)
+    flags = _model_flags("dcdial", options)
     return _training(
         "DcDial, stage 2", flags, options.dcdial_task, options.gpt2, options, TURNS_PER_GROUP
     )
@@ -173,23 +154,18 @@ def _training(
     for index, batch in enumerate(batches):  # The first update makes the optimiser's state.
         peer.run(agent.run(batch, index > 0), index > 0)
     title = f"{name}: {options.updates} updates of {BATCH} turns of {task}, in {precision}"
-    return table(title, [peer.finish(), agent.finish()])
+    return _table(title, [peer.finish(), agent.finish()])
 
 
 def conddl_evaluation(options: Namespace) -> Iterator[str]:
-    return _evaluation("ConDDL", reply_flags("conddl", options), options.conddl_task, options)
+    return _evaluation("ConDDL", _reply_flags("conddl", options), options.conddl_task, options)
 
 
 def dcdial_evaluation(options: Namespace) -> Iterator[str]:
     """The release cannot read a new model, so each side makes its own, with replies of one size."""
     sizes = ["--beam-min-length", str(REPLY_TOKENS), "--label-truncate", str(REPLY_TOKENS + 1)]
-    flags = [*model_flags("dcdial", options), *sizes]
+    flags = [*_model_flags("dcdial", options), *sizes]
     return _evaluation("A new DcDial", flags, options.dcdial_task, options)
-
-
-def stored_dcdial_evaluation(options: Namespace) -> Iterator[str]:
-    flags = ["-mf", _ZOO["dcdial"]]
-    return _evaluation("A DcDial of the release", flags, options.dcdial_task, options)
 
 
 def _evaluation(name: str, flags: list[str], task: str, options: Namespace) -> Iterator[str]:

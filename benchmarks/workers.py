@@ -42,9 +42,6 @@ class Worker:
             self._seconds.append(seconds)
         return answer
 
-    def forget_last(self) -> None:
-        self._seconds.pop()
-
     def finish(self) -> Result:
         with self._pool:
             return Result(self._name, self._seconds, self._pool.submit(_peak_gb).result())
@@ -66,11 +63,7 @@ def _run(job: Any) -> tuple[Any, float]:
 def _peak_gb() -> float:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_reserved() / 1e9 or math.nan  # torch sees only its own.
-    return memory_gb("VmHWM")  # Linux's `ru_maxrss` would start at the parent's peak.
-
-
-def memory_gb(field: str, process: int | str = "self") -> float:
-    status = Path(f"/proc/{process}/status")
+    status = Path("/proc/self/status")  # Linux's `ru_maxrss` would start at the parent's peak.
     if not status.exists():
         return math.nan
-    return int(status.read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9

@@ -15,9 +15,8 @@ def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2, monkeypatch,
         *("--sentence-encoder", backbones["selector_backbone"]),
         *("--conddl-task", "kgdg:sample", "--dcdial-task", "kgdg:sample"),
         *("--turns", "2", "--updates", "1", "--no-ctranslate2", "--untrained"),
-        *("--only", "dcdial-replies", "conddl-training", "dcdial-evaluation", "indexing"),
+        *("--only", "dcdial-replies", "conddl-training", "dcdial-evaluation"),
         *("--batches", "1", "--release", str(Path(__file__).resolve().parents[1])),
-        *("--models", "dcdial", "--sentences", "30"),
     ]
     # A fork has all its imports. It spoils only the figures for memory.
     fork = multiprocessing.get_context("fork")
@@ -29,5 +28,5 @@ def test_the_benchmarks_run_and_print_their_tables(backbones, gpt2, monkeypatch,
     output = capsys.readouterr().out
     assert "2 replies of 24 tokens" in output and "1 updates of 8 turns" in output
     assert "A new DcDial: " in output and "| The release | " in output
-    for row in ("DcDial", "transformers `generate`", "ConDDL, with pseudo replies", "dcdial | 30"):
+    for row in ("DcDial", "transformers `generate`", "ConDDL, with pseudo replies"):
         assert f"| {row} | " in output

@@ -2,12 +2,11 @@
 
 import os
 import random
-import runpy
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import recast_corpora
 from corpus_files import (
     FOLDS,
     boolq_lines,
@@ -118,10 +117,7 @@ def copies(tmp_path_factory):
     if not source.is_dir():
         pytest.skip("needs real dialogues: set KGDG_CORPORA (see docs/development.md)")
     target = tmp_path_factory.mktemp("published")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[1])
-        patch.setattr(sys, "argv", ["recast_corpora", str(source), str(target)])
-        runpy.run_module("benchmarks.recast_corpora", run_name="__main__")
+    recast_corpora.convert(source, target)
     return target
 
 
@@ -157,4 +153,6 @@ def test_both_models_train_on_a_weighted_mix(request, tmp_path, run, parts):
     flags = ["-t", "kgdg:boolq,kgdg:dstc11", "--multitask-weights", "3,1", "-vme", "8"]
     backbones = request.getfixturevalue(parts)
     valid, _ = run(backbones, tmp_path / "model", *flags, "--corpus-path", str(tmp_path))
-    assert valid["kgdg:boolq/ppl"] > 1 and "kgdg:dstc11/knowledge_f1" in valid
+    # Each teacher is scored under its own name, and only DSTC11 has gold.
+    assert {"kgdg:boolq/ppl", "kgdg:dstc11/ppl", "kgdg:dstc11/knowledge_f1"} <= valid.keys()
+    assert "kgdg:boolq/knowledge_f1" not in valid

@@ -1,7 +1,6 @@
 """What a GPU would make of a training step, checked without one."""
 
 import json
-from pathlib import Path
 
 import gpu_check
 import pytest
@@ -11,16 +10,9 @@ import transformers
 from parlai.utils import logging
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from waits import Waits
 
 from kgdg_agents.agents.host.trainable import TrainableAgent
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
-    from benchmarks.waits import Waits
-
-    return Waits
 
 
 @pytest.fixture(params=["backbones", "t5", "gpt2", "llama"])
@@ -44,9 +36,9 @@ def train_within(request, tmp_path, monkeypatch):
     return _train
 
 
-def test_the_count_tells_the_host_from_the_device(waits):
+def test_the_count_tells_the_host_from_the_device():
     weight = torch.ones(3)
-    with waits() as counted:
+    with Waits() as counted:
         torch.rand(3).tolist()
         moved = torch.rand(3).to(weight.device)
         assert not counted.counts
@@ -55,8 +47,8 @@ def test_the_count_tells_the_host_from_the_device(waits):
 
 
 @pytest.mark.skipif(transformers.__version__ < "5", reason="it looks at each mask")
-def test_a_training_step_seldom_waits_for_the_device(train_within, waits):
-    steps = train_within(waits)
+def test_a_training_step_seldom_waits_for_the_device(train_within):
+    steps = train_within(Waits)
     # The first step of a model also whitens its embeddings.
     assert all(0 < step.counts.total() <= 15 for step in steps[1:]), steps[-1].counts
 
@@ -83,4 +75,5 @@ def test_the_gpu_check_can_be_rehearsed_and_notes_a_failure(tmp_path, monkeypatc
     )
     checks = json.loads(output.read_text())["checks"]
     assert [name for name in checks if "failed" in checks[name]] == ["gpt2 speed"]
+    assert "peers.Generate(" in checks["gpt2 speed"]["failed"]
     assert checks["gpt2 outputs"]["fp32"]["same_replies"]

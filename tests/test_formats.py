@@ -8,8 +8,6 @@ import pytest
 from tiny import FACTS, load, replies
 
 from kgdg_agents.agents.prompted.journal import Journal
-from kgdg_agents.chat.vector_store import VectorStore
-from kgdg_agents.models.runtime.int8.store import GraphStore
 from kgdg_agents.research.report.swap_table import swap_table
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -18,7 +16,7 @@ MESSAGE = {"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}
 
 @pytest.fixture
 def copies(tmp_path):
-    """Even reading changes a cache."""
+    """Reading may write beside a file."""
     return shutil.copytree(FIXTURES / "format-2", tmp_path / "copies")
 
 
@@ -46,13 +44,6 @@ def test_saved_replies_are_found_again(copies):
     request = ["settings", [{"role": "user", "content": "Hello."}]]
     found = Journal(copies / "prompted.replies").find(request)
     assert found == {"text": "Good day.", "seconds": 1.5}
-
-
-def test_saved_vectors_and_graphs_are_found_again(copies):
-    text = "Tea costs two pounds."
-    found = VectorStore(copies / "cache", 10**6).read("an encoder", [text])
-    assert found[text].tolist() == pytest.approx([0.6, -0.8])
-    assert GraphStore(copies / "cache", 10**6).get("key", lambda: b"made anew") == b"a graph"
 
 
 def test_a_record_of_swaps_still_makes_its_table(copies):

@@ -1,5 +1,7 @@
 """Rewrites recast copies of doc2dial, CoQA and Wizard of the Internet in the publishers' layouts.
 
+    python tests/recast_corpora.py COPIES TARGET
+
 With the other corpora copied beside them, TARGET is then one folder for `--corpus-path`.
 """
 
@@ -12,9 +14,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kgdg_tasks.corpora.download import read_json, read_json_lines
+from kgdg_tasks.corpora.lookalikes import Lookalikes
+
 from kgdg_agents.errors import InputError, as_command_error
-from tasks.corpora.download import read_json, read_json_lines
-from tasks.corpora.lookalikes import Lookalikes
 
 Json = dict[str, Any]
 
