@@ -25,7 +25,7 @@ def forward(model, examples, tag):
     prompts = [model.layout.prompt(example.context) for example in examples]
     targets = [model.layout.reply_target(example.reference) for example in examples]
     tags = torch.full((len(examples),), tag)
-    return model.decoder(prompts, model.summarise(examples), tags, targets)
+    return model.decoder(prompts, model.summarise(examples), tags, targets)[:2]
 
 
 @pytest.fixture(params=["gpt2", "llama"])
@@ -108,7 +108,7 @@ def test_cached_decoding_follows_reordered_rows_as_an_uncached_pass_does(either)
     first = decoding.logits().log_softmax(-1)[parents, tokens]
     decoding.advance(torch.tensor(parents), torch.tensor(tokens))
     second = decoding.logits().log_softmax(-1)[:, 70]
-    _, loss = model.decoder(
+    _, loss, _ = model.decoder(
         [prompts[row] for row in parents],
         [summaries[row] for row in parents],
         tags[parents],

@@ -8,7 +8,7 @@ from tiny import EXAMPLES, FACTS, POOL
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Piece, Turn
-from kgdg_agents.models.conddl.selector import Stage
+from kgdg_agents.models.conddl.as_published import Stage
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.conddl.config import Settings
-from kgdg_agents.models.conddl.generator import Direction
-from kgdg_agents.models.conddl.teaching import learn
+from kgdg_agents.models.conddl.generator import Direction, Generator
+from kgdg_agents.models.conddl.losses import contrastive_loss
 
 FORWARD = {"reply_loss", "plan_loss", "select_loss", "pseudo_loss"}
 DUAL = {"backward_loss", "contrast_loss"}
@@ -83,9 +83,16 @@ def test_equation_6_is_the_likelihood_of_the_knowledge_given_the_reply(build):
     torch.testing.assert_close(step(model).losses["backward_loss"].total, expected.total)
 
 
-def test_equation_7():
-    torch.manual_seed(0)
-    anchors, generated = F.normalize(torch.randn(2, 3, 5), dim=-1)
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("golds", "negatives"), [((0, 1, 2), [[0, 1, 2]] * 3), ((0, 0, 2), [[0, 2], [1, 2], [0, 1, 2]])]
+)
+def test_equation_7(build, golds, negatives):
+    """The last row has no knowledge, and so is no pair."""
+    model, summaries = build(), torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
+    examples = [replace(EXAMPLES[0], gold=POOL[index : index + 1]) for index in (*golds, 4)]
+    anchors = model.selector.encoder([POOL[index].text for index in golds])
+    generated = model.selector.to_knowledge_space(summaries)
 
     def by_hand(i, others):
         terms = {
@@ -93,10 +100,9 @@ def test_equation_7():
         }
         return -math.log(terms[i] / sum(terms.values()))
 
-    distinct = training.contrastive_loss(anchors, generated, torch.tensor([0, 1, 2]), 0.2)
-    assert distinct.tolist() == pytest.approx([by_hand(i, range(3)) for i in range(3)], abs=1e-5)
-    twins = training.contrastive_loss(anchors, generated, torch.tensor([0, 0, 2]), 0.2)
-    assert twins[0].item() == pytest.approx(by_hand(0, [0, 2]), abs=1e-5)
+    loss = contrastive_loss(model.selector, step(model, examples).selections, summaries, 0.2)
+    assert loss.total.tolist() == pytest.approx([*map(by_hand, range(3), negatives), 0], abs=1e-5)
+    assert loss.count.tolist() == [1, 1, 1, 0]
 
 
 @pytest.mark.parametrize(("kind", "part"), [("vector", "denoiser"), ("likelihood", "rounder")])
@@ -107,27 +113,17 @@ def test_the_contrastive_loss_trains_the_backward_decoder(build, kind, part):
 
 
 def test_reselection_learns_without_sight_of_the_gold_knowledge(build):
-    model = build(reselection="vector", plan_input="embeddings")
-    sources = [model.layout.backward(example.context, example.reference) for example in EXAMPLES]
-    first, second = (
-        learn(
-            model.generator,
-            sources,
-            [target] * 4,
-            Direction.BACKWARD,
-            torch.Generator(),
-            True,
-            True,
-        )
-        for target in ([10, 11, 2], [20, 21, 22, 2])
-    )
-    assert torch.equal(first.free_running, second.free_running)
-    assert not torch.equal(first.teacher_forced, second.teacher_forced)
+    model = build(reselection="vector", plan_input="embeddings", backward_share=1.0)
+    posterior, seen = model.selector.posterior, []
+    model.selector.posterior = lambda *given: seen.append(given[-1]) or posterior(*given)
+    first, second = (step(model, [replace(EXAMPLES[0], gold=(piece,))]) for piece in POOL[:2])
+    assert torch.equal(*seen)
+    assert first.losses["backward_plan_loss"].total != second.losses["backward_plan_loss"].total
 
 
 def test_drafts_replace_gold_replies_as_training_goes_on(build):
     settings = Settings(teacher_forcing_updates=100, pseudo_share=0.8)
-    shares = [training.draft_share(settings, updates) for updates in (0, 99, 149, 199, 9999)]
+    shares = [training.pseudo_share(settings, updates) for updates in (0, 99, 149, 199, 9999)]
     assert shares == pytest.approx([0, 0, 0.4, 0.8, 0.8])
 
     model = build(teacher_forcing_updates=100, pseudo_share=1.0, backward_share=1.0)
@@ -139,18 +135,18 @@ def test_drafts_replace_gold_replies_as_training_goes_on(build):
 
 
 def test_a_control_meets_the_same_selected_knowledge_as_the_model(build, monkeypatch):
-    seen = []
+    seen, encode = [], Generator.encode
 
-    def noting(generator, sources, targets, direction, *rest):
+    def noting(generator, sources, direction):
         if direction is Direction.FORWARD:
-            seen.append(([source.ids for source in sources], targets))
-        return learn(generator, sources, targets, direction, *rest)
+            seen.append([source.ids for source in sources])
+        return encode(generator, sources, direction)
 
-    monkeypatch.setattr(training, "learn", noting)
+    monkeypatch.setattr(Generator, "encode", noting)
     wrong = [replace(example, gold=(POOL[row - 1],)) for row, example in enumerate(EXAMPLES)]
     for changes in ({}, {"diffusion": False, "dual_learning": False}):
         step(build(teacher_forcing_updates=0, pseudo_share=1.0, **changes), wrong)
-    assert seen[0] == seen[1] and len(set(seen[0][0])) > len(EXAMPLES)
+    assert seen[0] == seen[1] and len(set(seen[0])) > len(EXAMPLES)
 
 
 def test_a_pseudo_pair_has_the_loss_of_the_selected_knowledge(build):
@@ -158,7 +154,7 @@ def test_a_pseudo_pair_has_the_loss_of_the_selected_knowledge(build):
     plain = {"diffusion": False, "dual_learning": False}
     model = build(teacher_forcing_updates=0, pseudo_share=1.0, backward_share=1.0, **plain)
     citing = [replace(e, context=replace(e.context, needs_knowledge=True)) for e in EXAMPLES]
-    picks = step(model, citing).selected
+    picks = [selection.picked for selection in step(model, citing).selections]
     right = [replace(e, gold=pick) for e, pick in zip(citing, picks, strict=True)]
     mixed = [right[0], replace(right[1], gold=tuple(set(POOL) - set(picks[1]))[:1]), *right[2:]]
     losses, expected = step(model, mixed).losses, step(model, right).losses["reply_loss"].total

@@ -1,10 +1,12 @@
-"""Losses that keep each example's share, so that reports add up over batches."""
+"""Losses that keep each example's share, and the forward pass that they come from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from kgdg_agents.dialogue import Example
 
 # Each row copies its context's keys and values, and a turn may have hundreds of candidates.
 _ROWS_AT_ONCE = 8
@@ -12,7 +14,7 @@ _ROWS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Loss:
-    """For each row [B]: the summed loss, and how many terms are in that sum."""
+    """For each row [B]: the summed loss and its number of terms, so that reports add up."""
 
     total: Tensor
     count: Tensor
@@ -34,6 +36,25 @@ class Loss:
             self.total.new_zeros(batch_size).index_put(index, self.total),
             self.count.new_zeros(batch_size).index_put(index, self.count),
         )
+
+
+@dataclass(frozen=True)
+class ForwardPass:
+    """What a training step computed for a batch of B examples, with its gradients."""
+
+    examples: Sequence[Example]
+    # The model's own, under their names in the training log.
+    losses: Mapping[str, Loss]
+    # The token ids of each reference [B, T], and which of them are no padding.
+    targets: Tensor
+    mask: Tensor
+    # The decoder's last states [B, T, D]. Each predicts the target at its own position.
+    states: Tensor
+    _output_layer: Callable[[Tensor], Tensor]
+
+    def logits(self) -> Tensor:
+        """[B, T, V]. They are large, so they are computed only when asked for."""
+        return self._output_layer(self.states).float()
 
 
 def in_small_batches(

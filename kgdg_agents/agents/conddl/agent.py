@@ -1,6 +1,6 @@
 """ConDDL as a ParlAI agent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,18 @@ from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 from parlai.utils.distributed import get_rank
 
-from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl.flags import TRAINING_FLAGS, add_conddl_flags, configure
+from kgdg_agents.agents.extensions import ExtensibleAgent
 from kgdg_agents.agents.flags.shared import typed_flags
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags
 from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.dialogue import Context, Piece
-from kgdg_agents.errors import InputError
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl import storage, training
 from kgdg_agents.models.conddl.config import Architecture
+from kgdg_agents.models.conddl.cues import Cue, ExtraCues
 from kgdg_agents.models.conddl.given import GAP, from_keywords, from_sketch
 from kgdg_agents.models.conddl.model import Conddl
 from kgdg_agents.models.conddl.replies import Reply
@@ -29,7 +30,7 @@ from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import generator_for
 
 
-class ConddlAgent(GroundedAgent):
+class ConddlAgent(ExtensibleAgent):
     """Selects a sentence, plans a reply by diffusion, and re-selects with a backward model."""
 
     kind = run_name = storage.KIND
@@ -45,6 +46,15 @@ class ConddlAgent(GroundedAgent):
         opt_from_disk.setdefault("draft_ratio", 0.5)  # As it was before it had a flag.
         return super().upgrade_opt(opt_from_disk)
 
+    def extra_cues(self) -> Mapping[str, Cue]:
+        """Override this to give the selector more cues, as `{name: cue}`.
+
+        `cue(context, piece)` gives a number, best between -1 and 1, for each piece of a turn's
+        pool. It is added to the piece's logit with a weight of its own, which starts at 0, learns
+        at --selector-learningrate, and is saved. This is called once, when `self.opt` is set.
+        """
+        return {}
+
     def prepare(self, model_file: Path | None, trains: bool) -> None:
         saved = storage.saved_architecture(model_file) if model_file else None
         architecture, settings = configure(self.opt, saved, trains)
@@ -56,6 +66,9 @@ class ConddlAgent(GroundedAgent):
             # Blocking would misspell a name or a command that its passage has twice.
             self.opt["beam_block_ngram"] = -1
         del self.opt["selects_knowledge"], self.opt["length_head"]
+        if architecture.selects_knowledge and (cues := self.extra_cues()):
+            self.built.model.selector.extra_cues = ExtraCues(cues)
+        self._add_extras(self.built.model.generator.width, settings.seed, model_file, trains)
         if settings.knowledge_mode == "gold":
             logging.warning("--knowledge-mode gold: replies are given the corpus's answer.")
         contrasts = trains and architecture.dual_learning and settings.contrastive
@@ -116,16 +129,13 @@ class ConddlAgent(GroundedAgent):
         settings, updates = self.model.settings, self.updates
         worker = (get_rank(),) if get_rank() else ()
         self._rng = self._rng or generator_for(settings.seed, "training", updates, *worker)
-        with self.in_precision():
-            step = training.training_step(self.model, batch.examples, updates, self._rng)
-        self.record_losses(step.losses)
-        if settings.knowledge_mode != "none":
-            self.record_selection(batch.examples, step.selected)
-            self.record_knowledge_cuts(step.knowledge_cut)
-            self.record_local_metric("drafted", AverageMetric.many(step.drafted))
-        objective = training.objective(step.losses, settings)
-        self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
-        return objective
+        with self.in_precision(), as_command_error():
+            forward = training.training_step(self.model, batch.examples, updates, self._rng)
+        if forward.selections:
+            self.record_selection(batch.examples, [each.picked for each in forward.selections])
+            self.record_knowledge_cuts(forward.knowledge_cut)
+            self.record_local_metric("drafted", AverageMetric.many(list(forward.drafted)))
+        return self._total_loss(training.objective(forward.losses, settings), forward)
 
     def reply_to(self, batch: Batch) -> Output | None:
         with self.in_precision():

@@ -11,7 +11,6 @@ from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 
-from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.dcdial import stages
 from kgdg_agents.agents.dcdial.corpus_replies import CorpusReplies
 from kgdg_agents.agents.dcdial.flags import (
@@ -20,6 +19,7 @@ from kgdg_agents.agents.dcdial.flags import (
     add_dcdial_flags,
     configure,
 )
+from kgdg_agents.agents.extensions import ExtensibleAgent
 from kgdg_agents.agents.flags.shared import is_train_model, noting_typed_flags
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags, is_resumed
@@ -38,7 +38,7 @@ from kgdg_agents.models.tensors import generator_for
 _NO_TOKEN, _START_OF_SEARCH = -1, -2
 
 
-class DcdialAgent(GroundedAgent):
+class DcdialAgent(ExtensibleAgent):
     """Feeds a semantic encoder into a language model, and learns when to use knowledge."""
 
     kind = run_name = storage.KIND
@@ -118,6 +118,7 @@ class DcdialAgent(GroundedAgent):
         self.start_file = model_file or stage_1_file
         self.build_from(self.start_file, trains)
         model = self.built.model
+        self._add_extras(model.decoder.language.width, model.settings.seed, self.start_file, trains)
         has_stages = model.encoder is not None and model.settings.two_stage
         if model.encoder is not None and has_stages:
             model.encoder.requires_grad_(False)
@@ -149,13 +150,10 @@ class DcdialAgent(GroundedAgent):
         false_replies = self.draw_false_replies(batch) if ranks else None
         with self.in_precision():
             step = training.decoder_step(self.model, batch.examples, false_replies)
-        objective = training.objective(step.losses, settings)
-        self.record_losses(step.losses)
-        self.record_local_metric("loss", AverageMetric.many([objective.item()] * batch.batchsize))
         self.record_knowledge_cuts(step.knowledge_cut)
         if step.gates is not None:
             self._record_gate(batch.examples, step.gates)
-        return objective
+        return self._total_loss(training.objective(step.losses, settings), step)
 
     def reply_to(self, batch: Batch) -> Output | None:
         with self.in_precision():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
@@ -14,20 +14,18 @@ from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl import dual_loop
-from kgdg_agents.models.conddl.candidates import Candidates
+from kgdg_agents.models.conddl.as_published import Reselector, Stage, reselect_by_vector
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.cues import Cues
+from kgdg_agents.models.conddl.dual_loop import LoopState
 from kgdg_agents.models.conddl.generator import Generator
 from kgdg_agents.models.conddl.inputs import Layout
 from kgdg_agents.models.conddl.replies import Recovered, Reply
-from kgdg_agents.models.conddl.selector import Selector, Stage
+from kgdg_agents.models.conddl.selector import Selector
 from kgdg_agents.models.conddl.writer import Writer
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.swapping import Swap
-
-# In the search for the sentence behind a reply: how many the backward model reads, and its weight.
-_RECOVERY_SHORTLIST, _RECOVERY_FACTOR = 8, 2.0
 
 
 class Conddl(nn.Module):
@@ -46,8 +44,8 @@ class Conddl(nn.Module):
         self.generator = Generator(parts, self.tokenizer, architecture, settings)
         self.layout = Layout(self.tokenizer, settings, parts.words, parts.reads_instructions)
         self.layout.check_fits(parts.positions, architecture.plan_length)
-        self.swap, rereads = Swap(), architecture.reselects_by_vector
-        self.writer = Writer(self.generator, self.layout, settings, self.swap, rereads)
+        self.swap, by_vector = Swap(), architecture.reselects_by_vector
+        self.writer = Writer(self.generator, self.layout, settings, self.swap, by_vector)
         if sentence_backbone is not None:
             encoder = SentenceEncoder(sentence_backbone, architecture.train_selector_backbone)
             if architecture.train_selector_backbone and architecture.lora_rank:
@@ -55,7 +53,7 @@ class Conddl(nn.Module):
             width = self.generator.width if architecture.dual_learning else None
             reranker = Reranker(reranker_backbone) if reranker_backbone else None
             cues = Cues(encoder.width, reranker) if architecture.selector_cues else None
-            self.selector = Selector(encoder, cues, width, rereads)
+            self.selector = (Reselector if by_vector else Selector)(encoder, cues, width)
 
     def large_layers(self) -> list[nn.Module]:
         return [self.generator]
@@ -77,14 +75,13 @@ class Conddl(nn.Module):
         if len(examples) > 1:  # Sentences of like length then share a batch, with less padding.
             self.selector.encoder.read_ahead([replace(e, reference=None) for e in examples])
         turns = list(map(self._select, examples))
-        for turn, evidence in zip(
-            turns, self.swap("selector", [turn.evidence for turn in turns]), strict=True
-        ):
+        picks = self.swap("selector", [turn.evidence for turn in turns])
+        for turn, evidence in zip(turns, picks, strict=True):
             turn.evidence = evidence
-        if self._loops and self.architecture.ranks_drafts:
-            dual_loop.rank_drafts(self.writer, turns, search, traces)
+        if self._loops and isinstance(self.selector, Reselector):
+            reselect_by_vector(self.writer, self.selector, turns, search, traces)
         elif self._loops:
-            dual_loop.reselect_by_vector(self.writer, self.selector, turns, search, traces)
+            dual_loop.rank_drafts(self.writer, turns, search, traces)
         dual_loop.write_missing(self.writer, turns, wanted, traces)
         return list(map(self._finished, turns))
 
@@ -110,32 +107,29 @@ class Conddl(nn.Module):
     ) -> list[Recovered]:
         """The backward model: K' = f_BW(U, R), and the selection that follows from it."""
         written, summaries = self.writer.generate_knowledge(contexts, replies, search)
-        recovered = []
+        recovered, count = [], self.settings.num_evidence
         for row, (context, reply) in enumerate(zip(contexts, replies, strict=True)):
             pool = self.selector.read(context)
-            if summaries:
+            if isinstance(self.selector, Reselector):
                 logits = self.selector.posterior(pool, Stage.REPLY, reply, summaries[row])
             else:
-                logits = self._likeliest_source(context, pool, reply)
-            recovered.append(Recovered(written[row], self.choose(pool, logits)))
+                logits = dual_loop.source_logits(self.writer, self.selector, pool, reply)
+            recovered.append(Recovered(written[row], pool.choose(logits, count)))
         return recovered
-
-    def choose(self, pool: Candidates, logits: Tensor) -> tuple[Evidence, ...]:
-        return pool.choose(logits, self.settings.num_evidence)
 
     @property
     def _loops(self) -> bool:
-        """A loop would undo a swapped selection, by choosing from the turn's own pool again."""
+        """Whether the dual loop runs. After a swap, it would restore the turn's own selection."""
         is_on = self.architecture.dual_learning and self.settings.dual_iterations > 0
         selects = self.settings.knowledge_mode == "selected" and not self.swap.is_on("selector")
         return is_on and selects
 
-    def _select(self, example: Example) -> dual_loop.Turn:
+    def _select(self, example: Example) -> LoopState:
         pool = self.selector.read(example.context)
         logits = self.selector.prior(pool)
-        return dual_loop.Turn(example, pool, logits, self.choose(pool, logits))
+        return LoopState(example, pool, logits, pool.choose(logits, self.settings.num_evidence))
 
-    def _finished(self, turn: dual_loop.Turn) -> Reply:
+    def _finished(self, turn: LoopState) -> Reply:
         assert turn.reply is not None
         reply, draft = turn.reply, turn.draft
         if draft is not None:
@@ -143,22 +137,14 @@ class Conddl(nn.Module):
             reply = replace(reply, reselected=compared != draft.pieces, draft=draft)
         if turn.example.gold is None:
             return reply
-        return replace(reply, ranking=turn.pool.best_first(turn.logits))
-
-    def _likeliest_source(self, context: Context, pool: Candidates, reply: str) -> Tensor:
-        logits = self.selector.given_reply(pool, reply)
-        places = pool.best_places(logits, _RECOVERY_SHORTLIST)
-        if not (pieces := [pool.pieces[place] for place in places.tolist()]):
-            return logits
-        count = len(pieces)
-        likelihoods = self.writer.knowledge_likelihoods([context] * count, [reply] * count, pieces)
-        return dual_loop.reranked(logits, places, _RECOVERY_FACTOR * likelihoods)
+        ranked = turn.pool.rank(turn.logits.softmax(0), len(turn.pool.pieces))
+        return replace(reply, ranking=tuple(item.piece for item in ranked))
 
     def _gold_evidence(self, example: Example) -> tuple[Evidence, ...]:
         gold = example.gold
         if gold is None:
             pool = self.selector.read(example.context)
             threshold = self.settings.match_threshold
-            label = self.selector.label(pool, None, example.reference or "", threshold)
+            label = self.selector.label(pool, None, example.reference, threshold)
             gold = pool.pieces[label : label + 1]
         return tuple(Evidence(piece, 1.0) for piece in gold[: self.settings.num_evidence])

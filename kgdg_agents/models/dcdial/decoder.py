@@ -52,8 +52,8 @@ class Decoder(nn.Module):
         summaries: Sequence[Summary] | None,
         tags: Tensor,
         targets: Sequence[Target],
-    ) -> tuple[Tensor | None, Loss]:
-        """The gate's logits [B, 2] and the replies' loss, in one pass."""
+    ) -> tuple[Tensor | None, Loss, Tensor]:
+        """The gate's logits [B, 2], the replies' loss and their packed states, in one pass."""
         starts = self._embed_prompts(prompts, summaries)
         replies, _ = self._embed_replies(tags, targets)
         parts = zip(starts, replies, targets, strict=True)
@@ -67,7 +67,8 @@ class Decoder(nn.Module):
             tokens.append([*common, *[index] * (len(row) - len(common))])
         states = self.language(rows, tails, tokens).split(tails)
         gate_logits = self._gate_logits(torch.stack([row[0] for row in states]), summaries)
-        return gate_logits, self._loss(torch.cat([row[1:] for row in states]), targets)
+        packed = torch.cat([row[1:] for row in states])
+        return gate_logits, self._loss(packed, targets), packed
 
     def train(self, mode: bool = True) -> "Decoder":
         if mode:

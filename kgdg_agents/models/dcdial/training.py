@@ -1,6 +1,6 @@
 """The losses of DcDial's two stages: Eq. 9 and Eq. 10."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,7 +13,8 @@ from kgdg_agents.dialogue import Example
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.model import Dcdial
 from kgdg_agents.models.dcdial.summary import Summary
-from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.losses import ForwardPass, Loss
+from kgdg_agents.models.tensors import pad, unpack
 
 # Token types and the gate start at zero, and have much further to go than pretrained weights.
 _NEW_WEIGHTS_SPEED_UP = 10.0
@@ -31,8 +32,7 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Step:
-    losses: dict[str, Loss]
+class DcdialPass(ForwardPass):
     knowledge_cut: list[int]
     gates: list[float] | None
 
@@ -72,7 +72,7 @@ def _encoder_gate_loss(
 
 def decoder_step(
     model: Dcdial, examples: Sequence[Example], false_replies: Sequence[Sequence[str]] | None = None
-) -> Step:
+) -> DcdialPass:
     """The terms of Eq. 10. With false replies, Eq. 9 too, for training in a single stage."""
     gated = model.architecture.knowledge_classifier
     if gated or model.encoder is not None:
@@ -82,7 +82,7 @@ def decoder_step(
     labels = [model.tag(example) if gated else True for example in examples]
     tags = torch.tensor(labels, dtype=torch.long, device=model.decoder.language.device)
     summaries = model.summarise(examples)
-    gate_logits, reply_loss = model.decoder(prompts, summaries, tags, targets)
+    gate_logits, reply_loss, states = model.decoder(prompts, summaries, tags, targets)
     losses, gates = {"reply_loss": reply_loss}, None
     if gate_logits is not None:
         gate_loss = F.cross_entropy(gate_logits, tags, reduction="none")
@@ -90,10 +90,12 @@ def decoder_step(
         gates = gate_logits.softmax(-1)[:, 1].tolist()
     if false_replies is not None:
         losses["next_loss"] = rank_replies(model, examples, false_replies, summaries).loss
-    return Step(losses, [prompt.knowledge_cut for prompt in prompts], gates)
+    ids, mask = pad(targets, 0, tags.device)
+    forward = examples, losses, ids, mask, unpack(states, mask), model.decoder.language.logits
+    return DcdialPass(*forward, [prompt.knowledge_cut for prompt in prompts], gates)
 
 
-def objective(losses: dict[str, Loss], settings: Settings) -> Tensor:
+def objective(losses: Mapping[str, Loss], settings: Settings) -> Tensor:
     """Eq. 10 divided by the number of reply tokens, which keeps the meaning of its λ."""
     total = losses["reply_loss"].total.sum()
     if "gate_loss" in losses:
@@ -116,7 +118,7 @@ def parameter_groups(model: Dcdial, rate: float, encoder_rate: float) -> list[di
     faster = max(rate, min(_NEW_WEIGHTS_SPEED_UP * rate, _FASTEST_NEW_WEIGHTS))
     rates = {
         ("decoder.language", "decoder.from_summary"): rate,
-        ("decoder.token_types", "decoder.gate"): faster,
+        ("decoder.token_types", "decoder.gate", "extra_modules"): faster,
         ("encoder",): encoder_rate,
     }
     trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]

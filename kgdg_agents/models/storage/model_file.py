@@ -79,6 +79,11 @@ def read_architecture(path: Path, kind: str, make: Callable[..., Fields]) -> Fie
         ) from error
 
 
+def weight_names(path: Path) -> list[str]:
+    with _opened(path) as file:
+        return list(json.loads(file.metadata()[_HEADER_KEY])["contents"]["weights"])
+
+
 def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
     """One tensor at a time, so that memory never holds the model twice."""
     with _opened(path) as file, torch.no_grad():
