@@ -99,6 +99,21 @@ def fold_of_each(digests: Iterable[str], folds: Sequence[str] = FOLDS) -> dict[s
     return {name: fold for fold in folds for name in members[fold]}
 
 
+def linked_groups(links: Iterable[Iterable[str]]) -> dict[str, str]:
+    """For each name, the least of all the names that a chain of links joins it to."""
+    parents: dict[str, str] = {}
+
+    def root_of(name: str) -> str:
+        while (parent := parents.setdefault(name, name)) != name:
+            name = parent
+        return name
+
+    for names in links:
+        roots = set(map(root_of, names))
+        parents |= dict.fromkeys(roots, min(roots))
+    return {name: root_of(name) for name in parents}
+
+
 def share_of(episodes: Sequence[Episode], fraction: float, seed: int) -> list[Episode]:
     """Whole dialogues, in their order. With one seed, a smaller share lies within a larger one."""
     count = len({episode.dialogue_id for episode in episodes})

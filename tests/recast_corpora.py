@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kgdg_tasks.corpora.download import read_json, read_json_lines
-from kgdg_tasks.corpora.lookalikes import Lookalikes
+from kgdg_tasks.corpora.passages import Lookalikes
 
 from kgdg_agents.errors import InputError, as_command_error
 

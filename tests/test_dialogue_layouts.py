@@ -2,7 +2,7 @@ import json
 
 import pytest
 from driving import messages, texts, write
-from kgdg_tasks.own_data.folds import read_folds
+from kgdg_tasks.own_data.teacher import read_folds
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Notes
@@ -207,7 +207,7 @@ def test_an_unknown_layout_lists_its_fields_and_guesses_nothing(
 
 
 def test_unknown_speakers_are_listed(tmp_path):
-    with pytest.raises(InputError, match=r"side a, side b\. .* --kgdg-bot"):
+    with pytest.raises(InputError, match=r"`side a`, `side b`\. .* --kgdg-bot"):
         load(tmp_path, "a.jsonl", [{"dialogue": f"Side A: {ASK}\nSide B: {TELL}"}])
 
 

@@ -7,7 +7,7 @@ from driving import messages, teacher, texts, write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from kgdg_tasks.episodes import FOLDS
-from kgdg_tasks.own_data.folds import read_folds
+from kgdg_tasks.own_data.teacher import read_folds
 from tiny import train, train_dcdial
 
 from kgdg_agents.agents.host.history import Conversation
@@ -145,7 +145,11 @@ REFUSED = [
     ("a.csv", "id,text,gold\n1,Hi,\n1,Yo,['cut\n", "line 3, gold: the cell starts as a list"),
     ("a.csv", "id,turn,text\n1,1,Hi\n1,two,Yo\n", "line 3, turn: 'two' is not a number"),
     ("a.csv", "id,turn,text\n1,1,A\n1,2,B\n1,1,C\n", "line 4, turn: line 2 has the same"),
-    ("a.jsonl", [chat("ann", "bo")], "turn 1, speaker: .* ann, bo. Name the bot with --kgdg-bot"),
+    (
+        "a.jsonl",
+        [chat("ann", "bo")],
+        "turn 1, speaker: .* `ann`, `bo`. Name the bot with --kgdg-bot",
+    ),
     ("a.jsonl", [chat("user", "system")], "--kgdg-bot"),
     ("a.jsonl", [chat("ann", "agent bob", "agent")], "turn 2, speaker: .*`agent bob` is the bot"),
     ("a.jsonl", [chat("user", "assistant", "user", "asistant")], "turn 4, speaker: .*`asistant`"),
@@ -201,7 +205,7 @@ def test_a_quote_mark_in_a_plain_tsv_is_text(tmp_path):
 
 
 def test_a_bot_that_never_speaks_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"--kgdg-bot cy is no speaker .* one of: ann, bo"):
+    with pytest.raises(InputError, match=r"--kgdg-bot cy is no speaker .* one of: `ann`, `bo`"):
         read(write(tmp_path / "a.jsonl", [chat("ann", "bo")]), bot="Cy")
 
 

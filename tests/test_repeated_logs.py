@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 from driving import write
-from kgdg_tasks.own_data.folds import read_folds
+from kgdg_tasks.own_data.teacher import read_folds
 
 from kgdg_agents.files.text import Notes
 

@@ -54,8 +54,11 @@ class Schema:
         except InputError as error:
             raise place.error(str(error)) from error
         for name in unread:
-            notes.add(place, f"`{name}` is not read. The fields are {', '.join(self.names)}.")
+            notes.add(place, self.unread_note(name))
         return layout
+
+    def unread_note(self, name: str) -> str:
+        return f"`{name}` is not read. The fields are {', '.join(self.names)}."
 
     def read(self, record: Mapping[str, Any], place: Place, notes: Notes) -> dict[str, Any]:
         """The fields that have a value."""

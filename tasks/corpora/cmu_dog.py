@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 from kgdg_agents.agents.messages import clean, section_pieces
 from kgdg_agents.dialogue import Piece
 
 from ..episodes import Episode, Utterance
+from ..teacher import Flags, GroundedTeacher
 from .download import corpus_file, read_json
 
 _SECTIONS = 4
@@ -24,23 +25,40 @@ class _Film:
         self.pools = sections if pool == "section" else [document] * _SECTIONS
 
 
-def read(datapath: str, fold: str, split: str, pool: str) -> list[Episode]:
-    def load(name: str) -> dict[str, Any]:
-        return read_json(corpus_file(datapath, "cmu_dog", f"{name}.json"))
+class CmuDogTeacher(GroundedTeacher):
+    name = "kgdg:cmu_dog"
+    flags: ClassVar[Flags] = {
+        "cmu_dog_split": {
+            "choices": ["clean", "official", "papers"],
+            "default": "clean",
+            "help": "clean: ParlAI's, with no leak. official: 13%% of test is in train. "
+            "papers: those dropped from valid and test, and replies from the fourth turn.",
+        },
+        "cmu_dog_pool": {
+            "choices": ["section", "document"],
+            "default": "section",
+            "help": "A turn's knowledge: the section on show, or all four sections of the film.",
+        },
+    }
 
-    films = {int(index): _Film(page, pool) for index, page in load("wiki_data").items()}
-    conversations = load(f"conversations/{fold}{'_deduped' if split == 'clean' else ''}")
-    repeated = set() if fold == "train" else set(load("conversations/train"))
-    episodes: list[Episode] = []
-    # ParlAI stores them in the order of a folder listing, which differs between machines.
-    for name, talk in sorted(conversations.items()):
-        if split != "papers" or name not in repeated:
-            is_marked = split != "papers" and fold != "train" and name not in repeated
-            film = films[talk["wikiDocumentIdx"]]
-            first_reply = _FIRST_OF_PAPERS if split == "papers" else 1
-            for turns in _sides(talk["history"], film, is_marked):
-                episodes.append(Episode(name, turns, film.title, first_reply))
-    return episodes
+    def read(self, fold: str) -> list[Episode]:
+        def load(name: str) -> dict[str, Any]:
+            return read_json(corpus_file(self.opt["datapath"], "cmu_dog", f"{name}.json"))
+
+        split, pool = self.opt["cmu_dog_split"], self.opt["cmu_dog_pool"]
+        films = {int(index): _Film(page, pool) for index, page in load("wiki_data").items()}
+        conversations = load(f"conversations/{fold}{'_deduped' if split == 'clean' else ''}")
+        repeated = set() if fold == "train" else set(load("conversations/train"))
+        episodes: list[Episode] = []
+        # ParlAI stores them in the order of a folder listing, which differs between machines.
+        for name, talk in sorted(conversations.items()):
+            if split != "papers" or name not in repeated:
+                is_marked = split != "papers" and fold != "train" and name not in repeated
+                film = films[talk["wikiDocumentIdx"]]
+                first_reply = _FIRST_OF_PAPERS if split == "papers" else 1
+                for turns in _sides(talk["history"], film, is_marked):
+                    episodes.append(Episode(name, turns, film.title, first_reply))
+        return episodes
 
 
 def _sides(

@@ -1,9 +1,9 @@
 """doc2dial 1.0.1 (Feng et al., 2020): an agent helps someone through a government page."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from parlai.core.build_data import DownloadableFile
 
@@ -12,7 +12,7 @@ from kgdg_agents.files.text import tidy
 
 from ..episodes import Episode, Utterance
 from .download import read_json, unpacked_folder
-from .published import Corpus, Split
+from .published import Files, PublishedTeacher, Split
 
 _ARCHIVE = DownloadableFile(
     "https://doc2dial.github.io/file/doc2dial_v1.0.1.zip",
@@ -21,19 +21,34 @@ _ARCHIVE = DownloadableFile(
 )
 
 
-def _read(split: Split) -> Iterator[Episode]:
-    pages = read_json(split.companion(split.path.with_name("doc2dial_doc.json")))["doc_data"]
-    listed = (
-        (name, pages[domain][name], dialogues)
-        for domain, by_page in read_json(split.path)["dial_data"].items()
-        for name, dialogues in by_page.items()
-    )
-    for name, page, dialogues in split.among(listed, lambda entry: _title(entry[0])):
-        piece_of = _sentences(page["spans"])
-        pool = tuple(dict.fromkeys(piece_of.values()))
-        for dialogue in dialogues:
-            turns = list(_turns(dialogue["turns"], pool, piece_of))
-            yield Episode(dialogue["dial_id"], turns, _title(name))
+class Doc2dialTeacher(PublishedTeacher):
+    name = "kgdg:doc2dial"
+    title = "doc2dial"
+    address = _ARCHIVE.url
+    files: ClassVar[Files] = {
+        "train": ("**/doc2dial_dial_train.json",),
+        "valid": ("**/doc2dial_dial_validation.json",),
+        "test": ("**/doc2dial_dial_test.json",),
+    }
+    companions = "doc2dial_doc.json"
+    unit = "page"
+
+    def default_folder(self, datapath: str) -> Path:
+        return unpacked_folder(datapath, "doc2dial", _ARCHIVE)
+
+    def read_split(self, split: Split) -> Iterator[Episode]:
+        pages = read_json(split.companion(split.path.with_name("doc2dial_doc.json")))["doc_data"]
+        listed = (
+            (name, pages[domain][name], dialogues)
+            for domain, by_page in read_json(split.path)["dial_data"].items()
+            for name, dialogues in by_page.items()
+        )
+        for name, page, dialogues in split.among(listed, lambda entry: _title(entry[0])):
+            piece_of = _sentences(page["spans"])
+            pool = tuple(dict.fromkeys(piece_of.values()))
+            for dialogue in dialogues:
+                turns = list(_turns(dialogue["turns"], pool, piece_of))
+                yield Episode(dialogue["dial_id"], turns, _title(name))
 
 
 def _title(name: str) -> str:
@@ -83,18 +98,3 @@ def _goes_on(before: str, span: str) -> bool:
         return False
     end = before.rstrip()[-1:]
     return end == "," or (end not in ".!?" and span.lstrip()[:1].islower())
-
-
-CORPUS = Corpus(
-    "doc2dial",
-    _ARCHIVE.url,
-    {
-        "train": ("**/doc2dial_dial_train.json",),
-        "valid": ("**/doc2dial_dial_validation.json",),
-        "test": ("**/doc2dial_dial_test.json",),
-    },
-    _read,
-    unit="page",
-    companions="doc2dial_doc.json",
-    fetch=partial(unpacked_folder, task="doc2dial", archive=_ARCHIVE),
-)

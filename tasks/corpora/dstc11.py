@@ -7,14 +7,14 @@ log asks for one reply, and the rest of it is history.
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from string import capwords
-from typing import Any
+from typing import Any, ClassVar
 
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.files.text import tidy, wording
 
 from ..episodes import Episode, Utterance, digest
 from .download import read_json
-from .published import Corpus, Split
+from .published import Files, PublishedTeacher, Split
 
 # Whether the system spoke, and what was said.
 _Log = tuple[tuple[bool, str], ...]
@@ -42,35 +42,49 @@ class _Place:
         return self.pieces[tuple(str(mark[field]) for field in fields)]
 
 
-def _read(split: Split) -> Iterator[Episode]:
-    knowledge = read_json(split.companion(split.folder / "knowledge.json"))
-    places = {
-        (domain, number): _Place(entry)
-        for domain, entries in knowledge.items()
-        for number, entry in entries.items()
+class Dstc11Teacher(PublishedTeacher):
+    name = "kgdg:dstc11"
+    title = "DSTC11"
+    address = "data/ in https://github.com/alexa/dstc11-track5"
+    files: ClassVar[Files] = {
+        "train": ("train/labels.json", "labels.json"),
+        "valid": ("val/labels.json",),
+        "test": ("test/labels.json",),
     }
-    logs = read_json(split.companion(split.path.with_name("logs.json")))
-    said = (tuple((turn["speaker"] == "S", tidy(turn["text"])) for turn in log) for log in logs)
-    labelled = dict(zip(said, read_json(split.path), strict=True))
-    subjects = _subjects(labelled)
-    labels = dict(split.among(labelled.items(), lambda entry: subjects[_opening(entry[0])]))
-    # A reply that needs no knowledge is written only in the logs that go on from it.
-    sequels = {
-        log[:index]: text
-        for log in labels
-        for index, (by_system, text) in enumerate(log)
-        if by_system and log[:index] in labels
-    }
-    for log, label in labels.items():
-        reply = tidy(label["response"]) if label["target"] else sequels.get(log)
-        if not reply:
-            continue
-        marks = [((m["domain"], str(m["entity_id"])), m) for m in label.get("knowledge", ())]
-        pool = _pool(log, places, (key for key, _ in marks))
-        gold = tuple(dict.fromkeys(places[key].cited(mark) for key, mark in marks))
-        turns = [Utterance(text, by_system, pool, is_history=by_system) for by_system, text in log]
-        turns.append(Utterance(reply, True, pool, gold, answerable=label["target"] or None))
-        yield Episode(digest("\n".join(text for _, text in log))[:12], turns)
+    companions = "the logs.json beside each and knowledge.json"
+    unit = "dialogue group"
+
+    def read_split(self, split: Split) -> Iterator[Episode]:
+        knowledge = read_json(split.companion(split.folder / "knowledge.json"))
+        places = {
+            (domain, number): _Place(entry)
+            for domain, entries in knowledge.items()
+            for number, entry in entries.items()
+        }
+        logs = read_json(split.companion(split.path.with_name("logs.json")))
+        said = (tuple((turn["speaker"] == "S", tidy(turn["text"])) for turn in log) for log in logs)
+        labelled = dict(zip(said, read_json(split.path), strict=True))
+        subjects = _subjects(labelled)
+        labels = dict(split.among(labelled.items(), lambda entry: subjects[_opening(entry[0])]))
+        # A reply that needs no knowledge is written only in the logs that go on from it.
+        sequels = {
+            log[:index]: text
+            for log in labels
+            for index, (by_system, text) in enumerate(log)
+            if by_system and log[:index] in labels
+        }
+        for log, label in labels.items():
+            reply = tidy(label["response"]) if label["target"] else sequels.get(log)
+            if not reply:
+                continue
+            marks = [((m["domain"], str(m["entity_id"])), m) for m in label.get("knowledge", ())]
+            pool = _pool(log, places, (key for key, _ in marks))
+            gold = tuple(dict.fromkeys(places[key].cited(mark) for key, mark in marks))
+            turns = [
+                Utterance(text, by_system, pool, is_history=by_system) for by_system, text in log
+            ]
+            turns.append(Utterance(reply, True, pool, gold, answerable=label["target"] or None))
+            yield Episode(digest("\n".join(text for _, text in log))[:12], turns)
 
 
 def _subjects(labels: Mapping[_Log, Any]) -> dict[str, str]:
@@ -101,17 +115,3 @@ def _opening(log: _Log) -> str:
 def _words(text: str) -> str:
     unquoted = text.replace("'", "")
     return f" {wording(unquoted)} "
-
-
-CORPUS = Corpus(
-    "DSTC11",
-    "data/ in https://github.com/alexa/dstc11-track5",
-    {
-        "train": ("train/labels.json", "labels.json"),
-        "valid": ("val/labels.json",),
-        "test": ("test/labels.json",),
-    },
-    _read,
-    unit="dialogue group",
-    companions="the logs.json beside each and knowledge.json",
-)

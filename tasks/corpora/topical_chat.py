@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from parlai.utils.misc import warn_once
 
@@ -12,30 +12,42 @@ from kgdg_agents.files.text import tidy
 from ..episodes import Episode, Utterance
 from .download import read_json
 from .passages import Passage
-from .published import Corpus, Split
+from .published import Files, PublishedTeacher, Split
 
 _LEADS = ("shortened_wiki_lead_section", "summarized_wiki_lead_section")
 _OWN_KNOWLEDGE = "Personal Knowledge"
 _Sections = dict[str, tuple[Piece, ...]]
 
 
-def _read(split: Split) -> Iterator[Episode]:
-    built = split.folder / "reading_sets" / "post-build" / split.path.name
-    is_whole = built.is_file()
-    reading_sets = read_json(built) if is_whole else _wikipedia_parts(split)
-    pieces = cache(lambda text, title: Passage(text, title).pieces)
-    talks = read_json(split.path).items()
-    for name, talk in split.among(talks, lambda entry: entry[1]["article_url"] or entry[0]):
-        for agent in ("agent_1", "agent_2"):
-            sections = _sections(reading_sets[name], agent, pieces)
-            pool = tuple(piece for section in sections.values() for piece in section)
-            turns = [
-                _reply(turn, pool, sections, is_whole)
-                if turn["agent"] == agent
-                else Utterance(tidy(turn["message"]), False, pool)
-                for turn in talk["content"]
-            ]
-            yield Episode(name, turns)
+class TopicalChatTeacher(PublishedTeacher):
+    name = "kgdg:topical_chat"
+    title = "Topical-Chat"
+    address = "https://github.com/alexa/Topical-Chat"
+    files: ClassVar[Files] = {
+        "train": ("conversations/train.json",),
+        "valid": ("conversations/valid_freq.json",),
+        "test": ("conversations/test_freq.json",),
+    }
+    companions = "reading_sets/ and src/wiki/"
+    unit = "news article"
+
+    def read_split(self, split: Split) -> Iterator[Episode]:
+        built = split.folder / "reading_sets" / "post-build" / split.path.name
+        is_whole = built.is_file()
+        reading_sets = read_json(built) if is_whole else _wikipedia_parts(split)
+        pieces = cache(lambda text, title: Passage(text, title).pieces)
+        talks = read_json(split.path).items()
+        for name, talk in split.among(talks, lambda entry: entry[1]["article_url"] or entry[0]):
+            for agent in ("agent_1", "agent_2"):
+                sections = _sections(reading_sets[name], agent, pieces)
+                pool = tuple(piece for section in sections.values() for piece in section)
+                turns = [
+                    _reply(turn, pool, sections, is_whole)
+                    if turn["agent"] == agent
+                    else Utterance(tidy(turn["message"]), False, pool)
+                    for turn in talk["content"]
+                ]
+                yield Episode(name, turns)
 
 
 def _wikipedia_parts(split: Split) -> dict[str, Any]:
@@ -81,17 +93,3 @@ def _reply(
         return Utterance(text, True, pool, gold=marked or None)
     # A mark names a whole section. What is left of one is seldom what the reply used.
     return Utterance(text, True, pool, gold_passage=" ".join(piece.text for piece in marked))
-
-
-CORPUS = Corpus(
-    "Topical-Chat",
-    "https://github.com/alexa/Topical-Chat",
-    {
-        "train": ("conversations/train.json",),
-        "valid": ("conversations/valid_freq.json",),
-        "test": ("conversations/test_freq.json",),
-    },
-    _read,
-    unit="news article",
-    companions="reading_sets/ and src/wiki/",
-)

@@ -41,56 +41,58 @@ class PassageTurn:
 
     def episode(self, searcher: Searcher) -> Episode:
         random = Random(self.name)
-        places, pool, reply = self._taught(searcher, random)
-        passage = _as_one(pool, places)
+        indices, pool, reply = self._example(searcher, random)
+        passage = _as_one(pool, indices)
         shown = (replace(passage, title="") if random.random() < _SHARE_UNTITLED else passage,)
         answer = Utterance(reply or STOCK_FALLBACK, True, shown, shown, answerable=bool(reply))
         return Episode(self.name, [*history(self.said, shown), answer])
 
     @cached_property
-    def usual_reply(self) -> str:
+    def gold_reply(self) -> str:
         """From the passage that suits it best. Empty: none supports the corpus's answer."""
         if self.answer.answerable is False:
             return STOCK_FALLBACK
         return self._reply_from(self._gold_passage, self._main)
 
-    def _taught(
+    def _example(
         self, searcher: Searcher, random: Random
     ) -> tuple[list[int], tuple[Piece, ...], str]:
-        """The passage's places in a pool, that pool, and the reply. An empty reply declines."""
+        """The passage's indices in a pool, that pool, and the reply. An empty reply declines."""
         pool, gold = self.pool, self.answer.gold
         find = partial(searcher.find, said=self.said, is_wide=random.random() < _SHARE_WIDE)
         if self.answer.answerable is False:
             return find(pool)[1], pool, ""
         if gold or self._is_phrase:
-            left = _flowing([p for p in pool if p not in (gold or ()) and p != pool[self._main]])
+            left = _as_paragraphs(
+                [p for p in pool if p not in (gold or ()) and p != pool[self._main]]
+            )
             if left and random.random() < _SHARE_HIDDEN:
-                places = find(left)[1]
-                if not self._may_answer(_as_one(left, places)):
-                    return places, left, ""
-        best, places = find(pool)
+                indices = find(left)[1]
+                if not self._may_answer(_as_one(left, indices)):
+                    return indices, left, ""
+        best, indices = find(pool)
         if replies.is_verdict(self.answer.text):
             if gold and pool[best] not in gold:
-                return self._gold_passage, pool, self.usual_reply
+                return self._gold_passage, pool, self.gold_reply
             # With no mark of the reason, a wider passage is likelier to hold it.
-            places = places if gold else max(_windows(pool, best), key=len)
-        if reply := self._reply_from(places, best):
-            return places, pool, reply
-        if self._is_phrase and not self._may_answer(_as_one(pool, places)):
-            return places, pool, ""
-        return self._gold_passage, pool, self.usual_reply
+            indices = indices if gold else max(_windows(pool, best), key=len)
+        if reply := self._reply_from(indices, best):
+            return indices, pool, reply
+        if self._is_phrase and not self._may_answer(_as_one(pool, indices)):
+            return indices, pool, ""
+        return self._gold_passage, pool, self.gold_reply
 
-    def _reply_from(self, places: Sequence[int], best: int) -> str:
+    def _reply_from(self, indices: Sequence[int], best: int) -> str:
         question, answer = self.said[-1], self.answer.text
         if replies.is_verdict(answer):
             return replies.with_reason(answer, question, self.pool[best].text)
         if self._is_phrase:
-            holding = [p for p in places if replies.holds(self.pool[p].text, answer)]
+            holding = [p for p in indices if replies.holds(self.pool[p].text, answer)]
             if not holding:
                 return ""
-            place = self._main if self._main in holding else holding[0]
-            return replies.around_phrase(answer, question, self.pool[place].text)
-        passage = _as_one(self.pool, places)
+            index = self._main if self._main in holding else holding[0]
+            return replies.around_phrase(answer, question, self.pool[index].text)
+        passage = _as_one(self.pool, indices)
         # A reply may echo the question, but that alone does not show that the passage answers.
         if not self._may_answer(passage):
             return ""
@@ -103,7 +105,7 @@ class PassageTurn:
             return is_alike or replies.holds(passage.text, answer)
         claims = (claim for claim in split_sentences(answer) if not replies.is_verdict(claim))
         told = next(claims, question)
-        return replies.shared(_less(told, passage.title), passage.text) >= _MAY_ANSWER
+        return replies.shared(_without_title(told, passage.title), passage.text) >= _MAY_ANSWER
 
     @cached_property
     def _is_phrase(self) -> bool:
@@ -112,21 +114,21 @@ class PassageTurn:
 
     @cached_property
     def _main(self) -> int:
-        """The place of the piece that the answer rests on most."""
+        """The index of the piece that the answer rests on most."""
         question, answer, gold = self.said[-1], self.answer.text, self.answer.gold
 
-        def fit(place: int) -> tuple[bool, float, float]:
-            text = self.pool[place].text
+        def fit(index: int) -> tuple[bool, float, float]:
+            text = self.pool[index].text
             has_phrase = self._is_phrase and replies.holds(text, answer)
             return has_phrase, replies.shared(answer, text), replies.shared(question, text)
 
-        places = [place for place, piece in enumerate(self.pool) if piece in (gold or ())]
-        return max(places or range(len(self.pool)), key=fit)
+        indices = [index for index, piece in enumerate(self.pool) if piece in (gold or ())]
+        return max(indices or range(len(self.pool)), key=fit)
 
     @cached_property
     def _gold_passage(self) -> list[int]:
-        def support(places: list[int]) -> float:
-            return replies.shared(self.answer.text, _as_one(self.pool, places).text)
+        def support(indices: list[int]) -> float:
+            return replies.shared(self.answer.text, _as_one(self.pool, indices).text)
 
         return max(_windows(self.pool, self._main), key=support)
 
@@ -138,7 +140,7 @@ def passage_turns(episodes: Sequence[Episode]) -> list[PassageTurn]:
     for before, turn in pairwise(turns):
         is_drawn = Random(f"{turn.name} after").random() < _SHARE_AFTER_ANOTHER
         follows = is_drawn and len(turn.said) == 1
-        said = (before.said[-1], before.usual_reply, *turn.said)
+        said = (before.said[-1], before.gold_reply, *turn.said)
         chained.append(replace(turn, said=said) if follows else turn)
     return chained
 
@@ -150,10 +152,12 @@ def _of_episode(episode: Episode) -> Iterator[PassageTurn]:
         name = f"{episode.dialogue_id}-{index + 1}"
         has_question = index > 0 and _asks(episode.turns[index - 1])
         if index in asked_for and pool and has_question and _is_wanted(utterance, name):
-            turn = PassageTurn(name, tuple(said[-1 - _EARLIER_TURNS :]), utterance, _flowing(pool))
-            if turn.usual_reply:
+            turn = PassageTurn(
+                name, tuple(said[-1 - _EARLIER_TURNS :]), utterance, _as_paragraphs(pool)
+            )
+            if turn.gold_reply:
                 # In a chat, the history has the model's own whole replies.
-                text = turn.usual_reply
+                text = turn.gold_reply
                 yield turn
         said.append(text)
 
@@ -170,26 +174,26 @@ def _is_wanted(utterance: Utterance, name: str) -> bool:
     return utterance.gold != () and not utterance.is_placeholder
 
 
-def _as_one(pool: Sequence[Piece], places: Sequence[int]) -> Piece:
-    return passages.as_one([pool[place] for place in places])
+def _as_one(pool: Sequence[Piece], indices: Sequence[int]) -> Piece:
+    return passages.as_one([pool[index] for index in indices])
 
 
-def _windows(pool: Sequence[Piece], place: int) -> list[list[int]]:
+def _windows(pool: Sequence[Piece], index: int) -> list[list[int]]:
     """The piece alone, and with each choice of its neighbours that fits, the shortest first."""
-    passage = next((p for p in passages.split(pool) if place in p), range(place, place + 1))
-    near = [p for p in passage if abs(p - place) <= _MOST_NEIGHBOURS]
-    runs = (list(range(a, b + 1)) for a in near for b in near if a <= place <= b)
+    passage = next((p for p in passages.split(pool) if index in p), range(index, index + 1))
+    near = [p for p in passage if abs(p - index) <= _MOST_NEIGHBOURS]
+    runs = (list(range(a, b + 1)) for a in near for b in near if a <= index <= b)
     fitting = (run for run in runs if passages.length(pool, run) <= _MOST_WORDS_OF_A_WINDOW)
-    return sorted(fitting, key=len) or [[place]]
+    return sorted(fitting, key=len) or [[index]]
 
 
-def _flowing(pool: Sequence[Piece]) -> tuple[Piece, ...]:
+def _as_paragraphs(pool: Sequence[Piece]) -> tuple[Piece, ...]:
     """A corpus lists sentences. Those under one title are taken to run on, as in a paragraph."""
     if any(piece.layout.gap for piece in pool):
         return tuple(pool)
     return tuple(replace(piece, layout=replace(piece.layout, gap=" ")) for piece in pool)
 
 
-def _less(text: str, title: str) -> str:
+def _without_title(text: str, title: str) -> str:
     named = set(title.lower().split())
     return " ".join(word for word in text.split() if word.lower().strip(".,?!") not in named)
