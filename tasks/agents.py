@@ -49,5 +49,7 @@ def __getattr__(name: str) -> type:
     if not name.endswith("Teacher"):  # Under a bare `-t kgdg`, ParlAI asks for DefaultTeacher.
         raise AttributeError(name)
     teachers = (value for key, value in globals().items() if key.endswith("Teacher"))
-    names = ", ".join(t.name.removeprefix("kgdg:") for t in teachers if hasattr(t, "name"))
-    raise CommandError(f"-t names no teacher of ours. Give -t kgdg:NAME, with NAME one of {names}.")
+    names = sorted(t.name.removeprefix("kgdg:") for t in teachers if hasattr(t, "name"))
+    raise CommandError(
+        f"-t names no teacher of ours. Give -t kgdg:NAME, with NAME one of {', '.join(names)}."
+    )

@@ -181,7 +181,7 @@ def test_flags_out_of_range_are_refused(inline):
 
 @pytest.mark.parametrize("task", ["kgdg", "kgdg:squad"])
 def test_a_task_that_names_no_teacher_lists_them(task):
-    with pytest.raises(InputError, match=r"file, wow, wow_unseen, .* squad2"):
+    with pytest.raises(InputError, match=r"file, .* squad2, .* wow_unseen"):
         teacher(task)
 
 
