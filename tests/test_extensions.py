@@ -1,8 +1,10 @@
 """A subclass adds a loss, a module or a cue with one override each."""
 
 import math
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tiny
@@ -19,6 +21,8 @@ from kgdg_agents.models.conddl.training import training_step
 from kgdg_agents.models.dcdial.training import decoder_step
 from kgdg_agents.models.storage.model_file import read_model_file
 
+ROOT = Path(__file__).parent.parent
+MANUAL = (ROOT / "docs" / "conddl.md").read_text("utf-8")
 QUICK = ("--skip-generation", "true", "--validation-metric", "ppl")
 HEAD, CUE = "extra_modules.head.weight", "selector.extra_cues.weights.length"
 
@@ -143,3 +147,19 @@ def test_a_cue_must_be_finite(build):
     selector.extra_cues = ExtraCues({"broken": lambda context, piece: math.nan})
     with pytest.raises(InputError, match="cue broken"):
         selector.prior(selector.read(EXAMPLES[0].context))
+
+
+def test_the_manuals_example_trains(backbones, tmp_path, monkeypatch):
+    (tmp_path / "from_manual.py").write_text(re.search(r"```python\n(.*?)```", MANUAL, re.S)[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    tiny.train(backbones, tmp_path / "model", "-m", "from_manual:MineAgent", *QUICK, "-tstep", "1")
+    added = {"extra_modules.length.weight", "selector.extra_cues.weights.on_topic"}
+    assert added <= weights(tmp_path / "model").keys()
+
+
+def test_the_manuals_table_of_equations_names_code_that_exists():
+    named = re.findall(r"`(?:\w+\.)?(\w+)` in `(\w+\.py)`", MANUAL)
+    assert len(named) > 10
+    for name, file in named:
+        code = (ROOT / "kgdg_agents" / "models" / "conddl" / file).read_text("utf-8")
+        assert re.search(rf"(def|class) {name}\b", code), name

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.host.saving import is_resumed
 from kgdg_agents.errors import CommandError, InputError
-from kgdg_agents.models.losses import Loss
+from kgdg_agents.models.losses import ForwardPass, Loss
 from kgdg_agents.models.storage.model_file import load_weights, weight_names
 
 # The names of the added weights in a model file start with these.
@@ -67,7 +67,7 @@ class ExtensibleAgent(GroundedAgent):
             )
         load_weights(start, {name: made[name] for name in saved & made.keys()})
 
-    def _total_loss(self, objective: Tensor, forward: Any) -> Tensor:
+    def _total_loss(self, objective: Tensor, forward: ForwardPass) -> Tensor:
         """Adds the extra losses to the model's objective, and logs all of them."""
         losses, size = dict(forward.losses), len(forward.examples)
         with self.in_precision():
@@ -84,8 +84,8 @@ class ExtensibleAgent(GroundedAgent):
                     objective = objective + weight * losses[name].mean()
                 case _:
                     raise CommandError(
-                        f"extra_losses must give {name} as (weight, value), where the value is a "
-                        f"tensor of one number, or of one for each of the {size} examples."
+                        f"extra_losses must give {name} as (weight, value): a float, and a "
+                        f"tensor of one number or of one for each of the {size} examples."
                     )
         self.record_losses(losses)
         self.record_local_metric("loss", AverageMetric.many([objective.item()] * size))

@@ -15,7 +15,7 @@ class Swap:
 
     @contextmanager
     def of(self, module: str | None) -> Iterator[None]:
-        """Neighbouring rows must then be turns of different dialogues."""
+        """Swaps this module's outputs. Neighbouring rows must be turns of different dialogues."""
         self._module = module
         try:
             yield

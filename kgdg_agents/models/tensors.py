@@ -28,7 +28,7 @@ def on_host(tensor: Tensor) -> Tensor:
 
 
 def read_together(vectors: Sequence[Tensor]) -> list[Tensor]:
-    """Copies on the host, in fp32, for one wait."""
+    """Copies on the host, in fp32. One transfer waits for the device only once."""
     joined = torch.cat([vector.detach().float() for vector in vectors])
     return list(joined.cpu().split([len(vector) for vector in vectors]))
 
@@ -69,10 +69,7 @@ def generator_for(*keys: object) -> torch.Generator:
 
 
 def sample_of(weight: Tensor) -> Tensor:
-    """A few rows, which tell it from a weight that was trained otherwise.
-
-    The rest of a mapped file then need not be read.
-    """
+    """A few rows, to fingerprint a weight without reading all of a memory-mapped file."""
     return weight.detach()[:: -(-len(weight) // _SAMPLED_ROWS)] if weight.dim() > 1 else weight
 
 

@@ -36,14 +36,9 @@ class Architecture:
         return self.reads_sketches or self.learn_keywords
 
     @property
-    def ranks_drafts(self) -> bool:
-        """Parallel rounding gives no likelihood to rank by."""
-        has_likelihood = self.rounding == "autoregressive" and self.reselection == "likelihood"
-        return self.dual_learning and has_likelihood
-
-    @property
     def reselects_by_vector(self) -> bool:
-        return self.dual_learning and not self.ranks_drafts
+        """Otherwise the dual loop ranks drafts, by a likelihood that parallel rounding lacks."""
+        return self.dual_learning and (self.reselection == "vector" or self.rounding == "parallel")
 
 
 @dataclass(frozen=True)

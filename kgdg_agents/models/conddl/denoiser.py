@@ -15,7 +15,7 @@ from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, sent
 
 _LEVEL_FEATURES = 8
-# Priors are by Zipf's law, as a backbone's ids are in order of frequency.
+# A word's prior follows Zipf's law with its id as its rank, since ids are in order of frequency.
 _ZIPF_OFFSET = 5
 _RANK_OF_SOURCE_WORDS = 50
 
@@ -35,10 +35,10 @@ class PlanVocabulary:
         return replace(self, allowed=self.allowed[index], in_source=self.in_source[index])
 
     def index(self, tokens: Tensor, unknown: int) -> Tensor:
-        """Places of tokens [B, P] in this vocabulary. Those outside a row's become `unknown`."""
-        places = torch.searchsorted(self.ids, tokens).clamp(max=len(self.ids) - 1)
-        known = (self.ids[places] == tokens) & self.allowed.gather(1, places)
-        return places.where(known, unknown)
+        """Indices of tokens [B, P] in this vocabulary. Those outside a row's become `unknown`."""
+        indices = torch.searchsorted(self.ids, tokens).clamp(max=len(self.ids) - 1)
+        known = (self.ids[indices] == tokens) & self.allowed.gather(1, indices)
+        return indices.where(known, unknown)
 
     def log_prior(self) -> Tensor:
         ranks = self.ids.where(~self.in_source, self.ids.clamp(max=_RANK_OF_SOURCE_WORDS))
@@ -46,7 +46,7 @@ class PlanVocabulary:
 
 
 class LengthHead(nn.Module):
-    """Says where the padding is. Made to predict it as a word, BART's states all become alike."""
+    """Predicts the padding apart from the words. As a word, it makes BART's states collapse."""
 
     def __init__(self, positions: int, width: int) -> None:
         super().__init__()
@@ -56,13 +56,13 @@ class LengthHead(nn.Module):
     def forward(self, logits: Tensor, states: Tensor, pad: int) -> Tensor:
         """Log-probabilities [B, P, V], with the words sharing what the padding leaves."""
         odds = (F.layer_norm(states, states.shape[-1:]) @ self.by_state).float() + self.by_position
-        odds, place = odds[..., None], sent(torch.tensor([pad]), logits.device)
-        words = logits.float().index_fill(-1, place, -math.inf).log_softmax(-1)
-        return (words + F.logsigmoid(-odds)).index_copy_(-1, place, F.logsigmoid(odds))
+        odds, pad_index = odds[..., None], sent(torch.tensor([pad]), logits.device)
+        words = logits.float().index_fill(-1, pad_index, -math.inf).log_softmax(-1)
+        return (words + F.logsigmoid(-odds)).index_copy_(-1, pad_index, F.logsigmoid(odds))
 
 
 class Denoiser(nn.Module):
-    # The codebook's, where it has been worked out before.
+    # The codebook's whitening, where a cache has it.
     whitening: Tensor | None = None
 
     def __init__(
@@ -111,19 +111,22 @@ class Denoiser(nn.Module):
     def forward(
         self, z: Tensor, levels: Tensor, memory: Memory, vocabulary: PlanVocabulary, task: Tensor
     ) -> Estimate:
+        """Estimates the clean tokens from z [B, P, D]. `task` is the direction's embedding."""
         # With unit codes, log p(z | word) is z · code plus a constant.
         if self.training or levels.any():
             likelihood = linear(z, vocabulary.codes)
         else:  # z is zero, so all positions are alike.
             likelihood = z.new_zeros(len(z), 1, len(vocabulary.ids))
-        belief = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
-        doubt = 1 - belief.square().sum(-1, keepdim=True)
-        # The backbone was pretrained to fill in masks, so doubt is shown to it as one.
-        seen = linear(belief, vocabulary.embeddings.T) + doubt * self.words.table[self.words.mask]
+        posterior = (likelihood + vocabulary.log_prior()[:, None]).softmax(-1)
+        uncertainty = 1 - posterior.square().sum(-1, keepdim=True)
+        # The input is the posterior's mean embedding, plus the mask's as far as it is uncertain,
+        # because the backbone was pretrained to fill in masks.
+        mask = self.words.table[self.words.mask]
+        embedded = linear(posterior, vocabulary.embeddings.T) + uncertainty * mask
         start = self.words(torch.tensor(self.words.start, device=z.device)).expand(len(z), -1, -1)
-        seen = (seen * self.words.scale).expand_as(z)
-        inputs = torch.cat([start, seen if self.positions is None else seen + self.positions], 1)
-        inputs = inputs + task + self._embed(levels)[:, None]
+        embedded = (embedded * self.words.scale).expand_as(z)
+        embedded = embedded if self.positions is None else embedded + self.positions
+        inputs = torch.cat([start, embedded], 1) + task + self._embed(levels)[:, None]
         states = self.stack(inputs, memory=memory)
         states = states[:, -z.shape[1] - 1 : -1]  # As in pretraining, each predicts the next.
         bias = (self.source_bonus * vocabulary.in_source).masked_fill(
@@ -139,6 +142,6 @@ class Denoiser(nn.Module):
 
     def _embed(self, levels: Tensor) -> Tensor:
         """Interpolate between embeddings of evenly spaced levels."""
-        place = levels[:, None] / MAX_LEVEL * (_LEVEL_FEATURES - 1)
+        position = levels[:, None] / MAX_LEVEL * (_LEVEL_FEATURES - 1)
         knots = torch.arange(_LEVEL_FEATURES, device=levels.device)
-        return (1 - (place - knots).abs()).clamp(min=0) @ self.level_embedding
+        return (1 - (position - knots).abs()).clamp(min=0) @ self.level_embedding

@@ -1,7 +1,7 @@
 """Gaussian diffusion over token codes (Eq. 1 and 2).
 
 At signal level s a token with unit code c is seen as z = s² c + s ε. That is Eq. 1's marginal,
-scaled, with ᾱ / (1 - ᾱ) = s² / D. Level 0 knows nothing, and by level 6 the token is plain.
+scaled, with ᾱ / (1 - ᾱ) = s² / D. Level 0 is pure noise, and level 6 shows the token clearly.
 """
 
 from collections.abc import Callable, Sequence
@@ -86,5 +86,5 @@ def draw(logits: Tensor, uniform: Tensor) -> Tensor:
     """Sample by the inverse distribution function, which words of zero probability do not shift."""
     cumulative = logits.softmax(-1).cumsum(-1)
     drawn = torch.searchsorted(cumulative, (1 - uniform[..., None]) * cumulative[..., -1:])[..., 0]
-    # Logits that are no numbers sort past the end. The loss will show them.
+    # NaN logits give an index past the end. Training reports them through its loss.
     return drawn.clamp(max=logits.shape[-1] - 1)

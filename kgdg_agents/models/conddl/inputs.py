@@ -25,7 +25,7 @@ class Segment(IntEnum):
 
 
 _Span = tuple[Segment, Sequence[int]]
-# Flan-T5 met dialogues about a passage in much this form.
+# These resemble the prompts on which Flan-T5 was trained for dialogues about a passage.
 _LABELS = {
     Segment.KNOWLEDGE: "Context:",
     Segment.TITLE: "Title:",
@@ -40,17 +40,17 @@ class Source:
     ids: tuple[int, ...]
     segments: tuple[int, ...]
     knowledge_cut: int = 0
-    # For the plan. The encoder does not read them with the rest.
+    # A person's sketch or keywords, which the encoder reads apart from the ids.
     given: Given = field(default_factory=Given)
     # The tokens that the reply may open with. Empty: any.
     openers: tuple[int, ...] = ()
     # The token that a refusal opens with, where the reply may not be one.
     refusal: int | None = None
-    # What it was made from, for characters that the tokenizer cannot spell.
+    # The texts behind the ids. A reply copies from them the characters that the tokenizer lacks.
     texts: tuple[str, ...] = ()
 
 
-class Layout:
+class SourceLayout:
     """`<s> sentence </s> title </s> topic </s> turn </s> turn </s>`, or the reply for the sentence.
 
     Each span's closing `</s>` counts towards its budget. A `labelled` span has a few words

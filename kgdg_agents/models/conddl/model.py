@@ -19,7 +19,7 @@ from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.cues import Cues
 from kgdg_agents.models.conddl.dual_loop import LoopState
 from kgdg_agents.models.conddl.generator import Generator
-from kgdg_agents.models.conddl.inputs import Layout
+from kgdg_agents.models.conddl.inputs import SourceLayout
 from kgdg_agents.models.conddl.replies import Recovered, Reply
 from kgdg_agents.models.conddl.selector import Selector
 from kgdg_agents.models.conddl.writer import Writer
@@ -42,7 +42,7 @@ class Conddl(nn.Module):
         self.tokenizer = Tokenizer(backbone.serialized_tokenizer)
         parts = encoder_decoder(backbone.network, self.tokenizer.vocabulary())
         self.generator = Generator(parts, self.tokenizer, architecture, settings)
-        self.layout = Layout(self.tokenizer, settings, parts.words, parts.reads_instructions)
+        self.layout = SourceLayout(self.tokenizer, settings, parts.words, parts.reads_instructions)
         self.layout.check_fits(parts.positions, architecture.plan_length)
         self.swap, by_vector = Swap(), architecture.reselects_by_vector
         self.writer = Writer(self.generator, self.layout, settings, self.swap, by_vector)
@@ -133,7 +133,8 @@ class Conddl(nn.Module):
         assert turn.reply is not None
         reply, draft = turn.reply, turn.draft
         if draft is not None:
-            compared = reply.pieces[:1] if self.architecture.ranks_drafts else reply.pieces
+            # A ranked draft was written from one piece alone.
+            compared = reply.pieces if self.architecture.reselects_by_vector else reply.pieces[:1]
             reply = replace(reply, reselected=compared != draft.pieces, draft=draft)
         if turn.example.gold is None:
             return reply

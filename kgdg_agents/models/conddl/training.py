@@ -27,8 +27,10 @@ from kgdg_agents.words import plain_words
 # New weights start from nothing, so they need a higher rate than pretrained ones.
 _NEW_WEIGHT_RATE_FACTOR = 10.0
 _SELECTOR_SCALARS = (
-    *("selector.prior_weights", "selector.stage_weights"),
-    *("selector.cues.", "selector.extra_cues."),
+    "selector.prior_weights",
+    "selector.stage_weights",
+    "selector.cues.",
+    "selector.extra_cues.",
 )
 
 Knowledge = tuple[Piece, ...]
@@ -65,7 +67,7 @@ def training_step(
         knowledge = [selection.knowledge for selection in selections]
 
         # 2. Some rows train the backward model, and some of those make a pseudo pair (§3.4): the
-        # context with the model's own pick. Ablations make them too, so as to differ in one thing.
+        # context with the model's own pick. Ablations make them too, for a fair comparison.
         rows = _backward_rows(examples, settings.backward_share, rng)
         share = pseudo_share(settings, updates)
         pseudo = {r: selections[r].picked for r in rows if torch.rand((), generator=rng) < share}
@@ -103,18 +105,26 @@ def training_step(
         states = denoised.estimate.states
 
     # 6. The examples' rows give those two losses, and the pseudo pairs' rows give pseudo_loss.
-    counts = [settings.learn_quoting or not _opens_with_quote(examples[r], k) for r, k in pairs]
-    losses |= {name: loss.only(counts).rows(slice(size)) for name, loss in forward.items()}
+    counted = [settings.learn_quoting or not _opens_with_quote(examples[r], k) for r, k in pairs]
+    losses |= {name: loss.only(counted).rows(slice(size)) for name, loss in forward.items()}
     if selections:
         index_of = {row: index for index, (row, _) in enumerate(pairs)}
-        of_pairs = (forward.get("reply_loss") or forward["plan_loss"]).only(counts)
+        of_pairs = (forward.get("reply_loss") or forward["plan_loss"]).only(counted)
         losses["pseudo_loss"] = of_pairs.rows([index_of[r] for r in pseudo]).spread([*pseudo], size)
 
     replies = [target[: states.shape[1]] for target in targets[:size]]
     ids, mask = pad(replies, generator.words.pad, states.device)
     return ConddlPass(
-        *(examples, losses, ids, mask, states[:size, : ids.shape[1]], generator.words.logits),
-        *(encoded.states[:size], encoded.mask[:size], knowledge, selections),
+        examples=examples,
+        losses=losses,
+        targets=ids,
+        mask=mask,
+        states=states[:size, : ids.shape[1]],
+        _output_layer=generator.words.logits,
+        encoder_states=encoded.states[:size],
+        encoder_mask=encoded.mask[:size],
+        knowledge=knowledge,
+        selections=selections,
         knowledge_cut=[source.knowledge_cut for source in sources[:size]],
         drafted=[row in pseudo for row in range(size)],
     )

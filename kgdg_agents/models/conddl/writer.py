@@ -9,7 +9,7 @@ from torch import Tensor
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import Direction, Encoded, Generator, Plan
-from kgdg_agents.models.conddl.inputs import Layout, Source
+from kgdg_agents.models.conddl.inputs import Source, SourceLayout
 from kgdg_agents.models.conddl.replies import Reply, consensus
 from kgdg_agents.models.conddl.tracing import PlanTracer
 from kgdg_agents.models.decoding import Search
@@ -21,7 +21,7 @@ from kgdg_agents.models.tensors import generator_for
 @dataclass(frozen=True)
 class Writer:
     generator: Generator
-    layout: Layout
+    layout: SourceLayout
     settings: Settings
     swap: Swap
     # Whether the backward model was trained with plans.
