@@ -7,10 +7,10 @@ until one of its names is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kgdg_agents.api import Bot, Chat, Draft, Reply, load
-    from kgdg_agents.dialogue import Evidence, Piece
+    from kgdg_agents.dialogue import Evidence, File, Piece
     from kgdg_agents.errors import InputError
 
-__all__ = ["Bot", "Chat", "Draft", "Evidence", "InputError", "Piece", "Reply", "load"]
+__all__ = ["Bot", "Chat", "Draft", "Evidence", "File", "InputError", "Piece", "Reply", "load"]
 
 if not TYPE_CHECKING:  # Otherwise a type checker would take any name for one of ours.
 

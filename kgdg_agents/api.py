@@ -2,11 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import RLock
+from threading import Lock, RLock
 from typing import Any
 from warnings import warn
 
@@ -14,18 +14,20 @@ from kgdg_agents.agents.chatting import Chatting, as_message
 from kgdg_agents.agents.host.history import MOST_TURNS
 from kgdg_agents.agents.host.loading import load_agent
 from kgdg_agents.agents.messages import clean
-from kgdg_agents.chat.index import PERSONA, Index
+from kgdg_agents.chat.index import PERSONA
 from kgdg_agents.chat.persona import read_persona
 from kgdg_agents.chat.pipeline import Answer, Options, Origin, Request
 from kgdg_agents.chat.query import bounded
-from kgdg_agents.dialogue import Context, Evidence, Example, Piece, Turn
+from kgdg_agents.dialogue import Context, Evidence, Example, File, Piece, Turn
 from kgdg_agents.errors import CommandError, InputError
+from kgdg_agents.files import limits
 from kgdg_agents.files.fields import as_text
-from kgdg_agents.files.sources import read_given
-from kgdg_agents.files.text import Notes, Place
+from kgdg_agents.files.sources import read_as_one_of_many, read_given
+from kgdg_agents.files.text import Notes, Place, escaped
 
 Knowledge = str | os.PathLike[str] | Sequence[str | Piece | Mapping[str, Any]]
 Persona = str | Sequence[str | Piece]
+Pieces = tuple[Piece, ...]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Chat:
 
     def __init__(self, agent: Chatting, lock: RLock, options: Options) -> None:
         self._agent, self._lock, self._options, self._index = agent, lock, options, agent.index
+        self._changing = Lock()
         size = agent.opt["history_size"]
         self._turns: deque[Turn] = deque(maxlen=size if size > 0 else MOST_TURNS)
 
@@ -76,40 +79,39 @@ class Chat:
 
     @knowledge.setter
     def knowledge(self, knowledge: Knowledge) -> None:
-        index = self._agent.new_index(self._read(knowledge))
-        kept = tuple(piece for piece in self.knowledge if piece.source == PERSONA)
-        # Knowledge that is a persona itself takes the place of the old one.
-        self._hold(index.pieces if index.persona else index.pieces + kept)
+        self._change(self._with_documents, _read(knowledge))
 
     @property
     def persona(self) -> tuple[Piece, ...]:
         """Who the bot is. Assign to it to replace the persona. The documents and history stay."""
-        return tuple(self.knowledge[at] for at in self._index.persona)
+        index = self._index
+        return tuple(index.pieces[at] for at in index.persona)
 
     @persona.setter
     def persona(self, persona: Persona) -> None:
-        old = set(self.persona)
-        self._hold((*(p for p in self.knowledge if p not in old), *read_persona(persona)))
+        self._change(self._with_persona, read_persona(persona))
 
-    def _read(self, knowledge: Knowledge) -> tuple[Piece, ...]:
-        if isinstance(knowledge, str) and _names_a_file(knowledge):
-            raise InputError(
-                f"The knowledge {knowledge!r} looks like a path, but a string is read as text. "
-                f"Give Path({knowledge!r}), or put the text in a list."
-            )
-        is_listed = isinstance(knowledge, list | tuple) and knowledge
-        if is_listed and all(isinstance(i, str) and os.path.isfile(i) for i in is_listed):
-            raise InputError("The knowledge lists files, not sentences. Give their folder's Path.")
+    @property
+    def files(self) -> tuple[File, ...]:
+        """The files that the knowledge was read from."""
+        return tuple(dict.fromkeys(piece.file for piece in self.knowledge if piece.file))
+
+    def add_files(self, *paths: str | os.PathLike[str]) -> None:
+        """Adds files or folders to the knowledge. A file that the chat has is read anew."""
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise InputError(f"The files are {paths!r:.80}. Give each path as an argument.")
         notes = Notes()
-        pieces = read_given(knowledge, notes)
+        pieces: Pieces = ()
+        for path in paths:
+            pieces = _joined(pieces, read_as_one_of_many(Path(path), notes))
+        self._change(self._with_files, pieces)
         for note in notes:
-            warn(note, stacklevel=3)
-        return pieces
+            warn(note, stacklevel=2)
 
-    def _hold(self, pieces: tuple[Piece, ...]) -> None:
-        index = self._agent.new_index(pieces)
-        index.build()  # Before the lock, so that other chats go on meanwhile.
-        self._take(index)
+    def remove_file(self, file: File | str | os.PathLike[str]) -> None:
+        """Takes one of `files`, or its name."""
+        name = file.name if isinstance(file, File) else escaped(str(Path(file).expanduser()))
+        self._change(lambda _: self._without_file(name), ())
 
     def reply(
         self,
@@ -146,14 +148,42 @@ class Chat:
             pin = {"text": pin.text, "title": pin.title, "source": pin.source}
         steering = self._agent.read_steering({"keywords": keywords, "sketch": sketch})
         turns = (*self._turns, *self._as_turns([(text, False)], "message"))
-        context = Context(turns[-(self._turns.maxlen or 0) :], self.knowledge, **steering)
+        index = self._index  # Once, as another thread may replace it.
+        context = Context(turns[-(self._turns.maxlen or 0) :], index.pieces, **steering)
         options = self._options if strict is None else replace(self._options, strict=strict)
-        return self._agent.request(Example(context), self._index, options, pin)
+        return self._agent.request(Example(context), index, options, pin)
 
-    def _take(self, index: Index) -> None:
-        with self._lock:
-            self._agent.prepare_for(index)
-            self._index = index
+    def _change(self, combine: Callable[[Pieces], Pieces], new: Pieces) -> None:
+        """`combine` is one of the methods below, which the server calls too."""
+        with self._changing:
+            index = self._agent.new_index(combine(new))
+            index.build(self._index)  # Before the bot's lock, so that other chats go on meanwhile.
+            with self._lock:
+                self._agent.prepare_for(index)
+                self._index = index
+
+    def _with_documents(self, new: Pieces) -> Pieces:
+        # Knowledge that is a persona itself takes the place of the old one.
+        if self._agent.new_index(new).persona:
+            return new
+        return new + tuple(piece for piece in self.knowledge if piece.source == PERSONA)
+
+    def _with_text(self, new: Pieces) -> Pieces:
+        """In place of the documents that came from no file."""
+        return _joined(self._with_documents(new), tuple(p for p in self.knowledge if p.file))
+
+    def _with_persona(self, new: Pieces) -> Pieces:
+        old = set(self.persona)
+        return tuple(piece for piece in self.knowledge if piece not in old) + new
+
+    def _with_files(self, new: Pieces) -> Pieces:
+        return _joined(self.knowledge, new)
+
+    def _without_file(self, name: str) -> Pieces:
+        kept = tuple(p for p in self.knowledge if not (p.file and p.file.name == name))
+        if len(kept) == len(self.knowledge):
+            raise InputError(f"The chat has no file named {name!r:.200}. Name one of its `files`.")
+        return kept
 
     def _resume(self, said: Sequence[tuple[str, bool]]) -> None:
         """Each text comes with whether the bot said it."""
@@ -208,7 +238,7 @@ class Bot:
         chosen = {name: value for name, value in given.items() if value is not None}
         chat = Chat(self._agent, self._lock, replace(self._agent.options, **chosen))
         if knowledge is not None and persona is not None:
-            chat._hold(chat._read(knowledge) + read_persona(persona))
+            chat._change(tuple, _read(knowledge) + read_persona(persona))
         elif knowledge is not None:
             chat.knowledge = knowledge
         elif persona is not None:
@@ -250,6 +280,33 @@ def _reply_together(chats: Sequence[Chat], requests: Sequence[Request]) -> list[
         if text := clean(answer.text):
             chat._turns.append(Turn(text, True, chat.knowledge, next(iter(answer.evidence), None)))
     return list(map(_reply, answers))
+
+
+def _joined(old: Pieces, added: Pieces) -> Pieces:
+    """A file takes the place of any of the same name, and a persona stays last."""
+    names = {piece.file.name for piece in added if piece.file}
+    kept = [piece for piece in old if not (piece.file and piece.file.name in names)]
+    pieces = tuple(sorted([*kept, *added], key=lambda piece: piece.source == PERSONA))
+    with limits.naming(Place(Path("The files together"))):
+        limits.check_expanded(sum(len(piece.text) for piece in pieces))
+        limits.check_pieces(len(pieces))
+    return pieces
+
+
+def _read(knowledge: Knowledge) -> Pieces:
+    if isinstance(knowledge, str) and _names_a_file(knowledge):
+        raise InputError(
+            f"The knowledge {knowledge!r} looks like a path, but a string is read as text. "
+            f"Give Path({knowledge!r}), or put the text in a list."
+        )
+    is_listed = isinstance(knowledge, list | tuple) and knowledge
+    if is_listed and all(isinstance(i, str) and os.path.isfile(i) for i in is_listed):
+        raise InputError("The knowledge lists files, not sentences. Give them to `add_files`.")
+    notes = Notes()
+    pieces = read_given(knowledge, notes)
+    for note in notes:
+        warn(note, stacklevel=3)
+    return pieces
 
 
 def _names_a_file(text: str) -> bool:

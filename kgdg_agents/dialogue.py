@@ -27,6 +27,15 @@ class Layout:
     question: str = ""
 
 
+@dataclass(frozen=True)
+class File:
+    """A file of knowledge. Its name is the path by which it was read."""
+
+    name: str
+    # Only a PDF has them.
+    pages: int | None = None
+
+
 @dataclass(frozen=True, order=True)
 class Piece:
     """One sentence of knowledge, the title it stands under, and where it was read."""
@@ -35,6 +44,7 @@ class Piece:
     title: str = ""
     source: str = ""
     layout: Layout = field(default=Layout(), compare=False, repr=False, kw_only=True)
+    file: File | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
     def answer(self) -> str:

@@ -16,6 +16,13 @@ KGDG = str(Path(sys.executable).with_name("kgdg"))
 
 @contextmanager
 def serving(model_file, judges, *flags):
+    with started(model_file, judges, *flags) as (_, address):
+        yield address
+
+
+@contextmanager
+def started(model_file, judges, *flags):
+    """The process, and its address."""
     reading, writing = os.pipe()
 
     def serve():
@@ -28,7 +35,7 @@ def serving(model_file, judges, *flags):
     try:
         with open(reading) as lines:
             addresses = (re.search(r"Open (http://127\.0\.0\.1:\d+)", line) for line in lines)
-            yield next(filter(None, addresses))[1]
+            yield server, next(filter(None, addresses))[1]
     finally:
         server.kill()
         server.join()

@@ -15,7 +15,7 @@ from parlai.scripts.interactive import Interactive
 from parlai.utils.logging import logger
 from tiny import FACTS
 
-from kgdg_agents import InputError, load
+from kgdg_agents import File, InputError, load
 from kgdg_agents.dialogue import STOCK_FALLBACK
 
 # The tiny sentence encoder is a bag of words, for which any two texts are somewhat alike.
@@ -99,6 +99,24 @@ def test_knowledge_is_replaced_whole_or_not_at_all(conddl_bot, tmp_path):
             chat.knowledge = bad
     assert not chat.reply(FACTS[0]).evidence
     assert chat.reply(FACTS[2]).evidence[0].source == "item 2"
+
+
+def test_files_are_added_and_removed_whole_or_not_at_all(conddl_bot, tmp_path):
+    first, second = (write(tmp_path / f"{name}.txt", "It is blue.") for name in ("pot", "old_van"))
+    chat = conddl_bot.chat(first, persona="I surf.")
+    with pytest.raises(InputError, match=r"missing\.txt"):
+        chat.add_files(second, tmp_path / "missing.txt")
+    assert chat.files == (File(str(first)),)
+    write(first, "It is red.")
+    chat.add_files(second, str(first), second)
+    titled = [("Pot", "It is red."), ("Old Van", "It is blue."), ("", "I surf.")]
+    assert [(piece.title, piece.text) for piece in chat.knowledge] == titled
+    chat.remove_file(chat.files[1])
+    with pytest.raises(InputError, match="no file named"):
+        chat.remove_file(second)
+    chat.remove_file(first)
+    assert (chat.files, chat.knowledge) == ((), chat.persona)
+    assert conddl_bot.chat(tmp_path).files == (File(str(second)), File(str(first)))
 
 
 def test_earlier_turns_shape_small_talk_but_not_an_answer(conddl_bot):

@@ -6,7 +6,7 @@ import threading
 import pytest
 from tiny import FACTS, QUESTIONS
 
-from kgdg_agents import InputError, load
+from kgdg_agents import Evidence, InputError, Piece, load
 from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.limits import Limits
 from kgdg_agents.web.service import Service
@@ -30,21 +30,21 @@ def test_a_batch_gives_each_chat_the_replies_that_it_would_get_alone(
     )
 
     async def story():
-        service, gate = Service(bot, Limits(9, 9, 9, 9999, 9, 1)), threading.Event()
+        service, gate = Service(bot, Limits(9, 9, 9, 9999, 9, 1, 9999)), threading.Event()
 
         def ask(chat, text, pin=None):
             asked = Asked(together[chat], text, pin, (), None, None)
             return asyncio.create_task(service.reply(asked))
 
         ahead = asyncio.create_task(service.queue.run(lambda: gate.wait(60)))
-        gone, bad = ask(3, "Gone."), ask(3, "Hi", pin=99)
+        gone, bad = ask(3, "Gone."), ask(3, "Hi", pin=Evidence(Piece("Lost."), 1))
         waiting = [ask(*each) for each in said]
         await asyncio.sleep(0)
         gone.cancel()
         await asyncio.wait([gone])
         gate.set()
         await ahead
-        with pytest.raises(InputError, match="`pin` is 99"):
+        with pytest.raises(InputError, match="not in the knowledge"):
             await bad
         return [(await task)[0] for task in waiting]
 

@@ -6,7 +6,7 @@ import requests
 from serving import serving
 from tiny import FACTS
 
-KEY = "sesame"
+KEY, ORIGIN = "sesame", "app://notes.invalid"
 
 
 @pytest.fixture(scope="module")
@@ -14,6 +14,7 @@ def address(trained_for_keywords, judges, tmp_path_factory):
     document = tmp_path_factory.mktemp("knowledge") / "facts.txt"
     document.write_text("\n".join(f"# Part {n}\n{fact}" for n, fact in enumerate(FACTS)))
     flags = ["--knowledge-path", str(document), "--api-key", KEY, "--evidence-threshold", "0.9"]
+    flags += ["--allow-origin", f"{ORIGIN}/", "--append-source"]
     with serving(trained_for_keywords, judges, *flags) as address:
         yield address
 
@@ -98,3 +99,51 @@ def test_the_key_guards_both_interfaces_but_not_the_health_route(address):
     with pytest.raises(openai.NotFoundError) as missing:
         client(address).models.retrieve("other")
     assert "no such model" in missing.value.body["message"]
+
+
+@pytest.mark.parametrize("route", ["POST /embeddings", "GET /files", "DELETE /models/a", "POST "])
+def test_an_unknown_route_is_not_found(address, route):
+    method, path = route.split(" ")
+    headers = {"Authorization": f"Bearer {KEY}"}
+    response = requests.request(method, f"{address}/v1{path}", headers=headers)
+    assert response.status_code == 404 and "no such route" in response.json()["error"]["message"]
+
+
+def test_a_named_origin_may_call_but_still_needs_the_key(address):
+    def answer(method, origin, **headers):
+        response = requests.request(
+            method, f"{address}/v1/models", headers={"Origin": origin, **headers}
+        )
+        return response.status_code, response.headers.get("Access-Control-Allow-Origin")
+
+    asking = {"Access-Control-Request-Method": "GET", "Access-Control-Request-Headers": "x-any"}
+    key, other = {"Authorization": f"Bearer {KEY}"}, f"{ORIGIN}.other"
+    assert answer("OPTIONS", ORIGIN, **asking) == answer("GET", ORIGIN, **key) == (200, ORIGIN)
+    assert answer("GET", ORIGIN) == (401, ORIGIN)
+    assert answer("OPTIONS", other, **asking) == (400, None)
+    assert answer("GET", other, **key) == (403, None)
+
+
+def test_the_source_ends_a_reply_and_is_no_part_of_the_history(address):
+    answer = ask(address, FACTS[1])
+    content = answer.choices[0].message.content
+    text, source = content.split("\n\nSource: ")
+    assert source == answer.evidence[0]["source"] and source.endswith("facts.txt:4")
+    assert "Source" not in ask(address, "Who rules Peru?").choices[0].message.content
+    # The words of a source would make this reply pass for one about another fact.
+    misleading = f"{text}\n\nSource: {FACTS[2]} {FACTS[2]}"
+    after = [ask(address, FACTS[1], said, "Tell me more.").evidence for said in (text, misleading)]
+    assert after[0] == after[1]
+
+
+@pytest.mark.parametrize("form", ["{}", "<user_query>\n{}\n</user_query>"])
+def test_a_clients_instructions_and_context_do_not_hide_the_question(address, form):
+    rules = "### Task:\nAnswer from the context. Is it unclear? Then say so.\n" * 20
+    context = '<source id="1">Who rules Peru? Nobody knows</source>\n' * 30_000
+    message = f"{rules}\n<context>\n{context}</context>\n\n{form.format(FACTS[2])}"
+    assert ask(address, message).evidence == ask(address, FACTS[2]).evidence != []
+
+
+def test_a_request_may_bring_a_persona(address):
+    (cited,) = ask(address, "I surf.", extra_body={"persona": "I surf.", "strict": True}).evidence
+    assert cited["source"] == "--persona"

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+from concurrent.futures import CancelledError
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,10 +17,10 @@ from kgdg_agents.models.backbones.pretrained import Role, load_backbone
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.web.guard import Access, Guard
 from kgdg_agents.web.limits import Limits, Queue
-from kgdg_agents.web.service import Service, reader_of
+from kgdg_agents.web.service import Service
 
 LINES = [f"Locker {number} opens with the code {7 * number}." for number in range(150)]
-LIMITS = Limits(9, 9, 9, 9999, 9, 1)
+LIMITS = Limits(9, 9, 9, 9999, 9, 1, 9999)
 
 
 @pytest.fixture
@@ -43,6 +44,25 @@ def index(backbones, tmp_path):
 def test_only_changed_pieces_are_encoded_again_and_no_text_is_kept(index):
     assert [index(), index(), index(["A new line.", *reversed(LINES[9:])])] == [150, 0, 1]
     assert b"Locker" not in index.file.read_bytes()
+
+
+def test_an_earlier_index_lends_its_vectors_with_no_store(index, monkeypatch):
+    lines, encoder, computed = [*LINES[5:], "A new line."], index.encoder, []
+    earlier, later = (Index(tuple(map(Piece, each)), encoder) for each in (LINES, lines))
+    earlier.build()
+    compute = encoder.encode_uncached
+    monkeypatch.setattr(encoder, "encode_uncached", lambda t: computed.extend(t) or compute(t))
+    later.build(earlier)
+    assert computed == ["A new line."]
+    np.testing.assert_allclose(later.vectors, encoder(lines).numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("part", ["bm25", "names"])
+def test_indexing_the_words_can_be_cancelled(part):
+    index = Index(tuple(map(Piece, LINES)), None)
+    index.is_cancelled = True
+    with pytest.raises(CancelledError):
+        getattr(index, part)
 
 
 def test_an_int8_vector_does_not_depend_on_its_batch(index):
@@ -106,7 +126,7 @@ def service(conddl_bot, monkeypatch):
 
 
 async def opened(service, knowledge=None):
-    async with service.opening(knowledge, (), is_kept=True) as (session, _):
+    async with service.opening(knowledge, is_kept=True) as (session, _):
         return service.sessions.add(session), session
 
 
@@ -122,7 +142,7 @@ def test_others_chat_during_indexing_which_stops_when_its_chats_close(service):
     async def story():
         _, other = await opened(service, LINES[:2])
         (first, waiting), (second, also) = await opened(service), await opened(service)
-        puts = [asyncio.create_task(service.give(s, reader_of(LINES))) for s in (waiting, also)]
+        puts = [asyncio.create_task(service.give(s, tuple, LINES)) for s in (waiting, also)]
         service.permits.release()
         await until(lambda: len(service.batches) == 2 and waiting.coming is also.coming)
         assert 0 < waiting.coming.progress < 0.5
@@ -155,9 +175,33 @@ def test_chats_share_an_index_and_all_indexes_share_a_cap(service):
             with pytest.raises(HTTPException, match="fill the 1 MB"):
                 await opened(service, lines("C"))
             service.sessions.close(key)
-        await opened(service, lines("C"))
+        _, third = await opened(service, lines("C"))
+        await service.give(third, tuple, lines("C")[1:])  # Its old index makes room.
         with pytest.raises(HTTPException, match="would take over 1 MB"):
             await opened(service, lines("D") * 3)
+
+    asyncio.run(story())
+
+
+def test_the_bodies_of_all_requests_share_a_cap():
+    async def story():
+        gate, statuses = asyncio.Event(), []
+        guard = Guard(lambda *_: gate.wait(), Limits(9, 9, 9, 200_000, 9, 1, 200_000), Access())
+
+        async def send(message):
+            statuses.extend([message["status"]] if "status" in message else [])
+
+        def request(size):
+            events, scope = asyncio.Queue(), {"type": "http", "headers": [], "path": "/"}
+            events.put_nowait({"type": "http.request", "body": b" " * size})
+            return asyncio.create_task(guard(scope, events.get, send))
+
+        requests = [request(size) for size in [200_000] * 5 + [100]]
+        await requests[4]
+        gate.set()
+        await asyncio.gather(*requests)
+        await request(200_000)
+        assert statuses == [503]
 
     asyncio.run(story())
 

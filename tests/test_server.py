@@ -2,14 +2,17 @@
 
 import asyncio
 import socket
+import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 import requests
 from fastapi import HTTPException
-from serving import serving
+from fpdf import FPDF
+from serving import serving, started
 from tiny import FACTS
 
 from kgdg_agents.cli import main
@@ -21,12 +24,7 @@ from kgdg_agents.web.limits import Limits, Queue
 def api(trained_for_keywords, judges):
     """In fp32, where no reply depends on its batch."""
     flags = ["--max-chats", "40", "--max-request-bytes", "5000", "--persona", "I surf."]
-    flags += [
-        "--max-upload-seconds",
-        "2",
-        "--precision",
-        "fp32",
-    ]
+    flags += ["--max-upload-seconds", "2", "--precision", "fp32"]
     with serving(trained_for_keywords, judges, "--evidence-threshold", "0.9", *flags) as address:
         yield f"{address}/api/v1"
 
@@ -55,7 +53,7 @@ def test_twenty_chats_at_once_reply_as_they_would_alone(api):
 
 def test_a_chat_starts_with_the_knowledge_of_the_flags(api):
     pieces = requests.post(f"{api}/chats").json()["pieces"]
-    assert pieces == [{"text": "I surf.", "title": "", "source": "--persona"}]
+    assert pieces == [{"text": "I surf.", "title": "", "source": "--persona", "file": None}]
 
 
 def test_an_upload_is_read_by_its_name_and_a_bad_one_changes_nothing(api):
@@ -68,8 +66,62 @@ def test_an_upload_is_read_by_its_name_and_a_bad_one_changes_nothing(api):
     assert (cited["text"], cited["source"], cited["index"]) == ("It boils.", "faq.csv:3", 1)
 
 
+def test_files_are_added_listed_and_removed_beside_text_and_a_persona(api):
+    def texts(response):
+        return [piece["text"] for piece in response.json()["pieces"]]
+
+    pdf = FPDF()
+    pdf.set_font("Helvetica")
+    for text in ("", FACTS[1], ""):
+        pdf.add_page()
+        pdf.cell(180, text=text)
+    chat = open_chat(api, knowledge=FACTS[:1], persona="I ski.")
+    for name, data in [("b.txt", "Old."), ("a.pdf", bytes(pdf.output())), ("b.txt", FACTS[2])]:
+        added = requests.post(f"{chat}/files", data, params={"name": name})
+    assert texts(added) == [*FACTS[:3], "I ski."]
+    assert added.json()["pieces"][1]["source"] == "a.pdf, page 2"
+    files = [{"name": "a.pdf", "pages": 3}, {"name": "b.txt", "pages": None}]
+    assert requests.get(f"{chat}/files").json()["files"] == added.json()["files"] == files
+    (cited,) = requests.post(f"{chat}/replies", json={"text": FACTS[2]}).json()["evidence"]
+    assert (cited["file"], cited["marked_texts"]) == ("b.txt", [FACTS[2]])
+
+    for status in (200, 400):
+        assert requests.delete(f"{chat}/files", params={"name": "a.pdf"}).status_code == status
+    requests.put(f"{chat}/knowledge", json={"knowledge": FACTS[3], "keep_files": True})
+    requests.put(f"{chat}/persona", json={"persona": ["I row."]})
+    assert texts(requests.get(f"{chat}/knowledge")) == [FACTS[3], FACTS[2], "I row."]
+    assert texts(requests.put(f"{chat}/file?name=c.txt", "Alone.")) == ["Alone.", "I row."]
+
+
+def test_a_pin_may_be_a_passage(api):
+    chat = open_chat(api, knowledge=" ".join(FACTS))
+    reply = requests.post(f"{chat}/replies", json={"text": "Why?", "pin": [2, 1, 2]}).json()
+    assert (reply["pinned"], reply["evidence"][0]["passage"]) == (True, [1, 2])
+
+
+def test_closing_its_chat_or_the_server_stops_the_reading_of_a_file(
+    trained_for_keywords, judges, tmp_path, monkeypatch
+):
+    def until(condition):
+        assert any(condition() or time.sleep(0.02) for _ in range(3000))
+
+    # Read to its end, this would be refused for the size of its index, with another status.
+    long = "\n\n".join(f"Locker *{n}* opens. It is [blue](#{n})." for n in range(200_000))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with started(trained_for_keywords, judges) as (server, address), ThreadPoolExecutor() as pool:
+        for status in (404, 503):
+            chat = open_chat(f"{address}/api/v1")
+            upload = pool.submit(requests.post, f"{chat}/files?name=long.md", long)
+            until(lambda: any(tmp_path.glob("*/long.md")))
+            requests.delete(chat) if status == 404 else server.terminate()
+            assert upload.result().status_code == status
+            until(lambda: not any(tmp_path.glob("*/long.md")))
+        until(lambda: not server.is_alive())
+
+
 def test_a_declined_question_comes_with_the_nearest_passages(api):
-    chat = open_chat(api, knowledge=FACTS)
+    chat = open_chat(api, knowledge=FACTS, persona="")
     reply = requests.post(f"{chat}/replies", json={"text": "Who rules Peru?"}).json()
     assert (reply["origin"], reply["evidence"], len(reply["nearest"])) == ("fallback", [], 3)
     for item in reply["nearest"]:
@@ -80,7 +132,7 @@ def test_a_declined_question_comes_with_the_nearest_passages(api):
 def test_a_path_in_a_request_is_only_text(api, tmp_path):
     (tmp_path / "private.txt").write_text("A secret.")
     opened = requests.post(f"{api}/chats", json={"knowledge": str(tmp_path / "private.txt")})
-    assert [piece["text"] for piece in opened.json()["pieces"]] == [str(tmp_path / "private.txt")]
+    assert opened.json()["pieces"][0]["text"] == str(tmp_path / "private.txt")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +187,7 @@ def test_chats_are_bounded_and_idle_ones_make_room(monkeypatch):
     now = 0
     monkeypatch.setattr(sessions, "monotonic", lambda: now)
     closed = []
-    chats = sessions.Sessions(Limits(2, 1, 1, 1, 1, 1), closed.append)
+    chats = sessions.Sessions(Limits(2, 1, 1, 1, 1, 1, 1), closed.append)
     first, second, third = map(sessions.Session, ("idle", "used", "third"))
     idle, used = chats.add(first), chats.add(second)
     now = 50
@@ -146,6 +198,11 @@ def test_chats_are_bounded_and_idle_ones_make_room(monkeypatch):
     assert (chats.get(chats.add(third)), chats.get(used), closed) == (third, second, [first])
     with pytest.raises(HTTPException, match="no such chat"):
         chats.get(idle)
+    for session in (second, third):
+        chats.keep(session, 10)
+    chats.get(used)
+    now = 80
+    assert (chats.get(used), closed) == (second, [first, third])
 
 
 def test_a_full_queue_refuses_and_then_recovers():
@@ -161,6 +218,13 @@ def test_a_full_queue_refuses_and_then_recovers():
         return await asyncio.gather(*waiting), await queue.run(str)
 
     assert asyncio.run(crowd()) == ([True, True], "")
+
+
+@pytest.mark.parametrize("origin", ["*", "null", "localhost:3000", "http://a.invalid/chat"])
+def test_only_a_named_origin_can_be_allowed(origin, capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", "-mf", "unread", "--allow-origin", origin])
+    assert "is no origin" in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_explained():

@@ -1,7 +1,8 @@
 """Search by shared words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
@@ -20,10 +21,10 @@ def terms(text: str) -> list[str]:
 class BM25:
     """Robertson and Zaragoza's (2009), with Lucene's inverse document frequency."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Iterable[str]) -> None:
         vectorizer = CountVectorizer(analyzer=terms, dtype=np.float32)
         # One more text, as the vectorizer refuses a document with no term at all.
-        counts = vectorizer.fit_transform([*texts, "none"])[:-1].tocsc()
+        counts = vectorizer.fit_transform(chain(texts, ["none"]))[:-1].tocsc()
         lengths = np.asarray(counts.sum(1)).ravel()
         norms = _K1 * (1 - _B + _B * lengths / max(lengths.mean(), 1))
         counts.data /= counts.data + norms[counts.indices]

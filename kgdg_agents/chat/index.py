@@ -1,8 +1,10 @@
 """A chat's documents, indexed for search."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import cache, cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -29,6 +31,8 @@ _BATCH_SIZE, _SAVED_AT_ONCE = 32, 512
 # The sources of knowledge that came as a value or in a message, and not from a file.
 _NO_FILE = re.compile(r"((line|item) \d+)?")
 
+Item = TypeVar("Item")
+
 
 class Index:
     """Each part is built when it is first needed."""
@@ -44,23 +48,28 @@ class Index:
         self.pieces, self.encoder, self._store = pieces, encoder, store
         self._text_is_persona = text_is_persona
         self._vectors: np.ndarray | None = None
+        # Another thread may set it, to end a step of `building` early.
+        self.is_cancelled = False
 
     def check_encoder(self) -> SentenceEncoder:
         if self.encoder is None:
             raise InputError("Knowledge would go unread under --knowledge-mode none. Drop one.")
         return self.encoder
 
-    def build(self) -> None:
+    def build(self, earlier: "Index | None" = None) -> None:
         """Does now what the first message would wait for. A terminal shows the progress."""
         layout = "Indexing {percentage:3.0f}% {bar:30} {remaining} left"
         with tqdm(total=1, bar_format=layout, delay=1, leave=False, disable=None) as bar:
-            for done in self.building():
+            for done in self.building(earlier):
                 bar.update(done - bar.n)
 
-    def building(self) -> Iterator[float]:
-        """`build` in short steps, of which each gives the share that is done."""
+    def building(self, earlier: "Index | None" = None) -> Iterator[float]:
+        """`build` in short steps, of which each gives the share that is done.
+
+        The pieces that an `earlier` index has are not encoded again.
+        """
         if self.pieces and self.encoder:
-            yield from self._embed()
+            yield from self._embed(earlier)
             _ = self.opens_a_section, self.bm25, self.names, self.indices
 
     @torch.no_grad()
@@ -90,11 +99,12 @@ class Index:
         """Of the passages, each with its title and the name of its file."""
         files = (file_name(self.pieces[p.start]).rpartition(".")[0] for p in self.passages)
         names = (re.sub(r"[\W_]", " ", name) for name in files)
-        return BM25([f"{n} {self.text(p)}" for n, p in zip(names, self.passages, strict=True)])
+        texts = (f"{n} {self.text(p)}" for n, p in zip(names, self.passages, strict=True))
+        return BM25(self._until_cancelled(texts))
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.pieces)
+        return Names(self._until_cancelled(self.pieces))
 
     @cached_property
     def indices(self) -> dict[Piece, int]:
@@ -137,7 +147,13 @@ class Index:
         )
         return Evidence(self.pieces[best], score, confidence, whole, used)
 
-    def _embed(self, remembers: bool = False) -> Iterator[float]:
+    def _until_cancelled(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            if self.is_cancelled:
+                raise CancelledError
+            yield item
+
+    def _embed(self, earlier: "Index | None" = None, remembers: bool = False) -> Iterator[float]:
         if self._vectors is not None:
             return
         encoder, store = self.check_encoder(), self._store
@@ -146,7 +162,12 @@ class Index:
             self._vectors = self.encode(texts)
             return
         name = encoder.fingerprint() if store else ""
-        found = store.read(name, texts) if store else {}
+        found = {}
+        if earlier and earlier._vectors is not None:
+            known = (titled(piece.title, piece.text) for piece in earlier.pieces)
+            found = dict(zip(known, earlier._vectors, strict=True))
+        if store:
+            found |= store.read(name, [text for text in texts if text not in found])
         # Longest first: each batch then fits in the memory that the last one freed.
         missing = sorted(set(texts) - found.keys(), key=lambda text: (-len(text), text))
         size, done, unsaved = sum(map(len, missing)), 0, dict[str, np.ndarray]()

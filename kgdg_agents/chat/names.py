@@ -5,7 +5,7 @@ To a model, F28 and F82 are much the same.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from kgdg_agents.chat.passages import is_entry
 from kgdg_agents.dialogue import Piece
@@ -27,7 +27,7 @@ def file_name(piece: Piece) -> str:
 
 
 class Names:
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pieces: Iterable[Piece]) -> None:
         self._holders: dict[str, set[int]] = defaultdict(set)
         self._files: dict[str, set[int]] = defaultdict(set)
         self._entries: dict[str, set[int]] = defaultdict(set)

@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import re
 import socket
 import sys
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import PurePath
 
@@ -13,11 +15,11 @@ _LIMITS = {
     "max_chats": (64, "chats that may be open at once"),
     "max_idle_minutes": (30, "close a chat that is idle for this long"),
     "max_queue": (32, "requests that may be at the model or waiting for it"),
-    "max_request_bytes": (1_000_000, "the largest request or upload"),
     "max_upload_seconds": (60, "the longest that a request may take to arrive"),
     "max_index_megabytes": (500, "memory for the indexes of all chats' documents together"),
 }
-# Reading a file is plain Python, and a reply would wait this long for it at each of its many steps.
+_MOST_BYTES_OF_JSON = 5_000_000
+# Indexing words is plain Python, and a reply would wait this long for it at each of its many steps.
 _SECONDS_BETWEEN_THREADS = 1e-4
 
 
@@ -34,6 +36,25 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("KGDG_API_KEY"),
         help="require `Authorization: Bearer KEY`; default: the variable KGDG_API_KEY, if set",
     )
+    parser.add_argument(
+        "--allow-origin",
+        type=_origin,
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let this site's or program's pages call the server; may be repeated",
+    )
+    parser.add_argument(
+        "--append-source",
+        action="store_true",
+        help="under /v1, end each reply's text with its source",
+    )
+    parser.add_argument(
+        "--max-request-bytes",
+        type=_positive,
+        metavar="N",
+        help="the largest request or upload; default: 50 MB for a file, and 5 MB for JSON",
+    )
     for name, (default, text) in _LIMITS.items():
         flag = "--" + name.replace("_", "-")
         parser.add_argument(
@@ -47,11 +68,10 @@ def run(flags: argparse.Namespace) -> None:
     if key is not None and not (key.isascii() and key.isprintable() and key.split() == [key]):
         raise InputError("The API key is empty, or has a space or an accent. Give another.")
     listener = _listen(flags.host, flags.port)  # First, as a model takes seconds to load.
-    import uvicorn
-
     from kgdg_agents.agents.host.loading import load_agent
     from kgdg_agents.api import Bot
-    from kgdg_agents.web.app import create_app
+    from kgdg_agents.files.limits import MOST_KNOWLEDGE_BYTES
+    from kgdg_agents.web.app import Server, create_app
     from kgdg_agents.web.guard import Access
     from kgdg_agents.web.limits import Limits
 
@@ -64,18 +84,26 @@ def run(flags: argparse.Namespace) -> None:
     is_local = ip_address(address).is_loopback
     # With a key, a proxy may pass on requests under any name.
     names = ["localhost", "127.0.0.1", "::1", address, flags.host]
-    access = Access(frozenset(names) if is_local and not key else None, key)
-    limits = Limits(**{name: getattr(flags, name) for name in _LIMITS})
-    app = create_app(bot, _name_of(model), limits, access)
+    hosts = frozenset(names) if is_local and not key else None
+    limits = Limits(
+        **{name: getattr(flags, name) for name in _LIMITS},
+        max_request_bytes=flags.max_request_bytes or _MOST_BYTES_OF_JSON,
+        max_file_bytes=min(flags.max_request_bytes or MOST_KNOWLEDGE_BYTES, MOST_KNOWLEDGE_BYTES),
+    )
+    app = create_app(bot, _name_of(model), limits, flags.append_source)
+    server = Server(app, limits, Access(hosts, key, frozenset(flags.allow_origin)))
     if not (is_local or key):
         print(
             "Warning: whoever can reach this address can chat and read the knowledge. "
             "Set --api-key."
         )
     sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
+    # The processes that read uploads must not import scripts of the working folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
     shown = f"[{address}]" if ":" in address else address
     print(f"Open http://{shown}:{port}/ in a browser. Ctrl+C stops the server.", flush=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    with suppress(KeyboardInterrupt):
+        server.run([listener])
 
 
 def _name_of(model_file: str) -> str:
@@ -92,6 +120,14 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(
             f"Cannot listen at {host}, port {port}: {error}. Give another --port or --host."
         ) from error
+
+
+def _origin(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w+.-]*://[^/\s*,]+/?", text):
+        raise argparse.ArgumentTypeError(
+            f"{text} is no origin. Give one scheme, host and port, such as http://localhost:3000"
+        )
+    return text.lower().removesuffix("/")
 
 
 def _positive(text: str) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from kgdg_agents.dialogue import SUBHEADING, Layout, Piece
+from kgdg_agents.dialogue import SUBHEADING, File, Layout, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import Spot
@@ -52,6 +52,13 @@ def read_path(path: Path, notes: Notes) -> tuple[Piece, ...]:
     return read_folder(path, files, notes, file_pieces)
 
 
+def read_as_one_of_many(path: Path, notes: Notes) -> tuple[Piece, ...]:
+    """A file gets the titles that it would have in a folder, which tell it from the others."""
+    pieces = read_path(path, notes)
+    is_folder = os.path.isdir(os.path.expanduser(path))
+    return pieces if is_folder else tuple(_titled_by_paths(path.parent, {path: pieces}))
+
+
 def file_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
     suffix = path.suffix.lower()
     read: Reader = json_pieces if suffix in JSON_SUFFIXES else document_pieces
@@ -61,13 +68,14 @@ def file_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
 
 def read_file(path: Path, notes: Notes, read: Reader) -> tuple[Piece, ...]:
     """Stops at a limit, before the rest is built."""
-    pieces, size = [], 0
+    pieces, size, file = [], 0, None
     try:
         limits.check_files([path], path)
         with limits.naming(Place(path)):
             for spot, piece in read(path, notes):
                 source = f"{path}:{spot}" if isinstance(spot, int) else f"{path}{spot}"
-                pieces.append(replace(piece, source=escaped(source)))
+                file = file or File(escaped(str(path)), notes.pages.get(path))
+                pieces.append(replace(piece, source=escaped(source), file=file))
                 size += len(piece.text) + len(piece.title)
                 limits.check_expanded(size)
                 limits.check_pieces(len(pieces))

@@ -42,6 +42,7 @@ class Notes:
         self._places: dict[str, list[Place]] = {}
         self._left_out: list[str] = []
         self.files_read = self.files_left_out = 0
+        self.pages: dict[Path, int] = {}
 
     def leave_out(self, why: str, files: int = 1) -> None:
         """For whole files of a folder. `why` names them."""

@@ -8,7 +8,7 @@ from threading import Lock
 from kgdg_agents.api import Chat, Reply, _reply_together
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.pipeline import Request
-from kgdg_agents.errors import InputError
+from kgdg_agents.dialogue import Evidence
 
 _BATCH_SIZE = 8
 
@@ -17,8 +17,7 @@ _BATCH_SIZE = 8
 class Asked:
     chat: Chat
     text: str
-    # The index of a piece.
-    pin: int | None
+    pin: Evidence | None
     keywords: Sequence[str]
     sketch: str | None
     strict: bool | None
@@ -42,7 +41,9 @@ class Batcher:
             requests = {}
             for asked in batch:
                 try:
-                    requests[asked] = _request(asked)
+                    requests[asked] = asked.chat._request(
+                        asked.text, asked.pin, asked.keywords, asked.sketch, asked.strict
+                    )
                 except Exception as error:  # It is that request's, and spoils no other.
                     asked.answer.set_exception(error)
             if requests:
@@ -58,16 +59,6 @@ class Batcher:
                     if asked.answer.set_running_or_notify_cancel():
                         batch[asked.chat] = asked
         return list(batch.values())
-
-
-def _request(asked: Asked) -> Request:
-    pieces = asked.chat.knowledge
-    if asked.pin is not None and asked.pin not in range(len(pieces)):
-        raise InputError(
-            f"`pin` is {asked.pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
-        )
-    pin = None if asked.pin is None else pieces[asked.pin]
-    return asked.chat._request(asked.text, pin, asked.keywords, asked.sketch, asked.strict)
 
 
 def _answer(requests: dict[Asked, Request]) -> None:

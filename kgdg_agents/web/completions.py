@@ -11,6 +11,8 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
+from kgdg_agents.api import Reply
+from kgdg_agents.chat.index import PERSONA
 from kgdg_agents.chat.query import bounded
 from kgdg_agents.errors import InputError
 from kgdg_agents.web.batching import Asked
@@ -18,6 +20,11 @@ from kgdg_agents.web.refusals import OPENAI
 from kgdg_agents.web.service import Json, Service, cited
 
 _WORDS = re.compile(r"\s*\S+\s*")
+_APPENDED = re.compile(r"\n\nSource(, not verified)?: .*\Z")
+_TAG_ON_A_LINE = re.compile(r"^</?\w+>\s*$", re.MULTILINE)
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+# What a response tells of a reply, beside its passages.
+_FIELDS = ("origin", "verified", "notes", "dropped")
 
 
 class Part(BaseModel):
@@ -41,12 +48,13 @@ class Completion(BaseModel):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     knowledge: Any = Field(None, description="Takes the place of the server's.")
+    persona: str | list[str] | None = None
     keywords: list[str] = []
     sketch: str | None = None
     strict: bool | None = None
 
 
-def completion_routes(service: Service, name: str) -> APIRouter:
+def completion_routes(service: Service, name: str, appends_source: bool) -> APIRouter:
     routes = APIRouter(prefix=OPENAI)
     model = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "kgdg-agents"}
 
@@ -64,9 +72,11 @@ def completion_routes(service: Service, name: str) -> APIRouter:
 
     @routes.post("/chat/completions")
     async def complete(body: Completion) -> Response:
-        """The response or last chunk also has `origin`, `verified`, `evidence` and `nearest`."""
+        """The response, or a stream's last chunk, also has the reply's `origin` and `evidence`."""
         *history, (text, _) = _said(body.messages)
-        async with service.opening(body.knowledge, history, is_kept=False) as (session, _):
+        async with service.opening(body.knowledge, body.persona) as (session, _):
+            if history:
+                await service.queue.run(lambda: session.chat._resume(history))
             asked = Asked(session.chat, text, None, body.keywords, body.sketch, body.strict)
             reply, _ = await service.reply(asked)
         head = {
@@ -74,21 +84,29 @@ def completion_routes(service: Service, name: str) -> APIRouter:
             "created": int(time.time()),
             "model": name,
         }
-        grounds = {
-            "origin": reply.origin,
-            "verified": reply.verified,
+        grounds = {field: getattr(reply, field) for field in _FIELDS} | {
             "evidence": list(map(cited, reply.evidence)),
             "nearest": list(map(cited, reply.nearest)),
         }
-        usage = _usage(service, text, reply.text)
+        content = _with_source(reply) if appends_source else reply.text
+        usage = _usage(service, text, content)
         if body.stream:
             counts = usage if body.stream_options and body.stream_options.include_usage else None
-            events = _events(_chunks(head, reply.text, grounds, counts))
+            events = _events(_chunks(head, content, grounds, counts))
             return StreamingResponse(events, media_type="text/event-stream")
-        message = {"role": "assistant", "content": reply.text}
+        message = {"role": "assistant", "content": content}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
         whole = {"object": "chat.completion", "choices": [choice], "usage": usage}
         return JSONResponse(head | whole | grounds)
+
+    # Or the page's files would answer, and refuse the method.
+    @routes.api_route("", methods=_METHODS, include_in_schema=False)
+    @routes.api_route("/{path:path}", methods=_METHODS, include_in_schema=False)
+    async def refuse() -> None:
+        raise HTTPException(
+            404,
+            "There is no such route. This server has GET /v1/models and POST /v1/chat/completions.",
+        )
 
     return routes
 
@@ -106,10 +124,26 @@ def _said(messages: Sequence[Message]) -> list[tuple[str, bool]]:
             raise InputError(
                 f"messages.{number} has a part of type {other[0]!r:.40}. Send text alone."
             )
-        said.append(("\n".join(p.text for p in parts if p.text), message.role == "assistant"))
+        text, by_bot = "\n".join(p.text for p in parts if p.text), message.role == "assistant"
+        said.append((_APPENDED.sub("", text) if by_bot else _after_context(text), by_bot))
     if not said or said[-1][1] or not said[-1][0].strip():
         raise InputError("There is nothing to reply to. End `messages` with a user's text.")
     return said
+
+
+def _after_context(text: str) -> str:
+    """A client with a search of its own puts instructions and a <context> before what was typed.
+
+    Questions in those would pass for the user's.
+    """
+    _, closing, typed = text.rpartition("</context>\n")
+    return (closing and _TAG_ON_A_LINE.sub("", typed).strip()) or text
+
+
+def _with_source(reply: Reply) -> str:
+    sources = dict.fromkeys(e.source for e in reply.evidence if e.source not in ("", PERSONA))
+    label = "Source" if reply.verified else "Source, not verified"
+    return f"{reply.text}\n\n{label}: {'; '.join(sources)}" if sources else reply.text
 
 
 def _usage(service: Service, text: str, reply: str) -> Json:

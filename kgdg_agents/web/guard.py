@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
@@ -10,7 +11,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kgdg_agents.web.limits import Limits
+from kgdg_agents.files.limits import MOST_KNOWLEDGE_BYTES
+from kgdg_agents.web.limits import Limits, unless
 from kgdg_agents.web.refusals import OPENAI, refusal
 
 _HEADERS = {
@@ -18,6 +20,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+# The bodies of all requests together take no more memory than so many of the largest.
+_LARGEST_BODIES = 4
+# A body of no more bytes is let in even then, so that chats go on.
+_SMALL = 100_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Access:
     # The names by which the server may be called. None allows any.
     hosts: frozenset[str] | None = None
     key: str | None = None
+    # Other sites and programs whose pages may call it.
+    origins: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,10 @@ class Guard:
     app: ASGIApp
     limits: Limits
     access: Access
+    # Setting it ends every request.
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    # The size of the body of each request that is under way.
+    _sizes: dict[Request, int] = field(default_factory=dict)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,24 +59,30 @@ class Guard:
 
         try:
             self._check(request)
-            body = await self._body(request)
+            stopped = HTTPException(503, "The server is stopping. Try again once it is back.")
+            await unless(self.stopping, self._serve(request, answer, lambda: is_answered), stopped)
         except HTTPException as error:
-            refused = refusal(request, error.status_code, error.detail, error.headers)
-            return await refused(scope, receive, answer)
+            if not is_answered:
+                refused = refusal(request, error.status_code, error.detail, error.headers)
+                await refused(scope, receive, answer)
         except ClientDisconnect:
-            return None
+            pass
+        finally:
+            self._sizes.pop(request, None)
 
+    async def _serve(self, request: Request, send: Send, is_answered: Callable[[], bool]) -> None:
+        body = await self._body(request)
         # After the body, all that can come is the news that the client has gone.
-        gone = asyncio.ensure_future(receive())
+        gone = asyncio.ensure_future(request.receive())
         unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             return unread.pop() if unread else await asyncio.shield(gone)
 
-        work = asyncio.ensure_future(self.app(scope, replay, answer))
+        work = asyncio.ensure_future(self.app(request.scope, replay, send))
         try:
             await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-            if work.done() or is_answered:
+            if work.done() or is_answered():
                 await work
         finally:
             work.cancel()
@@ -77,9 +95,11 @@ class Guard:
             raise HTTPException(
                 403, "This server answers at localhost only. Start it with --host or --api-key."
             )
-        if "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host"):
+        origin = headers.get("origin")
+        is_foreign = origin is not None and urlsplit(origin).netloc != headers.get("host")
+        if is_foreign and origin not in self.access.origins:
             raise HTTPException(
-                403, "The request comes from another site's page. Use this server's."
+                403, "The request comes from another site's page. Name it with --allow-origin."
             )
         if key and request.scope["path"].startswith(("/api/", f"{OPENAI}/")):
             scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -92,10 +112,13 @@ class Guard:
                 )
 
     async def _body(self, request: Request) -> bytes:
-        most, seconds = self.limits.max_request_bytes, self.limits.max_upload_seconds
-        too_large = HTTPException(
-            413, f"The request is over {most:,} bytes. Send less, or raise --max-request-bytes."
-        )
+        limits, seconds = self.limits, self.limits.max_upload_seconds
+        # JSON takes many times its size once it is parsed, so only a file may be large.
+        is_file = request.scope["path"].endswith(("/file", "/files"))
+        most = limits.max_file_bytes if is_file else limits.max_request_bytes
+        room = _LARGEST_BODIES * max(limits.max_file_bytes, limits.max_request_bytes)
+        remedy = "" if most >= MOST_KNOWLEDGE_BYTES else ", or raise --max-request-bytes"
+        too_large = HTTPException(413, f"The request is over {most:,} bytes. Send less{remedy}.")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
 
@@ -105,6 +128,11 @@ class Guard:
                 body += part
                 if len(body) > most:
                     raise too_large
+                self._sizes[request] = len(body)
+                if len(body) > _SMALL and sum(self._sizes.values()) > room:
+                    raise HTTPException(
+                        503, "Other uploads are under way. Try again soon.", {"Retry-After": "5"}
+                    )
             return bytes(body)
 
         try:

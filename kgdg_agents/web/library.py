@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -30,7 +29,10 @@ class Entry:
 
 
 def key_of(pieces: tuple[Piece, ...]) -> str:
-    return hashlib.sha256(repr([(piece, piece.layout) for piece in pieces]).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(repr((piece, piece.layout, piece.file)).encode())
+    return digest.hexdigest()
 
 
 class Library:
@@ -42,39 +44,45 @@ class Library:
         # Documents take turns at it, a step each, so a small one never waits for a large one.
         self._indexer = ThreadPoolExecutor(1)
 
-    def hold(self, key: str, make: Callable[[], Index]) -> Entry:
-        entry = self._entries.pop(key, None) or self._add(key, make())
+    def hold(self, key: str, index: Index, earlier: Index) -> Entry:
+        """`index` is built unless there is one of that key. `earlier` is the one it replaces."""
+        entry = self._entries.pop(key, None) or self._add(key, index, earlier)
         self._entries[key] = entry
         entry.holders += 1
         return entry
 
-    def release(self, entry: Entry) -> None:
+    def release(self, entry: Entry | None) -> None:
+        if not entry:
+            return
         entry.holders -= 1
         task = entry.indexing
         if not entry.holders and (not task.done() or task.cancelled() or task.exception()):
             task.cancel()
+            entry.index.is_cancelled = True
             del self._entries[entry.key]
 
-    def _add(self, key: str, index: Index) -> Entry:
+    def _add(self, key: str, index: Index, earlier: Index) -> Entry:
         width = index.check_encoder().width
         size = sum(
             4 * width + _BYTES_OF_A_PIECE + _BYTES_OF_A_CHARACTER * len(piece.text + piece.title)
             for piece in index.pieces
         )
-        self._make_room(size)
+        self._make_room(size, earlier)
         entry = Entry(key, index, size)
-        entry.indexing = asyncio.ensure_future(self._build(entry))
+        entry.indexing = asyncio.ensure_future(self._build(entry, earlier))
         return entry
 
-    def _make_room(self, size: int) -> None:
+    def _make_room(self, size: int, earlier: Index) -> None:
         room, entries = self._megabytes * 10**6 - size, self._entries
         if room < 0:
             raise HTTPException(
                 413,
-                f"The index of this document would take over {self._megabytes} MB. "
+                f"The index of these documents would take over {self._megabytes} MB. "
                 "Send less, or raise --max-index-megabytes.",
             )
-        if sum(entry.size for entry in entries.values() if entry.holders) > room:
+        # One that is about to be let go does not count, or a large file could never be removed.
+        staying = (each for each in entries.values() if each.holders > (each.index is earlier))
+        if sum(entry.size for entry in staying) > room:
             raise HTTPException(
                 503,
                 f"The documents of open chats fill the {self._megabytes} MB for indexes. "
@@ -84,8 +92,8 @@ class Library:
             if sum(each.size for each in entries.values()) > room:
                 del entries[entry.key]
 
-    async def _build(self, entry: Entry) -> None:
-        steps, loop = entry.index.building(), asyncio.get_running_loop()
+    async def _build(self, entry: Entry, earlier: Index) -> None:
+        steps, loop = entry.index.building(earlier), asyncio.get_running_loop()
         while (done := await loop.run_in_executor(self._indexer, next, steps, None)) is not None:
             entry.progress = done
         entry.progress = 1.0

@@ -1,7 +1,7 @@
 """What keeps one visitor from using the server up."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Limits:
-    """Each field is the flag of `kgdg serve` of the same name."""
+    """Each field but the last is the flag of `kgdg serve` of the same name."""
 
     max_chats: int
     max_idle_minutes: int
@@ -21,6 +21,7 @@ class Limits:
     max_request_bytes: int
     max_upload_seconds: int
     max_index_megabytes: int
+    max_file_bytes: int
 
 
 class Queue:
@@ -46,3 +47,16 @@ class Queue:
             return await asyncio.wrap_future(start(self._workers))
         finally:
             self.jobs -= 1
+
+
+async def unless(event: asyncio.Event, work: Awaitable[Result], refusal: Exception) -> Result:
+    """If the event comes first, the work is cancelled and the refusal raised."""
+    task, happened = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait([task, happened], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise refusal
+        return task.result()
+    finally:
+        task.cancel()
+        happened.cancel()

@@ -15,7 +15,7 @@ OPENAI = "/v1"
 def refusal(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
-    if not request.url.path.startswith(f"{OPENAI}/"):
+    if not f"{request.url.path}/".startswith(f"{OPENAI}/"):
         return JSONResponse({"detail": message}, status, headers)
     kind = "server_error" if status >= 500 else "invalid_request_error"
     code = "invalid_api_key" if status == 401 else None

@@ -1,30 +1,33 @@
-"""What both interfaces do: open a chat, give it a document, and have it reply."""
+"""What both interfaces do: open a chat, change its knowledge, and have it reply."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+import multiprocessing
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, Future
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fastapi import HTTPException
 
-from kgdg_agents.api import Bot, Reply
+from kgdg_agents.api import Bot, Persona, Pieces, Reply
 from kgdg_agents.chat.index import Index
+from kgdg_agents.chat.persona import read_persona
 from kgdg_agents.dialogue import Evidence, Piece
-from kgdg_agents.files.sources import read_given
-from kgdg_agents.files.text import Notes
+from kgdg_agents.files.limits import check_nesting
+from kgdg_agents.files.text import Place
 from kgdg_agents.web.batching import Asked, Batcher
-from kgdg_agents.web.library import Entry, Library, key_of
-from kgdg_agents.web.limits import Limits, Queue
+from kgdg_agents.web.library import Library, key_of
+from kgdg_agents.web.limits import Limits, Queue, unless
+from kgdg_agents.web.reading import Read, read_apart, read_value
 from kgdg_agents.web.sessions import Session, Sessions
 
 Json = dict[str, Any]
-# Gives a document's pieces, and the reader's notes.
-Reader = Callable[[], tuple[tuple[Piece, ...], list[str]]]
 
 # More than one, so that a long PDF does not hold up a pasted paragraph.
 _READERS = 4
+# So many characters are read in a moment, and need no process that can be stopped.
+_SHORT = 100_000
 
 
 class Service:
@@ -39,37 +42,57 @@ class Service:
 
     @asynccontextmanager
     async def opening(
-        self, knowledge: Any, history: Sequence[tuple[str, bool]], is_kept: bool
+        self, knowledge: Any, persona: Persona | None = None, is_kept: bool = False
     ) -> AsyncIterator[tuple[Session, list[str]]]:
         """A new chat and the notes on its knowledge. One that is not kept closes afterwards."""
-        session, stays = Session(self.bot.chat()), False
+        session, notes, stays = Session(self.bot.chat()), [], False
         try:
-            notes = [] if knowledge is None else await self.give(session, reader_of(knowledge))
-            if history:
-                await self.queue.run(lambda: session.chat._resume(history))
+            if knowledge is not None and persona is not None:
+                notes = await self.give(session, lambda new: new + read_persona(persona), knowledge)
+            elif knowledge is not None:
+                notes = await self.give(session, session.chat._with_documents, knowledge)
+            elif persona is not None:
+                await self.give_persona(session, persona)
             yield session, notes
             stays = is_kept
         finally:
             if not stays:
                 self._close(session)
 
-    async def give(self, session: Session, read: Reader) -> list[str]:
-        """The reader's notes, once the document is indexed. Until then the old one serves."""
-        async with session.changing:
-            pieces, notes, key = await self._reading.run(lambda: _keyed(*read()))
-            self.sessions.close_idle()
-            make = partial(self.bot._agent.new_index, pieces)
-            entry = self._library.hold(key, make) if pieces else None
-            session.coming = entry
-            try:
-                if entry:
-                    await _wait_for_index(session, entry)
-                # It takes no time, and must not be dropped half done.
-                await asyncio.shield(self._hand_over(session, entry))
-            finally:
-                session.coming = None
-                self._release(entry)
-            return notes
+    async def give(
+        self, session: Session, combine: Callable[[Pieces], Pieces], knowledge: Any
+    ) -> list[str]:
+        check_nesting(knowledge, Place(Path("knowledge")))
+        is_long = len(str(knowledge)) > _SHORT
+        return await self.change(session, combine, partial(read_value, knowledge), is_long)
+
+    async def give_persona(self, session: Session, persona: Persona) -> None:
+        await self.change(session, session.chat._with_persona, lambda: (read_persona(persona), []))
+
+    async def change(
+        self,
+        session: Session,
+        combine: Callable[[Pieces], Pieces],
+        read: Callable[[], Read],
+        is_long: bool = False,
+    ) -> list[str]:
+        """`combine` makes the chat's new knowledge of what was read. Gives the reader's notes.
+
+        The old knowledge serves until the new is indexed. Closing the chat stops the work.
+        """
+
+        async def work() -> list[str]:
+            async with session.changing:
+                watched, lifeline = multiprocessing.Pipe(duplex=False)
+                with lifeline:
+                    job = partial(read_apart, read, watched) if is_long else read
+                    new, notes = await self._reading.run(job)
+                await self._index(session, await self._reading.run(partial(combine, new)))
+                self.sessions.keep(session)
+                return notes
+
+        closed = HTTPException(404, "The chat was closed while it read the document.")
+        return await unless(session.closed, work(), closed)
 
     async def reply(self, asked: Asked) -> tuple[Reply, Index]:
         """With the index that it was made from."""
@@ -83,56 +106,33 @@ class Service:
 
         return await self.queue.wait_for(start)
 
-    async def _hand_over(self, session: Session, entry: Entry | None) -> None:
-        index = entry.index if entry else self.bot._agent.new_index(())
-        if entry:
-            entry.holders += 1
+    async def _index(self, session: Session, pieces: Pieces) -> None:
+        chat, index = session.chat, self.bot._agent.new_index(pieces)
+        key = await self._reading.run(partial(key_of, pieces))
+        self.sessions.close_idle()
+        entry = session.coming = self._library.hold(key, index, chat._index) if pieces else None
         try:
-            await self.queue.run(lambda: session.chat._take(index))
+            if entry:
+                await entry.indexed()
             if not session.closed.is_set():
+                chat._index = entry.index if entry else index
                 session.held, entry = entry, session.held
         finally:
-            self._release(entry)
+            session.coming = None
+            self._library.release(entry)
 
     def _close(self, session: Session) -> None:
         session.closed.set()
-        self._release(session.held)
+        self._library.release(session.held)
         session.held = None
-
-    def _release(self, entry: Entry | None) -> None:
-        if entry:
-            self._library.release(entry)
-
-
-def reader_of(knowledge: Any) -> Reader:
-    def read() -> tuple[tuple[Piece, ...], list[str]]:
-        notes = Notes()
-        return read_given(knowledge, notes), list(notes)
-
-    return read
 
 
 def described(piece: Piece) -> Json:
-    return {"text": piece.text, "title": piece.title, "source": piece.source}
+    file = piece.file and piece.file.name
+    return {"text": piece.text, "title": piece.title, "source": piece.source, "file": file}
 
 
 def cited(item: Evidence) -> Json:
     scores = {"score": item.score, "confidence": item.confidence}
     texts = {"text": item.text, "marked": [piece.text for piece in item.marked]}
     return described(item.piece) | texts | scores
-
-
-def _keyed(pieces: tuple[Piece, ...], notes: list[str]) -> tuple[tuple[Piece, ...], list[str], str]:
-    return pieces, notes, key_of(pieces)
-
-
-async def _wait_for_index(session: Session, entry: Entry) -> None:
-    indexed, closed = map(asyncio.ensure_future, (entry.indexed(), session.closed.wait()))
-    try:
-        await asyncio.wait([indexed, closed], return_when=asyncio.FIRST_COMPLETED)
-        if session.closed.is_set():
-            raise HTTPException(404, "The chat was closed while it read the document.")
-        await indexed
-    finally:
-        indexed.cancel()
-        closed.cancel()

@@ -1,6 +1,7 @@
 """The open chats. Each is known by an id that cannot be guessed."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ class Session:
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     # Held while its document is being replaced.
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    last_used: float = 0.0
+    closes_at: float = 0.0
 
 
 class Sessions:
@@ -43,8 +44,9 @@ class Sessions:
 
     def add(self, session: Session) -> str:
         self.check_room()
-        key, session.last_used = secrets.token_urlsafe(), monotonic()
+        key = secrets.token_urlsafe()
         self._open[key] = session
+        self.keep(session)
         return key
 
     def get(self, key: str) -> Session:
@@ -55,15 +57,18 @@ class Sessions:
                 f"There is no such chat. One closes after {self._limits.max_idle_minutes} idle "
                 "minutes. Start a new one.",
             )
-        self._open[key].last_used = monotonic()
+        self.keep(self._open[key])
         return self._open[key]
+
+    def keep(self, session: Session, seconds: float = math.inf) -> None:
+        """It closes unless it is used within that time, and within the limit."""
+        session.closes_at = monotonic() + min(seconds, 60 * self._limits.max_idle_minutes)
 
     def close(self, key: str) -> None:
         self.get(key)
         self._on_close(self._open.pop(key))
 
     def close_idle(self) -> None:
-        oldest = monotonic() - 60 * self._limits.max_idle_minutes
         for key, session in list(self._open.items()):
-            if session.last_used <= oldest and not session.changing.locked():
+            if session.closes_at <= monotonic() and not session.changing.locked():
                 self._on_close(self._open.pop(key))

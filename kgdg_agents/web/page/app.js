@@ -1,20 +1,21 @@
 import { $, element } from "./dom.js";
-import { highlight, pin, showPieces, shown } from "./knowledge.js";
-import { asStorable, bytesOf, keep, recall } from "./memory.js";
+import { change, changeAgain } from "./given.js";
+import { highlight, indexOf, isPersona, pin, showKnowledge, shown } from "./knowledge.js";
+import { keep, recall } from "./memory.js";
 import { replyView } from "./reply.js";
-import { call, checkSize, closeChat, settings } from "./server.js";
+import { asSize, call, closeChat, settings } from "./server.js";
 
-const KINDS = {
-  conddl: { name: "ConDDL", noun: "document", ask: "Ask about the document", paste: "Plain text or Markdown" },
-  dcdial: { name: "DcDial", noun: "persona", ask: "Say something", paste: "I am a baker.\nI have two dogs." },
-};
+const NAMES = { conddl: "ConDDL", dcdial: "DcDial" };
 const TURNS_TO_RESUME = 40;
+// The server keeps the chat this long after the page has gone, in case that was a reload.
+const SECONDS_TO_COME_BACK = 60;
+const BOXES = ["message", "keywords", "sketch", "pasted", "persona"];
 
-// `given` is the visitor's own text or file. A turn is stale once the document has been replaced.
-const state = { chat: null, model: null, isBusy: false, given: recall("given", null), turns: recall("turns", []) };
-const kind = () => KINDS[state.model.kind] ?? { ...KINDS.conddl, name: state.model.kind };
+// A turn is what was asked, as {text, keywords, sketch, pin}, with its `reply`. A pending one has none.
+// One that writes the last reply again has that reply's text as `before`.
+const state = { chat: null, model: null, isBusy: false, turns: recall("turns", []), pending: recall("pending", null) };
 
-// One request at a time, so that a reply's evidence always refers to the document on show.
+// One request at a time, so that a reply's indices always refer to the pieces on show.
 async function busy(status, work) {
   if (state.isBusy) return;
   setBusy(status);
@@ -34,12 +35,16 @@ function setBusy(status) {
   $("status").textContent = status;
   $("file").disabled = state.isBusy;
   // A disabled button would lose the keyboard's focus.
-  for (const id of ["send", "use", "restart"]) $(id).setAttribute("aria-disabled", state.isBusy);
+  for (const id of ["send", "use", "use-persona", "restart"]) $(id).setAttribute("aria-disabled", state.isBusy);
 }
 
 function complain(message) {
   $("error").textContent = message;
   $("error").hidden = false;
+}
+
+function fill(box, text) {
+  keep(box, $(box).value = text);
 }
 
 // The server may have closed the chat, or restarted. Then it is told everything again.
@@ -51,23 +56,22 @@ async function inChat(request) {
       if (error.status !== 404) throw error;
     }
   }
-  const pinned = shown.pin;
   await openChat();
-  pin(pinned < shown.pieces.length ? pinned : null);
   return request();
 }
 
-async function openChat() {
-  if (!state.model) describe(await call("GET", "model"));
+// `left` is the chat from before a reload, which the server may still have.
+async function openChat(left) {
   if (state.chat) await closeChat(state.chat);
   state.chat = null;
-  const opened = await call("POST", "chats", {});
+  describe(await call("GET", "model"));
+  const kept = left && await call("GET", `chats/${left}/knowledge`).catch(() => null);
+  const opened = kept ? { id: left } : await call("POST", "chats", {});
   try {
-    const listed = state.given ? await give(opened.id, state.given) : opened;
+    const listed = kept || await changeAgain(opened.id, opened);
     await resume(opened.id, state.turns);
     state.chat = opened.id;
-    showPieces(listed);
-    showTurns();
+    show(listed);
   } finally {
     if (!state.chat) closeChat(opened.id);
   }
@@ -78,104 +82,141 @@ function resume(chat, turns) {
   return call("PUT", `chats/${chat}/history`, { turns: pairs.flat() });
 }
 
-async function give(chat, { text, name, base64 }) {
-  const watch = setInterval(async () => {
-    const { indexing } = await call("GET", `chats/${chat}`).catch(() => ({}));
-    $("progress").hidden = !(indexing && state.isBusy);
-    $("progress").value = indexing ?? 0;
-  }, 500);
-  try {
-    if (name === undefined) return await call("PUT", `chats/${chat}/knowledge`, { knowledge: text });
-    return await call("PUT", `chats/${chat}/file?name=${encodeURIComponent(name)}`, bytesOf(base64));
-  } finally {
-    clearInterval(watch);
-    $("progress").hidden = true;
+function show(listed) {
+  showKnowledge(listed, (name) => busy("Removing…", async () => {
+    show(await inChat(() => change(state.chat, { name, isRemoved: true })));
+    $("knowledge-heading").focus();
+  }));
+  $("persona").value ||= shown.pieces.filter(isPersona).map((piece) => piece.text).join("\n");
+  showTurns();
+}
+
+// An empty box takes away what it gave before.
+async function useBox(box, given, isFromBox) {
+  if (!$(box).value.trim() && !shown.pieces.some(isFromBox)) throw new Error("The box is empty. Type or paste some text.");
+  show(await inChat(() => change(state.chat, given)));
+  $(box).closest("details").open = false;
+  goToMessage();
+}
+
+// A file that is refused does not stop the others.
+async function addFiles(files) {
+  const most = state.model.limits.max_file_bytes, notes = [], refusals = [];
+  for (const file of files) {
+    setBusy(`Reading ${file.name}…`);
+    try {
+      if (file.size > most) throw new Error(`${file.name} is over ${asSize(most)}. Split it, or keep only a part.`);
+      // A copy, as a browser refuses to read a file again once it has changed on disk.
+      const given = { name: file.name, blob: new Blob([await file.arrayBuffer()]) };
+      const listed = await inChat(() => change(state.chat, given));
+      if (shown.files.some(({ name }) => name === listed.added)) notes.push(`${listed.added} replaced the file of that name.`);
+      notes.push(...listed.notes);
+      show({ ...listed, notes });
+      $("editor").open = false;
+    } catch (error) {
+      if (error.status === 401) throw error;
+      refusals.push(error.message.includes(file.name) ? error.message : `${file.name}: ${error.message}`);
+    }
   }
+  if (refusals.length) throw new Error(refusals.join("\n"));
+  if (!notes.length) goToMessage();
 }
 
-async function replaceKnowledge(given) {
-  if (!state.chat) state.given = null; // Or one that the server now refuses could never be replaced.
-  const listed = await inChat(() => give(state.chat, given));
-  state.given = given;
-  if (!keep("given", given)) listed.notes.push("This browser has no room to keep it through a reload.");
-  showPieces(listed);
-  setTurns(state.turns.map((turn) => ({ ...turn, isStale: true })));
-  showView("chat");
-  $("message").focus();
-}
-
-function ask(text, steering) {
-  // A tick sends null, for the server's own checks, unless it makes none.
-  const strict = $("strict").checked && (state.model.strict === false || null);
-  return call("POST", `chats/${state.chat}/replies`, { text, strict, ...steering });
-}
-
-async function send() {
-  const text = $("message").value;
+// The boxes and the pin are emptied now, so that what is set while the reply is written stays.
+function send() {
+  const [text, keywords, sketch] = ["message", "keywords", "sketch"].map((box) => $(box).value);
   if (!text.trim()) throw new Error("Type a message first.");
-  const steering = { keywords: $("keywords").value.split(","), sketch: $("sketch").value, pin: shown.pin };
-  const reply = await inChat(() => ask(text, steering));
-  if ($("message").value === text) $("message").value = "";
-  $("keywords").value = $("sketch").value = "";
+  const asked = { text, keywords, sketch, pin: shown.pin ? [shown.pin] : [] };
+  for (const box of ["message", "keywords", "sketch"]) fill(box, "");
   pin(null);
-  setTurns([...state.turns, { text, reply, sketch: steering.sketch }]);
+  return answer(asked);
 }
 
-// Takes the last reply back, and has it written again from the same evidence.
-async function rewrite(sketch) {
-  const earlier = state.turns.slice(0, -1);
-  const last = state.turns.at(-1);
+async function answer(asked) {
+  const isRewrite = "before" in asked, earlier = isRewrite ? state.turns.slice(0, -1) : state.turns;
+  setTurns(state.turns, asked);
   try {
     const reply = await inChat(async () => {
-      await resume(state.chat, earlier);
-      return ask(last.text, { sketch, pin: last.reply.evidence[0].index });
+      if (isRewrite) await resume(state.chat, earlier);
+      return ask(asked);
     });
-    setTurns([...earlier, { text: last.text, reply, sketch, before: last.reply.text }]);
-    $("log").querySelector(".sketch input")?.focus();
+    setTurns([...earlier, { ...asked, reply }]);
+    if (isRewrite) $("log").querySelector(".sketch input")?.focus({ preventScroll: true });
   } catch (error) {
-    await resume(state.chat, state.turns).catch(() => {});
+    setTurns(state.turns);
+    if (isRewrite) await resume(state.chat, state.turns).catch(() => {});
+    else takeBack(asked);
     throw error;
   }
 }
 
-function setTurns(turns) {
-  state.turns = turns;
+async function ask({ text, keywords, sketch, pin: pinned }) {
+  const indices = pinned.map(indexOf);
+  if (indices.includes(-1)) throw new Error("The passage to reply from is no longer in the documents.");
+  // A tick sends null, for the server's own checks, unless it makes none.
+  const strict = $("strict").checked && (state.model.strict === false || null);
+  const body = { text, keywords: keywords.split(","), sketch, pin: indices, strict };
+  const reply = await call("POST", `chats/${state.chat}/replies`, body);
+  const piecesAt = (list) => list.map((index) => shown.pieces[index]);
+  for (const item of [...reply.evidence, ...reply.nearest]) {
+    Object.assign(item, { piece: shown.pieces[item.index], passage: piecesAt(item.passage), marked: piecesAt(item.marked) });
+  }
+  return reply;
+}
+
+function takeBack({ text, keywords, sketch, pin: [pinned] }) {
+  fill("message", `${text} ${$("message").value}`.trim());
+  fill("keywords", $("keywords").value || keywords);
+  fill("sketch", $("sketch").value || sketch);
+  pin(shown.pin ?? (pinned && shown.pieces[indexOf(pinned)]));
+}
+
+function setTurns(turns, pending = null) {
+  Object.assign(state, { turns, pending });
+  keep("pending", pending);
   keep("turns", turns);
   showTurns();
 }
 
+const usedOf = (item) => (item.marked.length ? item.marked : item.passage);
+
 // Only what has changed is drawn again, or a screen reader would read out the whole chat.
 const views = new WeakMap();
 function showTurns() {
-  const last = state.turns.at(-1);
-  const wanted = state.turns.map((turn) => views.get(turn) ?? views.set(turn, turnView(turn)).get(turn));
+  const turns = state.pending && !("before" in state.pending) ? [...state.turns, state.pending] : state.turns;
+  const wanted = turns.map((turn) => views.get(turn) ?? views.set(turn, turnView(turn)).get(turn));
   [...$("log").children].filter((view) => !wanted.includes(view)).forEach((view) => view.remove());
-  for (const view of wanted.slice(0, -1)) {
-    view.querySelector(".sketch")?.remove();
-    view.querySelector(".working")?.removeAttribute("open");
-  }
+  for (const view of wanted.slice(0, state.turns.length).slice(0, -1)) view.querySelector(".sketch")?.remove();
   $("log").append(...wanted.filter((view) => !view.isConnected));
-  $("welcome").hidden = Boolean(last);
+  $("welcome").hidden = turns.length > 0;
   $("welcome").textContent = shown.pieces.length
-    ? `${kind().ask} below. Each reply shows the part of the ${kind().noun} that it rests on.`
-    : `Paste or upload a ${kind().noun} first. Without one, the model makes things up.`;
-  highlight(last && !last.isStale ? last.reply.evidence : []);
+    ? "Type a message below. Each reply shows any passage that it rests on."
+    : `Give the model ${state.model.is_persona_model ? "a persona" : "a document"} first. Without one, it makes things up.`;
+  if (!state.pending) highlight(state.turns.at(-1)?.reply.evidence.flatMap(usedOf) ?? []);
   scrollToLast();
 }
 
+// To the last message, or past it if there is no room for both that and the reply.
 function scrollToLast() {
-  $("log").scrollTop = $("log").lastElementChild?.offsetTop ?? 0;
+  const log = $("log"), turn = log.lastElementChild, text = turn?.querySelector(".text");
+  const toShowReply = text ? Math.min(text.parentElement.offsetTop, text.offsetTop + text.offsetHeight - log.clientHeight) : 0;
+  log.scrollTop = Math.max(turn?.offsetTop ?? 0, toShowReply);
 }
 
 function turnView(turn) {
-  const show = (evidence) => {
-    if (turn.isStale) return complain(`That passage is from an earlier ${kind().noun}.`);
+  const { text, reply } = turn, view = element("div", "", element("p", "turn user", text));
+  if (!reply) return view;
+  const onShow = (item) => {
+    if (!highlight(usedOf(item))) return complain("That passage is no longer in the documents.");
+    $("error").hidden = true;
     showView("knowledge");
-    highlight(evidence);
+    highlight(usedOf(item)); // Again, as a hidden list cannot scroll.
   };
-  const canRewrite = state.model.takes_sketches && turn.reply.evidence.length && !turn.isStale;
-  const onRewrite = canRewrite ? (sketch) => busy("Writing…", () => rewrite(sketch)) : null;
-  return element("div", "", element("p", "turn user", turn.text), replyView(turn, kind().noun, show, onRewrite));
+  const [first] = reply.evidence;
+  const onRewrite = (sketch) => busy("Writing…", () =>
+    answer({ text, keywords: "", sketch, pin: [first.piece, ...first.passage], before: reply.text }));
+  view.append(replyView(turn, onShow, state.model.takes_sketches && first ? onRewrite : null));
+  return view;
 }
 
 // A narrow screen has room for one of the two.
@@ -184,29 +225,44 @@ function showView(name) {
   for (const each of ["chat", "knowledge"]) $(`show-${each}`).setAttribute("aria-pressed", each === name);
 }
 
+function goToMessage() {
+  showView("chat");
+  scrollToLast();
+  $("message").focus();
+}
+
 function describe(model) {
+  const isPersonaModel = model.is_persona_model;
+  if (!state.model) $("strict").checked = recall("strict", model.strict !== false);
   state.model = model;
-  settings.mostBytes = model.limits.max_request_bytes;
-  const { name, noun, ask: prompt, paste } = kind();
-  $("model").textContent = name;
-  document.querySelectorAll(".noun").forEach((each) => { each.textContent = noun[0].toUpperCase() + noun.slice(1); });
+  settings.mostBytesOfJson = model.limits.max_request_bytes;
+  $("model").textContent = NAMES[model.kind] ?? model.kind;
+  $("limit").textContent = `Up to ${asSize(model.limits.max_file_bytes)} each`;
+  document.querySelectorAll(".noun").forEach((each) => { each.textContent = isPersonaModel ? "Persona" : "Documents"; });
   document.querySelectorAll("[data-kind]").forEach((each) => { each.hidden = each.dataset.kind !== model.kind; });
-  $("pasted").setAttribute("aria-label", `Text of your ${noun}`);
-  $("pasted").placeholder = paste;
-  $("pasted").value ||= state.given?.text ?? "";
-  $("message").placeholder = prompt;
+  $("message").placeholder = isPersonaModel ? "Say something" : "Ask about the documents";
+  $("editor").hidden = isPersonaModel; // Such a model takes pasted text for its persona.
   $("keywords-field").hidden = !model.takes_keywords;
   $("sketch-field").hidden = !model.takes_sketches;
-  $("strict").checked = model.strict !== false;
   $("strict").disabled = model.strict === true;
+  $("strict").checked ||= model.strict === true;
 }
 
 async function start() {
-  await openChat();
+  const left = recall("chat", null);
+  keep("chat", null); // Or a copy of this tab would share the chat.
+  await openChat(left);
   $("unlock").hidden = true;
-  const isEmpty = !shown.pieces.length && !state.turns.length;
-  showView(isEmpty ? "knowledge" : "chat");
-  $(isEmpty ? "pasted" : "message").focus();
+  if (shown.pieces.length || state.turns.length || state.pending) goToMessage();
+  else {
+    const box = $(state.model.is_persona_model ? "persona" : "pasted");
+    showView("knowledge");
+    box.closest("details").open = true;
+    box.focus();
+  }
+  if (!state.pending) return;
+  setBusy("Writing…");
+  await answer(state.pending);
 }
 
 const onSubmit = (form, handle) => form.addEventListener("submit", (event) => { event.preventDefault(); handle(); });
@@ -216,18 +272,11 @@ onSubmit($("unlock"), () => busy("Starting…", () => {
   keep("key", settings.key = $("key").value.trim());
   return start();
 }).then(() => { $("unlock").hidden = Boolean(state.chat); }));
-$("use").onclick = () => busy("Reading…", () => {
-  if (!$("pasted").value.trim()) throw new Error("The box is empty. Paste some text, or choose a file.");
-  return replaceKnowledge({ text: $("pasted").value });
-});
+$("use").onclick = () => busy("Reading…", () =>
+  useBox("pasted", { text: $("pasted").value }, (piece) => !piece.file && !isPersona(piece)));
+$("use-persona").onclick = () => busy("Reading…", () => useBox("persona", { persona: $("persona").value }, isPersona));
 $("file").onchange = async () => {
-  const [file] = $("file").files;
-  if (file) {
-    await busy("Reading…", async () => {
-      checkSize(file.size);
-      await replaceKnowledge(await asStorable(file));
-    });
-  }
+  await busy("Reading…", () => addFiles([...$("file").files]));
   $("file").value = ""; // Or the same file, once mended, could not be chosen again.
 };
 $("restart").onclick = () => busy("Starting…", async () => {
@@ -235,10 +284,21 @@ $("restart").onclick = () => busy("Starting…", async () => {
   setTurns([]);
 });
 $("unpin").onclick = () => { pin(null); $("message").focus(); };
-$("skip").onclick = () => { showView("chat"); $("message").focus(); };
+$("skip").onclick = goToMessage;
 $("explain").onclick = () => $("help").showModal();
 $("show-chat").onclick = () => { showView("chat"); scrollToLast(); };
 $("show-knowledge").onclick = () => showView("knowledge");
-addEventListener("pagehide", () => { if (state.chat) closeChat(state.chat); });
+$("steer").ontoggle = scrollToLast;
+$("strict").onchange = () => keep("strict", $("strict").checked);
+for (const box of BOXES) {
+  $(box).value = recall(box, "");
+  $(box).oninput = () => keep(box, $(box).value);
+}
+addEventListener("pagehide", () => {
+  if (!state.chat) return;
+  keep("chat", state.chat);
+  closeChat(state.chat, SECONDS_TO_COME_BACK);
+});
+addEventListener("pageshow", (event) => { if (event.persisted) keep("chat", null); });
 
 busy("Starting…", start);

@@ -8,3 +8,8 @@ export function element(tag, className, ...children) {
   made.append(...children);
   return made;
 }
+
+export const button = (className, onclick, ...children) =>
+  Object.assign(element("button", className, ...children), { onclick });
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

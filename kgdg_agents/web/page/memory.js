@@ -1,6 +1,6 @@
-// What the tab keeps through a reload. The server forgets a chat, and is told it again from this.
+// What the tab keeps through a reload. A server that has lost the chat is told it again from this.
 
-const PREFIX = "kgdg-1-";
+const PREFIX = "kgdg-2-";
 
 export function recall(name, otherwise) {
   try {
@@ -20,14 +20,3 @@ export function keep(name, value) {
     return false;
   }
 }
-
-export function asStorable(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve({ name: file.name, base64: reader.result.split(",").at(-1) });
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Choose it again.`));
-    reader.readAsDataURL(file);
-  });
-}
-
-export const bytesOf = (base64) => new Blob([Uint8Array.from(atob(base64), (c) => c.charCodeAt(0))]);

@@ -1,37 +1,53 @@
 // One reply: who wrote it, what it rests on, and how it was planned.
 
-import { element } from "./dom.js";
+import { button, element } from "./dom.js";
+import { isPersona } from "./knowledge.js";
 
 const SURE = 0.8;
 
-// `onRewrite` is given for the one reply whose sketch may be edited.
-export function replyView(turn, noun, onShow, onRewrite) {
+// `onRewrite` is given for a reply whose sketch may be edited.
+export function replyView(turn, onShow, onRewrite) {
   const { reply } = turn;
-  const view = element("div", `turn bot ${reply.origin}`, element("p", "origin", originOf(reply, noun)));
+  const view = element("div", `turn bot ${reply.origin}`, element("p", "origin", originOf(reply)), element("p", "text", reply.text));
+  view.append(...reply.notes.map((note) => element("p", "note", note)));
   if (turn.before) view.append(element("p", "before", "Before: ", turn.before));
-  view.append(element("p", "text", reply.text));
-  view.append(...reply.evidence.map((item) => citedView(item, "cited", item.text !== reply.text, onShow)));
-  if (reply.nearest.length) view.append(element("p", "label", reply.evidence.length ? "Other passages" : "The nearest passages"));
-  view.append(...reply.nearest.map((item) => citedView(item, "nearest", true, onShow)));
+  view.append(...reply.evidence.map((item) => passageView(item, "cited", reply, onShow)));
   if (reply.gate !== null) view.append(gateView(reply.gate));
+  if (reply.nearest.length) view.append(element("p", "label", reply.evidence.length ? "Other passages" : "The nearest passages"));
+  view.append(...reply.nearest.map((item) => passageView(item, "nearest", reply, onShow)));
   if (onRewrite) view.append(sketchView(turn.sketch || reply.sketch, onRewrite));
-  if (reply.plan.length || reply.draft) view.append(workingView(reply, Boolean(onRewrite)));
+  if (reply.plan.length || reply.draft) view.append(workingView(reply));
   return view;
 }
 
-function originOf({ origin, evidence, verified }, noun) {
+function originOf({ origin, evidence, nearest, verified }) {
+  const [first] = [...evidence, ...nearest], noun = first && isPersona(first) ? "persona" : "documents";
   if (origin === "stock") return "A stock reply";
   if (origin === "quote") return `Quoted from the ${noun}`;
   if (origin === "fallback") return `Not found in the ${noun}`;
   if (!evidence.length) return "Said with no evidence";
-  return `Written by the model, from this evidence${verified ? "" : ", and not verified"}`;
+  return `Written by the model, ${verified ? "from this evidence" : "and not verified"}`;
 }
 
-function citedView(item, className, repeatsText, onShow) {
-  const about = [item.title, item.source, `score ${item.score.toFixed(2)}`].filter(Boolean);
-  const view = element("button", className, repeatsText ? item.text : "", element("small", "", about.join(" · ")));
-  view.onclick = () => onShow([item]);
-  return view;
+function passageView(item, className, reply, onShow) {
+  // A passage that was not searched for has a score of 1, which says nothing.
+  const isScored = item.confidence !== null || item.score < 1;
+  const how = reply.pinned && className === "cited" ? "pinned" : isScored && `score ${item.score.toFixed(2)}`;
+  const about = [item.title, isPersona(item) ? "Persona" : item.source, how].filter(Boolean).join(" · ");
+  const isTheReply = reply.origin === "quote" && item.text === reply.text;
+  const text = element("span", "", ...(isTheReply ? [] : withMarks(item)));
+  return button(className, () => onShow(item), text, element("small", "", about));
+}
+
+function withMarks({ text, marked_texts: used }) {
+  const parts = [];
+  for (const sentence of used) {
+    const at = text.indexOf(sentence);
+    if (at < 0) continue;
+    parts.push(text.slice(0, at), element("mark", "", sentence));
+    text = text.slice(at + sentence.length);
+  }
+  return [...parts, text];
 }
 
 function gateView(gate) {
@@ -48,16 +64,15 @@ function sketchView(sketch, onRewrite) {
   input.setAttribute("aria-label", "Edit the words of this reply");
   const form = element(
     "form", "sketch",
-    element("p", "label", `${sketch ? "Edit the" : "Type a"} sketch, and the reply follows. ___ is a gap for the model to fill.`),
+    element("p", "label", `${sketch ? "Edit the" : "Type a"} sketch to have this reply written again. ___ is a gap for the model to fill.`),
     element("div", "row", input, element("button", "", "Write again")),
   );
   form.onsubmit = (event) => { event.preventDefault(); onRewrite(input.value); };
   return form;
 }
 
-function workingView(reply, isOpen) {
+function workingView(reply) {
   const view = element("details", "working", element("summary", "", "How it was planned"));
-  view.open = isOpen && reply.origin === "model";
   const row = (className, name, ...content) =>
     view.append(element("p", className, element("b", "", name), element("span", "", ...content)));
   reply.plan.forEach((step, index) => row("step", `Step ${index + 1}`, ...step.map(wordView)));

@@ -2,19 +2,18 @@
 
 import { recall } from "./memory.js";
 
-export const settings = { key: recall("key", ""), mostBytes: Infinity };
+export const settings = { key: recall("key", ""), mostBytesOfJson: Infinity };
 
 const headers = () => (settings.key ? { Authorization: `Bearer ${settings.key}` } : {});
 
-export function checkSize(bytes) {
-  if (bytes <= settings.mostBytes) return;
-  const most = settings.mostBytes.toLocaleString("en");
-  throw new Error(`That is over ${most} bytes. Send less, or raise --max-request-bytes.`);
-}
+export const asSize = (bytes) => (bytes % 1e6 ? `${bytes.toLocaleString("en")} bytes` : `${bytes / 1e6} MB`);
 
 export async function call(method, path, body) {
   const content = body instanceof Blob ? body : body && new Blob([JSON.stringify(body)], { type: "application/json" });
-  checkSize(content?.size ?? 0);
+  // A browser may hide the refusal of a request that it is still sending.
+  if (content !== body && content.size > settings.mostBytesOfJson) {
+    throw Object.assign(new Error(`That text is over ${asSize(settings.mostBytesOfJson)}. Send less.`), { status: 413 });
+  }
   const response = await fetch(`api/v1/${path}`, { method, body: content, headers: headers() }).catch(explainSilence);
   const answer = await response.json().catch(() => ({}));
   if (response.ok) return answer;
@@ -22,8 +21,9 @@ export async function call(method, path, body) {
   throw Object.assign(new Error(message), { status: response.status });
 }
 
-export function closeChat(chat) {
-  return fetch(`api/v1/chats/${chat}`, { method: "DELETE", keepalive: true, headers: headers() }).catch(() => {});
+export function closeChat(chat, afterSeconds = 0) {
+  const options = { method: "DELETE", keepalive: true, headers: headers() };
+  return fetch(`api/v1/chats/${chat}?after=${afterSeconds}`, options).catch(() => {});
 }
 
 async function explainSilence() {

@@ -39,6 +39,7 @@ _SAME_OPENING = 20
 
 def read_pdf(path: Path, notes: Notes) -> list[Block]:
     pages = printed_pages(path, notes)
+    notes.pages[path] = len(pages)
     sizes: Counter[float] = Counter()
     for line in (line for page in pages for line in page if not line.rows):
         sizes[line.size] += len(line.text) * (1 if line.is_monospace else 10)
