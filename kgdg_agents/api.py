@@ -189,7 +189,8 @@ class Chat:
         """Each text comes with whether the bot said it."""
         turns = self._as_turns(said[-MOST_TURNS:], "history")
         with self._lock:
-            self._turns = deque(turns, self._turns.maxlen)
+            known = {turn: turn for turn in self._turns}  # These still have their evidence.
+            self._turns = deque((known.get(turn, turn) for turn in turns), self._turns.maxlen)
 
     def _as_turns(self, said: Sequence[tuple[str, bool]], name: str) -> list[Turn]:
         texts = ((as_text(clean(bounded(raw)), Place(Path(name))), by_bot) for raw, by_bot in said)

@@ -6,7 +6,7 @@ import threading
 import pytest
 from tiny import FACTS, QUESTIONS
 
-from kgdg_agents import Evidence, InputError, Piece, load
+from kgdg_agents import InputError, Piece, load
 from kgdg_agents.web.batching import Asked
 from kgdg_agents.web.limits import Limits
 from kgdg_agents.web.service import Service
@@ -37,7 +37,7 @@ def test_a_batch_gives_each_chat_the_replies_that_it_would_get_alone(
             return asyncio.create_task(service.reply(asked))
 
         ahead = asyncio.create_task(service.queue.run(lambda: gate.wait(60)))
-        gone, bad = ask(3, "Gone."), ask(3, "Hi", pin=Evidence(Piece("Lost."), 1))
+        gone, bad = ask(3, "Gone."), ask(3, "Hi", pin=Piece("Lost."))
         waiting = [ask(*each) for each in said]
         await asyncio.sleep(0)
         gone.cancel()

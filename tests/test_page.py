@@ -160,7 +160,7 @@ def test_two_documents_are_cited_and_old_citations_follow_their_sentences(browse
 
 def test_on_a_phone_the_reply_is_in_sight(browser, address):
     page = visit(browser, address, **PHONE)
-    paste(page, "\n".join(["Fine."] * 500 + FACTS))  # More than are drawn at once.
+    paste(page, "\n".join(["Fine."] * 500 + ["# End", *FACTS[:2]]))  # More than are drawn.
     page.get_by_text("Steer the reply").click()
     for fact in FACTS[:2]:
         reply = say(page, fact)

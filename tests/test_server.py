@@ -93,12 +93,6 @@ def test_files_are_added_listed_and_removed_beside_text_and_a_persona(api):
     assert texts(requests.put(f"{chat}/file?name=c.txt", "Alone.")) == ["Alone.", "I row."]
 
 
-def test_a_pin_may_be_a_passage(api):
-    chat = open_chat(api, knowledge=" ".join(FACTS))
-    reply = requests.post(f"{chat}/replies", json={"text": "Why?", "pin": [2, 1, 2]}).json()
-    assert (reply["pinned"], reply["evidence"][0]["passage"]) == (True, [1, 2])
-
-
 def test_closing_its_chat_or_the_server_stops_the_reading_of_a_file(
     trained_for_keywords, judges, tmp_path, monkeypatch
 ):

@@ -8,7 +8,7 @@ from threading import Lock
 from kgdg_agents.api import Chat, Reply, _reply_together
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.pipeline import Request
-from kgdg_agents.dialogue import Evidence
+from kgdg_agents.dialogue import Piece
 
 _BATCH_SIZE = 8
 
@@ -17,7 +17,7 @@ _BATCH_SIZE = 8
 class Asked:
     chat: Chat
     text: str
-    pin: Evidence | None
+    pin: Piece | None
     keywords: Sequence[str]
     sketch: str | None
     strict: bool | None

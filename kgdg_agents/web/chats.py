@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from kgdg_agents.api import Chat, Reply
 from kgdg_agents.chat.index import Index
-from kgdg_agents.dialogue import Evidence
+from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sources import read_as_one_of_many, read_path
 from kgdg_agents.web.batching import Asked
@@ -47,7 +47,7 @@ class NewHistory(_Body):
 
 class Said(_Body):
     text: str
-    pin: int | list[int] | None = None
+    pin: int | None = None
     keywords: list[str] = []
     sketch: str | None = None
     strict: bool | None = None
@@ -133,7 +133,7 @@ def chat_routes(service: Service) -> APIRouter:
 
     @routes.post("/chats/{key}/replies")
     async def reply(key: str, body: Said) -> Json:
-        """`pin` is the index of a piece to reply from, or a passage's with its main one first."""
+        """`pin` is the index of a piece to reply from."""
         chat = sessions.get(key).chat
         asked = Asked(
             chat, body.text, _pin(chat, body.pin), body.keywords, body.sketch, body.strict
@@ -156,15 +156,13 @@ def _listed(chat: Chat, notes: Sequence[str] = ()) -> Json:
     return {"files": files, "pieces": pieces, "notes": list(notes)}
 
 
-def _pin(chat: Chat, pin: int | list[int] | None) -> Evidence | None:
-    pieces, chosen = chat.knowledge, [pin] if isinstance(pin, int) else pin
-    if not chosen:
-        return None
-    if not all(at in range(len(pieces)) for at in chosen):
+def _pin(chat: Chat, pin: int | None) -> Piece | None:
+    pieces = chat.knowledge
+    if pin is not None and pin not in range(len(pieces)):
         raise InputError(
-            f"`pin` is {pin!r:.80}, and the chat has {len(pieces)} pieces. Give an index, from 0."
+            f"`pin` is {pin}, and the chat has {len(pieces)} pieces. Give an index, from 0."
         )
-    return Evidence(pieces[chosen[0]], 1.0, passage=tuple(pieces[at] for at in sorted({*chosen})))
+    return None if pin is None else pieces[pin]
 
 
 def _shown(reply: Reply, index: Index) -> Json:

@@ -126,7 +126,7 @@ async function addFiles(files) {
 function send() {
   const [text, keywords, sketch] = ["message", "keywords", "sketch"].map((box) => $(box).value);
   if (!text.trim()) throw new Error("Type a message first.");
-  const asked = { text, keywords, sketch, pin: shown.pin ? [shown.pin] : [] };
+  const asked = { text, keywords, sketch, pin: shown.pin };
   for (const box of ["message", "keywords", "sketch"]) fill(box, "");
   pin(null);
   return answer(asked);
@@ -151,20 +151,20 @@ async function answer(asked) {
 }
 
 async function ask({ text, keywords, sketch, pin: pinned }) {
-  const indices = pinned.map(indexOf);
-  if (indices.includes(-1)) throw new Error("The passage to reply from is no longer in the documents.");
+  const index = pinned && indexOf(pinned);
+  if (index === -1) throw new Error("The pinned piece is no longer in the documents.");
   // A tick sends null, for the server's own checks, unless it makes none.
   const strict = $("strict").checked && (state.model.strict === false || null);
-  const body = { text, keywords: keywords.split(","), sketch, pin: indices, strict };
+  const body = { text, keywords: keywords.split(","), sketch, pin: index, strict };
   const reply = await call("POST", `chats/${state.chat}/replies`, body);
-  const piecesAt = (list) => list.map((index) => shown.pieces[index]);
+  const piecesAt = (list) => list.map((at) => shown.pieces[at]);
   for (const item of [...reply.evidence, ...reply.nearest]) {
-    Object.assign(item, { piece: shown.pieces[item.index], passage: piecesAt(item.passage), marked: piecesAt(item.marked) });
+    Object.assign(item, { passage: piecesAt(item.passage), marked: piecesAt(item.marked) });
   }
   return reply;
 }
 
-function takeBack({ text, keywords, sketch, pin: [pinned] }) {
+function takeBack({ text, keywords, sketch, pin: pinned }) {
   fill("message", `${text} ${$("message").value}`.trim());
   fill("keywords", $("keywords").value || keywords);
   fill("sketch", $("sketch").value || sketch);
@@ -212,10 +212,9 @@ function turnView(turn) {
     showView("knowledge");
     highlight(usedOf(item)); // Again, as a hidden list cannot scroll.
   };
-  const [first] = reply.evidence;
-  const onRewrite = (sketch) => busy("Writing…", () =>
-    answer({ text, keywords: "", sketch, pin: [first.piece, ...first.passage], before: reply.text }));
-  view.append(replyView(turn, onShow, state.model.takes_sketches && first ? onRewrite : null));
+  // The same message after the same history finds the same passage.
+  const onRewrite = (sketch) => busy("Writing…", () => answer({ text, keywords: "", sketch, pin: turn.pin, before: reply.text }));
+  view.append(replyView(turn, onShow, state.model.takes_sketches && reply.evidence.length ? onRewrite : null));
   return view;
 }
 
