@@ -18,6 +18,7 @@ _ALIASES = {
     "parlai.tasks.kgdg": "kgdg_tasks",
     "parlai.zoo.kgdg": "kgdg_zoo",
 }
+_PATCHES = {"parlai.core.opt": ("presets", "saved_flags"), "parlai.core.build_data": ("hub",)}
 
 
 def _real_name(name: str) -> str:
@@ -46,13 +47,13 @@ class _AliasImporter:
         sys.modules[module.__name__] = import_module(_real_name(module.__name__))
 
 
-class _OptionsImporter:
-    """Loads ParlAI's own module for options, and gives it our presets and a safe reader."""
+class _PatchingImporter:
+    """Loads two of ParlAI's modules, and patches them before anything imports names from them."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if name != "parlai.core.opt":
+        if name not in _PATCHES:
             return None
         from importlib.machinery import PathFinder
 
@@ -62,14 +63,13 @@ class _OptionsImporter:
 
             def exec_module(module: ModuleType) -> None:
                 import warnings
-
-                from kgdg_agents.agents.host import presets, saved_flags
+                from importlib import import_module
 
                 with warnings.catch_warnings():  # Of ParlAI's import, which no user can mend.
                     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
                     run(module)
-                presets.install(module.Opt)
-                saved_flags.install(module)
+                for patch in _PATCHES[name]:
+                    import_module(f"kgdg_agents.agents.host.{patch}").install(module)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
@@ -77,4 +77,4 @@ class _OptionsImporter:
 
 def install() -> None:
     if not any(isinstance(finder, _AliasImporter) for finder in sys.meta_path):
-        sys.meta_path[:0] = [_AliasImporter(), _OptionsImporter()]
+        sys.meta_path[:0] = [_AliasImporter(), _PatchingImporter()]

@@ -251,9 +251,12 @@ def load(model_file: str | os.PathLike[str], **flags: Any) -> Bot:
     """Flags are those of `parlai interactive`, as in `load(path, num_samples=4)`.
 
     `load("kgdg_agents/prompted", chat_model=...)` takes any chat model, and no file.
+    A model of your own class needs `model="package.module:Class"`, unless you have imported it.
     """
     if not isinstance(model_file, str | os.PathLike):
         raise InputError(f"The model file is {model_file!r}. Give its path.")
+    if isinstance(agent := flags.get("model"), type):
+        flags["model"] = f"{agent.__module__}:{agent.__name__}"
     for name, value in flags.items():
         if isinstance(value, list | tuple | set | dict):
             raise InputError(f"`{name}` is a {type(value).__name__}. Give one string or number.")

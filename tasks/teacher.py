@@ -17,7 +17,7 @@ from kgdg_agents.agents.flags.shared import (
     add_score_seen_flag,
     flag,
     is_train_model,
-    noting_typed_flags,
+    note_typed_flags,
     require,
     spelled,
     typed_flags,
@@ -25,7 +25,7 @@ from kgdg_agents.agents.flags.shared import (
 from kgdg_agents.agents.host.data_record import Exchange
 from kgdg_agents.agents.host.run_data import teachers_of_run
 from kgdg_agents.agents.host.sampling import Draw
-from kgdg_agents.agents.host.saved_flags import flags_beside
+from kgdg_agents.agents.host.saved_flags import flags_beside, grounded_agent
 from kgdg_agents.agents.host.scoring import (
     StraightQuotesMetrics,
     add_metric_flags,
@@ -90,19 +90,19 @@ class GroundedTeacher(FixedDialogTeacher):
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         super().add_cmdline_args(parser, partial_opt)
-        with noting_typed_flags(parser):
-            group = parser.add_argument_group(cls.name)
-            for name, details in (cls.flags | _SHARED_FLAGS).items():
-                group.add_argument(flag(name), **details)
-            group.add_argument(
-                "--turns-per-group",
-                type=int,
-                default=1,
-                help="Fill training batches with groups of this many turns that have the same "
-                "knowledge, which DcDial reads once. Its default is 8.",
-            )
-            add_score_seen_flag(group)
-            add_metric_flags(parser, partial_opt or Opt())
+        note_typed_flags(parser)
+        group = parser.add_argument_group(cls.name)
+        for name, details in (cls.flags | _SHARED_FLAGS).items():
+            group.add_argument(flag(name), **details)
+        group.add_argument(
+            "--turns-per-group",
+            type=int,
+            default=1,
+            help="Fill training batches with groups of this many turns that have the same "
+            "knowledge, which DcDial reads once. Its default is 8.",
+        )
+        add_score_seen_flag(group)
+        add_metric_flags(parser, partial_opt or Opt())
         return parser
 
     @abstractmethod
@@ -178,7 +178,7 @@ class GroundedTeacher(FixedDialogTeacher):
     def _refuse_to_resume_on_other_data(self, names: list[str]) -> None:
         """Our agents choose a default model file, and resume whatever run is in it."""
         opt = self.opt
-        if not (self.training and is_train_model(opt) and "kgdg_agents" in (opt["model"] or "")):
+        if not (self.training and is_train_model(opt) and grounded_agent(opt["model"])):
             return
         for suffix in (".checkpoint", ""):
             before = flags_beside(f"{opt['model_file']}{suffix}")

@@ -190,10 +190,10 @@ def test_the_device_does_not_follow_the_model(backbones, tmp_path):
     ("damage", "message"),
     [
         (lambda c: c.pop("architecture"), "is damaged"),
-        (lambda c: c["weights"].popitem(), "is damaged"),
+        (lambda c: c["weights"].popitem(), "does not fit the agent's code: it lacks"),
         (
             lambda c: c["weights"].update({name: torch.ones(1) for name in c["weights"]}),
-            "another shape",
+            r"does not fit .* is \[1\] there",
         ),
         (lambda c: c["architecture"].update(wings=2), "not known here"),
     ],

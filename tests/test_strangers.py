@@ -52,7 +52,7 @@ def copy_with(folder, **changes):
 @pytest.mark.parametrize("model", ["builtins:print", "transformer/generator", "kgdg_agents/floor"])
 def test_flags_cannot_hand_our_file_to_other_code(parlai, tmp_path, model):
     copy_with(tmp_path, model=model)
-    with pytest.raises(InputError, match="is no agent for"):
+    with pytest.raises(InputError, match="is not our agent for a conddl"):
         parlai(*EVALUATE, "-mf", "model")
 
 

@@ -15,14 +15,14 @@ from parlai.core.metrics import AverageMetric
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.core.torch_agent import Batch, Output
-from parlai.core.torch_generator_agent import PPLMetric, TreeSearch
 
-from kgdg_agents.agents import chatting, rankings
+from kgdg_agents.agents import chatting
 from kgdg_agents.agents.flags.shared import (
     add_shared_flags,
     check_shared_flags,
+    flag_defaults,
     is_train_model,
-    noting_typed_flags,
+    note_typed_flags,
     typed_flags,
 )
 from kgdg_agents.agents.flags.short_help import showing_main_flags
@@ -30,41 +30,33 @@ from kgdg_agents.agents.flags.speed import (
     add_speed_flags,
     choose_precision,
     fit_precision,
-    recompute_layers,
-    reduce_encoders,
-    reduce_weights,
-    replay_steps,
+    speed_up,
 )
 from kgdg_agents.agents.host import eval_loop, held_out, train_loop
 from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
-from kgdg_agents.agents.host.flattening import is_told_to_flatten
-from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.saving import RunFiles, forget_saved_device, starting_file
+from kgdg_agents.agents.host.saving import RunFiles, check_resumed_flags, starting_file
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
-from kgdg_agents.agents.host.search import for_self_chat, tree_search
+from kgdg_agents.agents.host.search import Searching
+from kgdg_agents.agents.host.stock_messages import is_told_to_flatten, refuse_gold_in_text
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
+from kgdg_agents.agents.reporting import Reporting, add_candidate_ranking, add_pool_ranking
 from kgdg_agents.chat.browse import find_pinned
 from kgdg_agents.chat.pipeline import Options, Written
 from kgdg_agents.dialogue import Context, Example, Piece
 from kgdg_agents.errors import as_command_error
-from kgdg_agents.metrics.measures import cites_gold
 from kgdg_agents.metrics.scorer import Scorer
-from kgdg_agents.metrics.statistics import MEAN_PPL_TOKENS
 from kgdg_agents.models.backbones.pretrained import Role
-from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.int8.store import keeping_graphs
-from kgdg_agents.models.runtime.kernels import keep_freed_memory
 from kgdg_agents.models.runtime.precision import autocast
 from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.storage.building import Built
-from kgdg_agents.models.tensors import read_together
 
 
-class GroundedAgent(chatting.Chatting, TrainableAgent):
+class GroundedAgent(chatting.Chatting, Reporting, Searching, TrainableAgent):
     # Names the default model folder.
     run_name: ClassVar[str]
     # The dataclass that a model file records, and those of its fields that name backbones.
@@ -78,15 +70,15 @@ class GroundedAgent(chatting.Chatting, TrainableAgent):
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
         known = partial_opt or Opt()
-        with noting_typed_flags(parser):
-            with showing_main_flags(parser, is_train_model(known)):
-                super().add_cmdline_args(parser, partial_opt)
-                add_shared_flags(parser, known, cls.run_name)
-                if not is_train_model(known):
-                    chatting.add_chat_flags(parser)
-                add_speed_flags(parser)
-                add_metric_flags(parser, known)
-            cls.add_model_flags(parser)
+        note_typed_flags(parser)
+        with showing_main_flags(parser, is_train_model(known)):
+            super().add_cmdline_args(parser, partial_opt)
+            add_shared_flags(parser, known, cls.run_name)
+            if not is_train_model(known):
+                chatting.add_chat_flags(parser)
+            add_speed_flags(parser)
+            add_metric_flags(parser, known)
+        cls.add_model_flags(parser)
         return parser
 
     @staticmethod
@@ -120,35 +112,23 @@ class GroundedAgent(chatting.Chatting, TrainableAgent):
         trains = is_train_model(opt)
         with as_command_error():
             check_shared_flags(self.opt, trains, self.ranks_candidates)
-            forget_saved_device(self.opt)
             precision = choose_precision(self.opt, trains)
             self._scorer = scorer_for(self.opt)
             self.options = chatting.options_of(self.opt)
             knowledge = chatting.read_knowledge(self.opt)
             self.run_files = RunFiles(self.opt, self.kind, trains)
             self.start_file = starting_file(self.opt)
+            if trains:
+                self._check_flags_of_subclass()
             self.prepare(self.start_file, trains)
             self.data_record = DataRecord.read(self.start_file)
             self.opt["precision"] = fit_precision(precision, opt["precision"], self.build_model())
             super().__init__(self.opt)
-        self._is_reduced = self.opt["precision"] != "fp32" and not hasattr(self, "optimizer")
-        with as_command_error(), keeping_graphs(chatting.graph_store_of(self.opt)):
-            if self._is_reduced:
-                reduce_weights(self.model, self.opt["precision"])
-            reduce_encoders(self.model, self.opt["precision"], trains=hasattr(self, "optimizer"))
-        if self.use_cuda:
-            # cuDNN plans attention anew for each shape, and few of our batches share one.
-            torch.backends.cuda.enable_cudnn_sdp(False)
-        elif not self.opt.get("interactive_mode"):
-            keep_freed_memory()
-        if self.opt["cuda_graphs"]:
-            replay_steps(self.model)
-        device = str(next(self.model.parameters()).device)
-        with as_command_error():
+            with keeping_graphs(chatting.graph_store_of(self.opt)):
+                speed_up(self.model, self.opt, learns=hasattr(self, "optimizer"))
+            device = str(next(self.model.parameters()).device)
             self.start_chatting(knowledge, device, in_int8=self.opt["precision"] == "int8")
         self.history.replace_document(self.index.pieces)
-        if self.opt["gradient_checkpointing"]:
-            recompute_layers(self.model)
         held_out.install()
         eval_loop.install()
         if trains:
@@ -156,6 +136,13 @@ class GroundedAgent(chatting.Chatting, TrainableAgent):
             # `train_model` makes one more agent from these flags, for its closing report.
             # That one must load the saved model, not the checkpoint that this run resumed.
             typed_flags(opt)["load_from_checkpoint"] = False
+
+    def _check_flags_of_subclass(self) -> None:
+        """Those that a user's class adds are part of its run."""
+        ours = next(c for c in type(self).__mro__ if c.__module__.startswith("kgdg_agents."))
+        if ours is not type(self):
+            defaults, known = (flag_defaults(each, self.opt) for each in (type(self), ours))
+            check_resumed_flags(self.opt, self.start_file, defaults.keys() - known, defaults)
 
     @abstractmethod
     def prepare(self, model_file: Path | None, trains: bool) -> None:
@@ -305,29 +292,16 @@ class GroundedAgent(chatting.Chatting, TrainableAgent):
             reply.pop("text", None)
         elif reply.get("text") is not None:
             reply.setdefault("origin", "model")
-        # A log has only the teacher's pool, so places in a document of ours would name nothing.
-        is_unranked = self.searches_documents or bool(self.index.pieces)
-        rankings.add_pool_ranking(reply, message, is_unranked)
+        # A log has only the teacher's pool, so indices into a document of ours would name nothing.
+        add_pool_ranking(reply, message, self.searches_documents or bool(self.index.pieces))
         if self.rank_candidates:
             with torch.no_grad(), self.in_precision():
-                rankings.add_candidate_ranking(reply, message, self.candidate_losses)
+                add_candidate_ranking(reply, message, self.candidate_losses)
         with as_command_error():
             scores = missing_metrics(self._scorer, message, message["pool"], reply)
         reply.setdefault("metrics", {}).update(scores)
         if "empty_pool" in reply["metrics"]:  # After a search, the model saw only what was found.
             reply["metrics"]["empty_pool"] = AverageMetric(not message["pool"])
-
-    def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
-        blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())
-        if self.opt["inference"] == "greedy" and not blocks_more:
-            # ParlAI's own costs more for each token. It keeps the last place for the end token.
-            limit = self.label_truncate - 1
-            return greedy(decoding, limit, self.beam_min_length, self.beam_block_ngram)
-        if self.opt.get("selfchat_task"):
-            generators = for_self_chat(generators, self.history.episodes_begun)
-        return tree_search(
-            decoding, generators, self._new_search, self.label_truncate, self.temperature
-        )
 
     def stop_training(self) -> None:
         if self.model.training:  # Visiting every module takes milliseconds.
@@ -337,50 +311,3 @@ class GroundedAgent(chatting.Chatting, TrainableAgent):
         if self.opt["precision"] == "int8":
             return lending_cores()
         return autocast(self.opt["precision"] == "bf16", next(self.model.parameters()).device)
-
-    def _new_search(self) -> TreeSearch:
-        search = self._treesearch_factory("cpu").set_block_list(self.beam_block_list)
-        search.min_length = self.beam_min_length  # ParlAI ignores it in greedy search.
-        return search
-
-    def _load_beam_block_list(self) -> Any:
-        block_list = super()._load_beam_block_list()
-        # Inside a sentence, a word's first token includes the space before it.
-        for phrase in list(block_list._phrases):
-            block_list._add_literal(" " + phrase)
-        return block_list
-
-    def record_losses(self, losses: Mapping[str, Loss]) -> None:
-        read = read_together(
-            [part for loss in losses.values() for part in (loss.total, loss.count)]
-        )
-        for name, totals, counts in zip(losses, read[::2], read[1::2], strict=True):
-            self.record_local_metric(name, AverageMetric.many(totals.tolist(), counts.tolist()))
-
-    def record_perplexity(self, losses: Sequence[Loss | None]) -> None:
-        for name, metric in [("loss", AverageMetric), ("ppl", PPLMetric)]:
-            if any(losses):
-                values = [loss and metric(loss.total.item(), loss.count.item()) for loss in losses]
-                self.record_local_metric(name, values)
-        if any(losses) and self.label_truncate == MEAN_PPL_TOKENS:
-            means = [loss and AverageMetric(loss.mean().double().exp().item()) for loss in losses]
-            self.record_local_metric("mean_ppl", means)
-
-    def record_selection(
-        self, examples: Sequence[Example], selected: Sequence[Sequence[Piece]]
-    ) -> None:
-        self.record_local_metric(
-            "empty_pool", AverageMetric.many([not e.context.pool for e in examples])
-        )
-        self.record_local_metric("no_evidence", AverageMetric.many([not s for s in selected]))
-        # Outside training, this comes with the scores of the reply.
-        if self.is_training and any(example.gold is not None for example in examples):
-            hits = [
-                None if example.gold is None else AverageMetric(cites_gold(pieces, example.gold))
-                for example, pieces in zip(examples, selected, strict=True)
-            ]
-            self.record_local_metric("knowledge_acc", hits)
-
-    def record_knowledge_cuts(self, cuts: Sequence[int]) -> None:
-        self.record_local_metric("ktrunc", AverageMetric.many([cut > 0 for cut in cuts]))
-        self.record_local_metric("ktrunclen", AverageMetric.many(cuts))

@@ -6,10 +6,15 @@ from functools import lru_cache
 from textwrap import shorten
 from typing import Any
 
-from kgdg_agents.agents.host import wizard_of_internet
-from kgdg_agents.agents.host.converted import restored_objects
-from kgdg_agents.agents.host.flattening import is_flattened
-from kgdg_agents.agents.host.gold_in_text import text_without_gold
+from kgdg_agents.agents.host.stock_messages import (
+    PAGES,
+    SELECTED,
+    internet_gold,
+    internet_knowledge,
+    is_flattened,
+    restored_objects,
+    text_without_gold,
+)
 from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece, quoted
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
@@ -81,8 +86,8 @@ def _pool(message: Mapping[str, Any], topic: str) -> tuple[Piece, ...] | None:
         return section_pieces(raw[0] if isinstance(raw, list) else raw) if section else ()
     if message.get("knowledge") is not None:
         return _listed_pieces(message["knowledge"], "knowledge", topic)
-    if wizard_of_internet.PAGES in message:
-        return _listed_pieces(wizard_of_internet.knowledge(message), wizard_of_internet.PAGES)
+    if PAGES in message:
+        return _listed_pieces(internet_knowledge(message), PAGES)
     return None
 
 
@@ -110,8 +115,8 @@ def read_gold(message: Mapping[str, Any], pool: Sequence[Piece]) -> tuple[Piece,
     """The pieces that the corpus marks as used: None where it does not say."""
     if message.get("gold") is not None:
         marked = _listed_pieces(message["gold"], "gold")
-    elif wizard_of_internet.SELECTED in message:
-        marked = _listed_pieces(wizard_of_internet.gold(message), wizard_of_internet.SELECTED)
+    elif SELECTED in message:
+        marked = _listed_pieces(internet_gold(message), SELECTED)
     elif "available_knowledge_text" in message or not message.get("checked_sentence"):
         return None  # CMU_DoG's checked_sentence is the whole section.
     else:

@@ -26,9 +26,12 @@ _SECONDS_BETWEEN_THREADS = 1e-4
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Other flags, such as --knowledge-path, are those of `parlai interactive`."
     parser.allow_abbrev = False
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("-mf", "--model-file", help="a model, or a zoo: path")
-    add("-m", "--model", choices=["kgdg_agents/prompted"], help="any --chat-model writes")
+    parser.add_argument("-mf", "--model-file", help="a model, a zoo: path, or hf:OWNER/NAME")
+    parser.add_argument(
+        "-m",
+        "--model",
+        help="your own MODULE:CLASS for that model; or, alone, kgdg_agents/prompted",
+    )
     parser.add_argument("--host", default="127.0.0.1", help="default: this machine alone")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     parser.add_argument(
@@ -64,6 +67,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
+    if not (flags.model_file or flags.model == "kgdg_agents/prompted"):
+        raise InputError("Give a model as -mf, or -m kgdg_agents/prompted.")
     key = flags.api_key
     if key is not None and not (key.isascii() and key.isprintable() and key.split() == [key]):
         raise InputError("The API key is empty, or has a space or an accent. Give another.")
@@ -75,8 +80,9 @@ def run(flags: argparse.Namespace) -> None:
     from kgdg_agents.web.guard import Access
     from kgdg_agents.web.limits import Limits
 
-    model = flags.model or flags.model_file
-    agent = load_agent(model, flags.others, loglevel="report")
+    model = flags.model_file or flags.model
+    named = ["--model", flags.model] if flags.model and flags.model_file else []
+    agent = load_agent(model, [*named, *flags.others], loglevel="report")
     if agent.searches_documents:
         agent.cross_encoders.prepare()  # Or the first visitor would wait for them.
     bot = Bot(agent)

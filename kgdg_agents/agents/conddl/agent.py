@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from parlai.core.metrics import AverageMetric
-from parlai.core.opt import Opt
 from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 from parlai.utils.distributed import get_rank
@@ -40,11 +39,6 @@ class ConddlAgent(ExtensibleAgent):
     _rng: torch.Generator | None = None
 
     add_model_flags = staticmethod(add_conddl_flags)
-
-    @classmethod
-    def upgrade_opt(cls, opt_from_disk: Opt) -> Opt:
-        opt_from_disk.setdefault("draft_ratio", 0.5)  # As it was before it had a flag.
-        return super().upgrade_opt(opt_from_disk)
 
     def extra_cues(self) -> Mapping[str, Cue]:
         """Override this to give the selector more cues, as `{name: cue}`.

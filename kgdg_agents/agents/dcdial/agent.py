@@ -20,7 +20,7 @@ from kgdg_agents.agents.dcdial.flags import (
     configure,
 )
 from kgdg_agents.agents.extensions import ExtensibleAgent
-from kgdg_agents.agents.flags.shared import is_train_model, noting_typed_flags
+from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
 from kgdg_agents.agents.host.saving import check_resumed_flags, is_resumed
 from kgdg_agents.agents.messages import EvidenceField
@@ -60,8 +60,7 @@ class DcdialAgent(ExtensibleAgent):
 
     @staticmethod
     def add_training_flags(parser: ParlaiParser) -> None:
-        with noting_typed_flags(parser):
-            stages.add_flags(parser)
+        stages.add_flags(parser)
         parser.set_defaults(turns_per_group=TURNS_PER_GROUP)
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:

@@ -3,8 +3,7 @@
 import argparse
 import inspect
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
 from kgdg_agents.agents.host import downloads, terminal
-from kgdg_agents.agents.host.flattening import is_told_to_flatten
+from kgdg_agents.agents.host.stock_messages import is_told_to_flatten
 from kgdg_agents.errors import InputError
 
 _TRAINING_DEFAULTS = {
@@ -73,13 +72,15 @@ class _Typed(argparse._StoreAction):
             parser.set_defaults(validation_metric="ppl")
 
 
-@contextmanager
-def noting_typed_flags(parser: ParlaiParser) -> Iterator[None]:
+def note_typed_flags(parser: ParlaiParser) -> None:
+    """For every flag that is added from here on, so also for those of a user's subclass."""
     parser.register("action", None, _Typed)
-    try:
-        yield
-    finally:
-        parser.register("action", None, argparse._StoreAction)
+
+
+def flag_defaults(agent_class: Any, opt: Opt) -> dict[str, Any]:
+    parser = ParlaiParser(add_parlai_args=False)
+    agent_class.add_cmdline_args(parser, opt)
+    return {action.dest: action.default for action in parser._actions}
 
 
 def is_train_model(opt: Opt) -> bool:

@@ -15,7 +15,7 @@ from kgdg_agents.models.backbones.encoder_decoder import Stack
 from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.runtime.kernels import cpu_has_bf16
+from kgdg_agents.models.runtime.kernels import cpu_has_bf16, keep_freed_memory
 from kgdg_agents.models.runtime.precision import cast_linears
 
 
@@ -70,6 +70,22 @@ def fit_precision(chosen: str, asked: str, model: Any) -> str:
             return "fp32"
         raise InputError(f"--precision int8 cannot run {obstacle}. Use fp32.")
     return chosen
+
+
+def speed_up(model: nn.Module, opt: Opt, learns: bool) -> None:
+    precision = opt["precision"]
+    if precision != "fp32" and not learns:
+        reduce_weights(model, precision)
+    reduce_encoders(model, precision, learns)
+    if next(model.parameters()).is_cuda:
+        # cuDNN plans attention anew for each shape, and few of our batches share one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    elif not opt.get("interactive_mode"):
+        keep_freed_memory()
+    if opt["cuda_graphs"]:
+        replay_steps(model)
+    if opt["gradient_checkpointing"]:
+        recompute_layers(model)
 
 
 def reduce_weights(model: Any, precision: str) -> None:

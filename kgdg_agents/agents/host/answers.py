@@ -58,14 +58,14 @@ def _truth(message: Mapping[str, Any], field: str) -> bool | None:
     return value
 
 
-def _ranking(places: object, pool: Sequence[Piece]) -> list[Piece] | None:
-    if places is None:
+def _ranking(indices: object, pool: Sequence[Piece]) -> list[Piece] | None:
+    if indices is None:
         return None
-    if isinstance(places, list | tuple) and all(
-        isinstance(place, int) and 0 <= place < len(pool) for place in places
+    if isinstance(indices, list | tuple) and all(
+        isinstance(index, int) and 0 <= index < len(pool) for index in indices
     ):
-        return [pool[place] for place in places]
+        return [pool[index] for index in indices]
     raise InputError(
-        f"`ranking` is {places!r:.80}. Give a list of positions, from 0, in the turn's "
+        f"`ranking` is {indices!r:.80}. Give a list of positions, from 0, in the turn's "
         f"{len(pool)} pieces of knowledge."
     )

@@ -13,8 +13,8 @@ from parlai.tasks.tasks import ids_to_tasks
 
 from kgdg_agents.agents.chatting import add_cross_encoder_flags
 from kgdg_agents.agents.flags.shared import flag, typed_flags
-from kgdg_agents.agents.host.loading import our_agent, parse_flags
-from kgdg_agents.agents.host.saved_flags import flags_beside
+from kgdg_agents.agents.host.loading import parse_flags
+from kgdg_agents.agents.host.saved_flags import flags_beside, grounded_agent
 from kgdg_agents.chat.cross_encoders import ROLES as CHAT_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
@@ -60,7 +60,7 @@ def _backbones(opt: Opt) -> Iterator[str]:
     if not path and (missing := named[1] or (not opt["model"] and named[0])):
         raise InputError(f"{missing} is not a model file. Check the path.")
     model = opt["model"] or (flags_beside(path).get("model") if path else None) or ""
-    if not (agent := our_agent(model)):
+    if not (agent := grounded_agent(model)):
         return
     names, roles = dict(opt), {**agent.backbone_roles, **CHAT_ROLES}
     revisions = read_model_file(path, agent.kind, "revisions")["revisions"] if path else {}

@@ -1,6 +1,5 @@
 """Parses flags and loads an agent, for a caller that is not one of ParlAI's scripts."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,15 +17,17 @@ from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.chatting import Chatting
-from kgdg_agents.agents.host.saved_flags import OURS, flags_beside
+from kgdg_agents.agents.host.saved_flags import OURS, flags_beside, grounded_agent
 from kgdg_agents.errors import InputError
+from kgdg_agents.models.storage.model_file import kind_of
 
 _ZOO, _PROMPTED = "zoo:kgdg/", f"{OURS}prompted"
 # Each could put another agent in the place of the one that was checked.
-_OTHER_FILES = ("model_file", "init_opt", "init_model", "model")
+_OTHER_FILES = ("model_file", "init_opt", "init_model")
 
 
 def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn") -> Chatting:
+    """`--model` among the arguments names the user's own class for the file."""
     arguments = _spaced(arguments)
     parser = Interactive.setup_args()
     parser.error = _refuse
@@ -34,6 +35,8 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
     for name in _OTHER_FILES:
         if getattr(early, name, None):
             raise InputError(f"`{name}` cannot be set here. Give the model's file alone.")
+    if early.model:
+        import_agent(early.model)
     if model_file == _PROMPTED:
         model = ["-m", _PROMPTED]
     else:
@@ -48,15 +51,18 @@ def load_agent(model_file: str, arguments: Sequence[str], loglevel: str = "warn"
         return create_agent(opt, requireModelExists=model_file != _PROMPTED)
 
 
-def our_agent(model: object) -> type[GroundedAgent] | None:
-    """The class of `-m kgdg_agents/NAME`. Any other name could import code that is not ours."""
-    if not (isinstance(model, str) and re.fullmatch(rf"{OURS}\w+", model)):
-        return None
+def import_agent(model: str) -> type[GroundedAgent]:
+    """The class that a user has named, as `-m` takes it."""
     try:
         found = load_agent_module(model)
-    except (ImportError, AttributeError):
-        return None
-    return found if issubclass(found, GroundedAgent) else None
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"Cannot import the agent {model}: {error}. Give MODULE:CLASS, and install its "
+            "package or add its folder to PYTHONPATH."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, GroundedAgent)):
+        raise InputError(f"{model} cannot read our model files. Name a subclass of our agents.")
+    return found
 
 
 def parse_flags(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
@@ -92,8 +98,10 @@ def _checked(path: Path) -> Path:
         )
     if not (model := flags_beside(path).get("model")):
         raise InputError(f"{path}.opt is missing, or names no agent. Copy it along with its model.")
+    found = grounded_agent(model)
     # Those that share another's kind of file, such as the backward model, do not chat.
-    if not ((found := our_agent(model)) and model == f"{OURS}{found.kind}"):
+    is_a_part = found and str(model).startswith(OURS) and model != f"{OURS}{found.kind}"
+    if is_a_part or not (found or kind_of(path)):
         raise InputError(f"{path} is not a model that kgdg-agents can chat with. Give one that is.")
     return path
 

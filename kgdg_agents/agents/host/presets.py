@@ -31,7 +31,8 @@ def read_preset(paper: str, name: str) -> dict[str, Any]:
     return json.loads(preset_path(paper, name).read_text(encoding="utf-8"))
 
 
-def install(opt_class: Any) -> None:
+def install(opt_module: Any) -> None:
+    opt_class = opt_module.Opt
     stock_load_init = opt_class.load_init.__func__
 
     def load_init(cls: Any, optfile: str) -> Any:

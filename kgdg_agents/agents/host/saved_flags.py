@@ -1,16 +1,19 @@
-"""Reads a model's `.opt` file, in place of ParlAI's reader, which runs the code in a pickle."""
+"""Reads a model's `.opt` file, in place of ParlAI's reader, so that a stranger's runs no code.
+
+ParlAI would run the code in a pickle, and import and call whatever class the flags name.
+"""
 
 import io
 import json
 import pickle
+import re
+import sys
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from safetensors import SafetensorError, safe_open
-
-from kgdg_agents.errors import InputError, as_command_error
+from kgdg_agents.errors import CommandError, InputError, as_command_error
 
 OURS = "kgdg_agents/"
 
@@ -58,31 +61,56 @@ def _parsed(content: bytes, path: Path) -> dict[str, Any]:
             f"{path} is not JSON flags, nor a pickle of plain data ({error}). "
             "Copy it again from the model."
         ) from error
-    model = str(flags.get("model"))
-    is_beside_ours = _is_our_file(path.with_suffix(""))
-    if is_beside_ours or model.startswith(OURS):
-        flags.pop("dict_class", None)  # ParlAI would import and call it. The agent names its own.
-    if is_beside_ours and not _is_grounded(model):
-        raise InputError(
-            f"{path} names {model}, which is no agent for the kgdg-agents model beside it. "
-            "Correct its `model`, or copy it again from the model."
-        )
-    return flags
+    return _checked(flags, path)
 
 
-def _is_our_file(path: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(path, framework="pt") as file:
-        return "kgdg_agents" in (file.metadata() or {})
-    return False
+def _checked(flags: dict[str, Any], path: Path) -> dict[str, Any]:
+    # This module loads with ParlAI's options, before those can be imported.
+    from kgdg_agents.models.storage.migrate import migrate_flags
+    from kgdg_agents.models.storage.model_file import kind_of
+
+    model, kind = str(flags.get("model")), kind_of(path.with_suffix(""))
+    if kind or model.startswith(OURS):
+        flags.pop("dict_class", None)  # The agent names its own.
+    if not kind:
+        return flags
+    if "model" in flags and not grounded_agent(model):
+        flags["model"] = _refusing_agent(model, kind, path)
+    return migrate_flags(flags, kind)
 
 
-def _is_grounded(model: str) -> bool:
-    """ParlAI calls whatever the flags name, be it `subprocess:Popen`."""
-    # These import ParlAI's options, which import this module.
-    from parlai.core.loader import load_agent_module
+def grounded_agent(model: object) -> Any:
+    """The class, if it is one of ours or a subclass that the user has imported or named."""
+    from parlai.core.loader import AGENT_REGISTRY, load_agent_module
 
     from kgdg_agents.agents.base import GroundedAgent
 
-    with suppress(ImportError, AttributeError, TypeError):
-        return issubclass(load_agent_module(model), GroundedAgent)
-    return False
+    module, _, name = str(model).partition(":")
+    found = AGENT_REGISTRY.get(str(model))
+    if module in sys.modules:
+        found = vars(sys.modules[module]).get(name)  # `getattr` may import too.
+    elif re.fullmatch(rf"{OURS}\w+", str(model)):
+        with suppress(ImportError, AttributeError):
+            found = load_agent_module(model)
+    return found if isinstance(found, type) and issubclass(found, GroundedAgent) else None
+
+
+def _refusing_agent(model: str, kind: str, path: Path) -> str:
+    """The name of an agent that stops the command. A typed -m takes its place."""
+    from parlai.core.loader import register_agent
+
+    class Unnamed:
+        def __init__(self, *_: Any) -> None:
+            self.add_cmdline_args()
+
+        @staticmethod
+        def add_cmdline_args(*_: Any) -> NoReturn:
+            raise CommandError(
+                f"{path} names {model!r}, which is not our agent for a {kind} model, and a model's "
+                "files never choose which code runs. If that is a class that you trust, name it "
+                "yourself: add -m MODULE:CLASS, or give `load` its `model`."
+            )
+
+    name = f"{model!r}, which only {path} names"
+    register_agent(name)(Unnamed)
+    return name

@@ -3,7 +3,7 @@
 import json
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from parlai.utils import logging
 from parlai.utils.distributed import is_primary_worker
 
 from kgdg_agents.agents.flags.shared import minimises_metric, spelled, typed_flags
+from kgdg_agents.agents.host.hub import is_downloaded
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.locks import try_lock
@@ -22,21 +23,21 @@ from kgdg_agents.models.storage.model_file import read_model_file, write_model_f
 
 CHECKPOINT = ".checkpoint"
 # Scores must compare with the best so far, and ParlAI restarts the schedule of a new optimiser.
-_FIXED_FOR_A_RUN = ("task", "evaltask", "validation_metric", "optimizer")
-_ANY_DEVICE = {"gpu": -1, "no_cuda": False}
+_FIXED_FOR_A_RUN = ("model", "task", "evaltask", "validation_metric", "optimizer")
 # Saved flags come back in every later command, where these would come as a surprise.
 _FOR_ONE_RUN = {
-    **_ANY_DEVICE,
     "beam_block_list_filename": None,
     "cuda_graphs": False,
     "dict_file": None,
     "evidence_threshold": None,
     "fallback_reply": None,
+    "gpu": -1,
     "gradient_checkpointing": False,
     "init_model": None,
     "kgdg_split_of": None,
     "knowledge_path": None,
     "meteor": True,
+    "no_cuda": False,
     "non_informative_path": None,
     "persona": None,
     "precision": "auto",
@@ -60,33 +61,34 @@ def starting_file(opt: Opt) -> Path | None:
     return Path(init_model) if init_model else None
 
 
-def forget_saved_device(opt: Opt) -> None:
-    """The files of format 1 name the device that they were trained on."""
-    saved = flags_beside(opt["model_file"]) if opt.get("model_file") else {}
-    for name, usual in _ANY_DEVICE.items():
-        if name not in typed_flags(opt) and saved.get(name, usual) != usual:
-            opt[name] = usual
-
-
 def is_resumed(opt: Opt, start: Path | None) -> bool:
     return start in {Path(f"{opt['model_file']}{suffix}") for suffix in ("", CHECKPOINT)}
 
 
-def check_resumed_flags(opt: Opt, start: Path | None, fixed: Iterable[str]) -> None:
+def check_resumed_flags(
+    opt: Opt, start: Path | None, fixed: Iterable[str], defaults: Mapping[str, Any] = {}
+) -> None:
     """Refuse to resume under other training flags, which would pass one run off as another."""
     if start and is_resumed(opt, start):
-        refuse_other_flags(opt, start, (*fixed, *_FIXED_FOR_A_RUN))
+        refuse_other_flags(opt, start, (*_FIXED_FOR_A_RUN, *fixed), defaults)
 
 
-def refuse_other_flags(opt: Opt, start: Path, fixed: Iterable[str]) -> None:
-    before, typed = flags_beside(start), typed_flags(opt)
+def refuse_other_flags(
+    opt: Opt, start: Path, fixed: Iterable[str], defaults: Mapping[str, Any] = {}
+) -> None:
+    """`defaults` stand for flags that did not exist when the run began."""
+    before, typed = {**defaults, **flags_beside(start)}, typed_flags(opt)
     for name in fixed:
-        if name in typed and name in before and typed[name] != before[name]:
+        if name in typed and name in before and _as_saved(typed[name]) != before[name]:
             raise InputError(
                 f"{spelled(name, typed[name])} conflicts with the run in {start}, which used "
                 f"{spelled(name, before[name])}. Give another -mf, and add --init-model {start} "
                 "if you want to start from its weights."
             )
+
+
+def _as_saved(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def lock_file(model_file: Path) -> Path:
@@ -117,9 +119,10 @@ class RunFiles:
         self._validation: dict[str, Any] | None = None
         if trains and opt.get("model_file"):
             model_file = Path(opt["model_file"])
-            if Path(opt["datapath"], "models", "kgdg") in model_file.parents:
+            zoo = Path(opt["datapath"], "models", "kgdg")
+            if zoo in model_file.parents or is_downloaded(model_file):
                 raise InputError(
-                    "-mf names a zoo model, which training would overwrite. "
+                    "-mf names a zoo or hub model, which training would overwrite. "
                     "Give it as --init-model, with an -mf of your own."
                 )
             _make_room(model_file)

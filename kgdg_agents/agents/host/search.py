@@ -1,17 +1,42 @@
 """Runs ParlAI's tree searches (`--inference`) over our decoders."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from parlai.core.torch_generator_agent import TreeSearch
+from parlai.core.torch_generator_agent import TorchGeneratorAgent, TreeSearch
 
-from kgdg_agents.models.decoding import Decoding
+from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.tensors import generator_for
 
 
-def for_self_chat(generators: Sequence[torch.Generator], chat: int) -> Sequence[torch.Generator]:
-    """A reply's seed comes from its context, so every chat would repeat the first."""
-    return generators if chat <= 1 else [generator_for(g.initial_seed(), chat) for g in generators]
+class Searching(TorchGeneratorAgent):
+    """A part of an agent, which turns its decoding flags into a search."""
+
+    def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
+        blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())
+        if self.opt["inference"] == "greedy" and not blocks_more:
+            # ParlAI's own costs more for each token. It keeps the last place for the end token.
+            limit = self.label_truncate - 1
+            return greedy(decoding, limit, self.beam_min_length, self.beam_block_ngram)
+        if self.opt.get("selfchat_task") and (chat := self.history.episodes_begun) > 1:
+            # A reply's seed comes from its context, so every chat would repeat the first.
+            generators = [generator_for(each.initial_seed(), chat) for each in generators]
+        return tree_search(
+            decoding, generators, self._new_search, self.label_truncate, self.temperature
+        )
+
+    def _new_search(self) -> TreeSearch:
+        search = self._treesearch_factory("cpu").set_block_list(self.beam_block_list)
+        search.min_length = self.beam_min_length  # ParlAI ignores it in greedy search.
+        return search
+
+    def _load_beam_block_list(self) -> Any:
+        block_list = super()._load_beam_block_list()
+        # Inside a sentence, a word's first token includes the space before it.
+        for phrase in list(block_list._phrases):
+            block_list._add_literal(" " + phrase)
+        return block_list
 
 
 def tree_search(
@@ -30,8 +55,8 @@ def tree_search(
         log_probabilities = (logits.float() / temperature).log_softmax(-1).cpu()
         rows_each = 1 if step == 0 else width
         parents, tokens, still_active = [], [], []
-        for place, index in enumerate(active):
-            search, first_row = searches[index], place * rows_each
+        for row, index in enumerate(active):
+            search, first_row = searches[index], row * rows_each
             rows = log_probabilities[first_row : first_row + rows_each].expand(width, -1).clone()
             # ParlAI's samplers draw from the global generator.
             with torch.random.fork_rng(devices=[]):

@@ -51,8 +51,6 @@ class TrainableAgent(TorchGeneratorAgent):
     start_file: Path | None
     data_record: DataRecord
     _number_grad_accum: int
-    # In int8 or bf16, with no exact weights left.
-    _is_reduced = False
     _skips_in_a_row = 0
     # The loop sets these. Its counters are saved with the weights, so the two cannot part.
     progress: dict[str, Any] | None = None
@@ -200,7 +198,7 @@ class TrainableAgent(TorchGeneratorAgent):
 
     def save(self, path: str | None = None) -> None:
         path = path or self.opt.get("model_file")
-        if path and self._is_reduced:
+        if path and self.opt["precision"] != "fp32" and not hasattr(self, "optimizer"):
             raise InputError(
                 f"A model that runs in {self.opt['precision']} has lost its exact weights. "
                 "To save it, load it with --precision fp32."

@@ -10,10 +10,9 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
 from kgdg_agents.agents.flags.shared import adjust_stock_teachers, is_train_model
-from kgdg_agents.agents.host.flattening import is_told_to_flatten
-from kgdg_agents.agents.host.gold_in_text import refuse_gold_in_text
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
+from kgdg_agents.agents.host.stock_messages import is_told_to_flatten, refuse_gold_in_text
 from kgdg_agents.agents.messages import read_gold, read_labels
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error

@@ -17,8 +17,7 @@ ROLES = {"backbone": Role.LANGUAGE_MODEL, "selector_backbone": Role.SENTENCE_ENC
 
 
 def saved_architecture(path: Path) -> Architecture:
-    # A file that names no layout is from when there was only the paper's.
-    return read_architecture(path, KIND, partial(Architecture, input_layout="paper"))
+    return read_architecture(path, KIND, Architecture)
 
 
 def saved_list(path: Path) -> tuple[str, ...]:

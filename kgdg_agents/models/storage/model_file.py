@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,21 +14,11 @@ from torch import Tensor, nn
 
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.writing import replacing
+from kgdg_agents.models.storage.migrate import FORMAT_VERSION, migrate_contents
 
 Fields = TypeVar("Fields")
 
-FORMAT_VERSION = 3
 _HEADER_KEY = "kgdg_agents"
-# What a model of format 1 has, in the fields of its architecture that came later.
-_FORMAT_1: dict[str, dict[str, object]] = {
-    "conddl": {
-        "selector_cues": False,
-        "reselection": "vector",
-        "plan_input": "embeddings",
-        "length_head": False,
-    },
-    "dcdial": {"encoder_start": "scratch", "learn_marks": False},
-}
 
 
 def write_model_file(path: Path, kind: str, contents: dict[str, Any]) -> None:
@@ -59,14 +49,15 @@ def read_model_file(path: Path, kind: str | None, *sections: str) -> dict[str, A
                 f"{path} holds a {header['kind']} model, not {kind}. "
                 f"Use -m kgdg_agents/{header['kind']}."
             )
-        contents = header["contents"]
-        if header["format"] == 1 and "architecture" in contents:
-            contents["architecture"] = _FORMAT_1.get(header["kind"], {}) | contents["architecture"]
-        if "architecture" in contents:
-            contents.setdefault("revisions", {})
-            contents.setdefault("poolings", {})
-            contents.setdefault("data", None)
+        contents = migrate_contents(header["contents"], header["kind"], header["format"])
         return {key: _unpack(contents[key], file.get_tensor) for key in sections or contents}
+
+
+def kind_of(path: Path) -> str | None:
+    """None for a file that is not one of our models."""
+    with suppress(InputError), _opened(path) as file:
+        return str(json.loads(file.metadata()[_HEADER_KEY])["kind"])
+    return None
 
 
 def read_architecture(path: Path, kind: str, make: Callable[..., Fields]) -> Fields:
@@ -89,10 +80,20 @@ def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
     with _opened(path) as file, torch.no_grad():
         saved = json.loads(file.metadata()[_HEADER_KEY])["contents"]["weights"]
         for name, parameter in parameters.items():
+            if name not in saved:
+                raise _misfit(path, f"it lacks the weight {name}")
             weight = _unpack(saved[name], file.get_tensor)
             if weight.shape != parameter.shape:
-                raise InputError(f"{path} is damaged: {name} has another shape. Copy it again.")
+                shapes = f"{list(weight.shape)} there, and {list(parameter.shape)} in the model"
+                raise _misfit(path, f"the shape of {name} is {shapes}")
             parameter.copy_(weight)
+
+
+def _misfit(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path} does not fit the agent's code: {cause}. Use the class that trained it, as it was "
+        "then, or train a new model with another -mf."
+    )
 
 
 def frozen_fingerprint(model: nn.Module) -> str:
