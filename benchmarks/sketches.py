@@ -14,7 +14,7 @@ from kgdg_agents.agents.host.loading import quiet_log
 from kgdg_agents.dialogue import Example
 from kgdg_agents.models.conddl.given import GAP
 from kgdg_agents.research.resampling import Tally, interval, ratio
-from kgdg_agents.research.swaps import Turn, read_turns
+from kgdg_agents.research.swaps import ScoredTurn, read_turns
 from kgdg_agents.words import f1, plain_words
 
 _SHARES = {"the reference": 1.0, "two thirds of its words": 2 / 3}
@@ -76,7 +76,7 @@ def _kept(given: str, text: str) -> float:
     return sum(word in said for word in words) / max(1, len(words))
 
 
-def _report(name: str, turns: Sequence[Turn], scores: Sequence[float]) -> None:
+def _report(name: str, turns: Sequence[ScoredTurn], scores: Sequence[float]) -> None:
     counts = np.zeros((turns[-1].dialogue + 1, 2))
     np.add.at(counts, [turn.dialogue for turn in turns], [(score, 1) for score in scores])
     tally = Tally(counts, ratio)

@@ -11,7 +11,8 @@ from parlai.core import build_data
 from parlai.scripts.eval_model import EvalModel
 from parlai.scripts.train_model import TrainModel
 
-from kgdg_agents.research.plan import Request, as_flags, plan_jobs
+from kgdg_agents.research.experiments import as_flags, load_project
+from kgdg_agents.research.plan import Request, plan_jobs
 
 WORDS = ["red", "fox", "runs", "over", "old", "hill", "near", "blue", "lake", "today"]
 
@@ -85,7 +86,14 @@ def tiny_flags(paper, backbones):
 def run_here(paper, backbones, folder, seeds=(1,), only=(), keeps=lambda step: True):
     scoring = {"precision": "fp32"}
     request = Request(
-        paper, "small", "wow", folder, seeds, only, tiny_flags(paper, backbones), scoring
+        load_project(paper),
+        "small",
+        "wow",
+        folder,
+        seeds,
+        only,
+        tiny_flags(paper, backbones),
+        scoring,
     )
     for step in filter(keeps, (step for job in plan_jobs(request) for step in job)):
         step.save()

@@ -78,7 +78,7 @@ import sys
 assert not {"torch", "parlai"} & set(sys.modules)
 import kgdg_agents.models.conddl.storage, kgdg_agents.models.conddl.training
 import kgdg_agents.models.dcdial.storage, kgdg_agents.models.dcdial.training
-import kgdg_agents.metrics.scorer, kgdg_agents.cli.reply_files
+import kgdg_agents.metrics.scorer, kgdg_agents.cli.score, kgdg_agents.agents.host.world_logs
 assert "parlai" not in sys.modules
 import parlai.agents.kgdg_agents.conddl as found, kgdg_agents.agents.conddl as ours
 import parlai.tasks.kgdg.agents as found_tasks, kgdg_tasks.agents as our_tasks

@@ -8,7 +8,7 @@ import pytest
 from tiny import FACTS, load, replies
 
 from kgdg_agents.agents.prompted.journal import Journal
-from kgdg_agents.research.report.swap_table import swap_table
+from kgdg_agents.research.swaps import swap_table
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MESSAGE = {"text": FACTS[3], "knowledge": FACTS, "eval_labels": ["Yes."]}

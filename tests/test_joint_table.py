@@ -18,8 +18,9 @@ from kgdg_agents.cli import main, reproduce
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.storage.model_file import read_model_file
 from kgdg_agents.research import estimates
-from kgdg_agents.research.plan import Request, options_of, plan_jobs
-from kgdg_agents.research.steps import read_step
+from kgdg_agents.research.experiments import load_project
+from kgdg_agents.research.jobs import read_step
+from kgdg_agents.research.plan import Request, plan_jobs
 
 SYSTEMS = ["ConDDL", "ConDDL as published", "Plain BART", "DcDial", "Plain GPT-2"]
 FIXED = "Floor: one fixed sentence"
@@ -81,16 +82,16 @@ def report(out, *logs):
 
 @pytest.mark.parametrize("size", ["cpu", "gpu"])
 def test_all_five_get_the_same_turns_updates_and_decoding(size):
-    jobs = plan_jobs(Request("cmu_dog", size, "cmu_dog", Path("out")))
+    jobs = plan_jobs(Request(load_project("cmu_dog"), size, "cmu_dog", Path("out")))
     assert [job[0].label for job in jobs] == SYSTEMS
     names = ["task", "cmu_dog_split", "cmu_dog_pool", "seed", "batchsize", "max_train_steps"]
     names += ["turns_per_group", "lr_scheduler", "inference", "beam_block_ngram", "label_truncate"]
-    (shared,) = {tuple(options_of(job[0])[name] for name in names) for job in jobs}
+    (shared,) = {tuple(job[0].options[name] for name in names) for job in jobs}
     shared = dict(zip(names, shared, strict=True))
     assert shared["cmu_dog_split"] == "clean"
     assert int(shared["batchsize"]) * int(shared["max_train_steps"]) >= 69962 / 4
-    assert {"lora_rank" in options_of(job[0]) for job in jobs} == {size == "cpu"}
-    assert not any("eval_dialogues" in options_of(job[1]) for job in jobs)
+    assert {"lora_rank" in job[0].options for job in jobs} == {size == "cpu"}
+    assert not any("eval_dialogues" in job[1].options for job in jobs)
 
 
 def test_the_gpus_presets_train_without_adapters(run, tmp_path):

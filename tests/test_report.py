@@ -15,10 +15,9 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.report.scoreboard import Difference
-from kgdg_agents.research.report.scores import COLUMNS
-from kgdg_agents.research.report.significance import verdict
-from kgdg_agents.research.steps import read_step
+from kgdg_agents.research.jobs import read_step
+from kgdg_agents.research.report_tables import verdict
+from kgdg_agents.research.scores import COLUMNS, Difference
 from kgdg_agents.research.tables import Estimate
 
 WANTED = references()

@@ -18,9 +18,9 @@ from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.papers import CORPORA, PAPERS
-from kgdg_agents.research.plan import Request, plan_jobs, read_options
-from kgdg_agents.research.steps import read_step
+from kgdg_agents.research.experiments import CORPORA, PAPERS, as_flags, load_project, read_options
+from kgdg_agents.research.jobs import read_step
+from kgdg_agents.research.plan import Request, plan_jobs
 
 SIZES = ("small", "paper")
 SCRIPTS = Path(sys.executable).parent
@@ -28,7 +28,9 @@ SCRIPTS = Path(sys.executable).parent
 
 def steps(paper, size="paper", corpus="wow", **changes):
     return [
-        s for job in plan_jobs(Request(paper, size, corpus, Path("out"), **changes)) for s in job
+        s
+        for job in plan_jobs(Request(load_project(paper), size, corpus, Path("out"), **changes))
+        for s in job
     ]
 
 
@@ -36,10 +38,6 @@ def options(step):
     flags = step.command[3 if step.command[0] == "python" else 2 :]
     words = [word for word in flags if word != "--no-cuda"]
     return dict(zip(words[::2], words[1::2], strict=True))
-
-
-def as_flags(named):
-    return [word for k, v in named.items() for word in ("--" + k.replace("_", "-"), str(v))]
 
 
 def preset(capsys, *names):
@@ -72,7 +70,7 @@ def test_presets_train(capsys, backbones, gpt2, tmp_path, paper, size):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_conddl_as_published_is_a_system_at_every_size(size):
-    training, _ = steps("conddl", size, "cmu_dog", experiments=["as-published"])
+    training, _ = steps("conddl", size, "cmu_dog", only=["as-published"])
     assert training.label == "ConDDL as published"
     assert options(training)["--reselection"] == "vector"
     assert options(training)["--cmu-dog-split"] == "clean"
@@ -91,7 +89,7 @@ def test_the_paper_sized_plan_has_every_experiment():
 
 @pytest.mark.parametrize("size", SIZES)
 def test_the_search_is_scored_on_validation_alone(size):
-    scored = [s for s in steps("conddl", size, experiments=["search"]) if s.kind != "train"]
+    scored = [s for s in steps("conddl", size, only=["search"]) if s.kind != "train"]
     assert {options(step)["--datatype"] for step in scored} == {"valid"}
 
 

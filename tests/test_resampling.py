@@ -6,7 +6,7 @@ from statsmodels.stats import inter_rater
 from statsmodels.stats.multitest import multipletests
 
 from kgdg_agents.research.resampling import Tally, holm, interval, paired_p_value, ratio
-from kgdg_agents.research.study.results import fleiss_kappa
+from kgdg_agents.research.study import fleiss_kappa
 
 
 def tally(values):

@@ -66,7 +66,7 @@ def fit_dcdial(gpt2, draw, updates, **changes):
 
 def swapped(model, draw, module, measure):
     rng = random.Random(1)
-    turns = [swaps.Turn(dialogue, draw(rng)) for dialogue in range(48)]
+    turns = [swaps.ScoredTurn(dialogue, draw(rng)) for dialogue in range(48)]
     agent = SimpleNamespace(
         model=model,
         search=search,
@@ -171,13 +171,15 @@ def test_the_auc_is_scikit_learns():
 def test_no_batch_holds_two_turns_of_one_dialogue():
     rng = random.Random(0)
     for size in (1, 4, 16, 100):
-        turns = [swaps.Turn(d, place) for d in range(20) for place in range(rng.randint(1, 7))]
+        turns = [
+            swaps.ScoredTurn(d, place) for d in range(20) for place in range(rng.randint(1, 7))
+        ]
         batches = swaps.in_batches(turns, size)
         assert sum(map(len, batches)) == len({turn for batch in batches for turn in batch})
         assert sum(map(len, batches)) == len(turns)
         assert all(len({turn.dialogue for turn in batch}) == len(batch) > 1 for batch in batches)
     with pytest.raises(InputError, match="other dialogues"):
-        swaps.in_batches([swaps.Turn(0, place) for place in range(9)], 4)
+        swaps.in_batches([swaps.ScoredTurn(0, place) for place in range(9)], 4)
 
 
 @pytest.mark.parametrize(

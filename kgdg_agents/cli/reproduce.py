@@ -1,48 +1,57 @@
-"""Run a paper's experiments through ParlAI's scripts, or go on with them."""
+"""Run a paper's experiments, or those of your own file, or go on with them."""
 
 import argparse
+import math
 import shlex
 import sys
-import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from kgdg_agents.agents.host.presets import PROJECTS
 from kgdg_agents.cli import report
+from kgdg_agents.cli.score import scorer_of
 from kgdg_agents.errors import InputError
-from kgdg_agents.research.continuing import continue_from
-from kgdg_agents.research.papers import CORPORA, PAPERS, load_paper
-from kgdg_agents.research.plan import Job, Request, checkpoint_job, plan_jobs, read_options
-from kgdg_agents.research.report.swap_table import swap_table
-from kgdg_agents.research.runner import run_jobs
-from kgdg_agents.research.steps import steps_in
+from kgdg_agents.research import plan
+from kgdg_agents.research.experiments import (
+    CORPORA,
+    PAPERS,
+    SET_BY_THE_PLAN,
+    load_project,
+    read_options,
+    read_project,
+)
+from kgdg_agents.research.jobs import Job, continue_from, run_jobs
 from kgdg_agents.research.tables import as_markdown
 
 if TYPE_CHECKING:
     from kgdg_agents.research.estimates import Cost
 
 _INTERRUPTED = 130
+_FOR_PAPERS_ALONE = ("size", "corpus", "checkpoint", "conddl_flags", "dcdial_flags")
+_COMPARED = [
+    *("f1", "supported", "corpus_bleu_4", "dist_2", "avg_len", "copy_rate"),
+    *("knowledge_acc", "knowledge_recall@5", "knowledge_mrr"),
+    *("decline_precision", "decline_recall", "seconds"),
+]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False  # ParlAI's --seed is not our --seeds.
     parser.epilog = "Other flags go to train_model, such as -tstep 500 or --lora-rank 8."
     add = parser.add_argument
-    add("paper", choices=PROJECTS, help="cmu_dog: both papers' models, in one table")
+    add("project", help="conddl, dcdial, cmu_dog (both in one table), or your own .toml file")
     add(
         "--size",
         help="small (the default) suits a CPU, and paper needs a GPU. "
         "cmu_dog has cpu, and gpu (the default where there is one)",
     )
     add("--corpus", choices=CORPORA, help="by default, the paper's first")
-    add("--seeds", type=int, nargs="+", default=[1], metavar="N", help="by default, 1")
+    add("--seeds", type=int, nargs="+", metavar="N", help="by default 1, or those of your file")
     add("--only", nargs="+", default=[], metavar="NAME", help="experiments or runs, as in the plan")
     add("--checkpoint", metavar="FILE", help="train nothing, and run the swaps on this model file")
-    add("--out", type=Path, metavar="FOLDER", help="by default, kgdg-runs/PAPER-CORPUS-SIZE")
+    add("--out", type=Path, metavar="FOLDER", help="by default, a folder in kgdg-runs")
     add("--eval-flags", default="", metavar="'FLAGS'", help="more flags for eval_model, in quotes")
     for name in PAPERS:
         add(f"--{name}-flags", default="", metavar="'FLAGS'", help=f"for training {name} alone")
@@ -66,22 +75,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    if flags.jobs < 1:
-        raise InputError(f"--jobs {flags.jobs} is out of range. Give at least 1.")
     request = _request(flags)
-    if flags.checkpoint and set(request.experiments) - {"swaps"}:
-        raise InputError("--checkpoint runs the swaps alone. Leave out --only.")
-    is_in_zoo = (flags.checkpoint or "").startswith("zoo:")
-    if flags.checkpoint and not (is_in_zoo or Path(flags.checkpoint).is_file()):
-        raise InputError(f"--checkpoint {flags.checkpoint} is not a model file. Check the path.")
-    planned = (
-        [checkpoint_job(request, flags.checkpoint)] if flags.checkpoint else plan_jobs(request)
-    )
+    if flags.checkpoint:
+        planned = [plan.checkpoint_job(request, flags.checkpoint)]
+    else:
+        planned = plan.plan_jobs(request)
+        plan.check_folder(request)
     jobs = [[step.resumed() for step in job] for job in planned]
-    if not flags.checkpoint:
-        _check_folder(request)
     if flags.plan:
-        return _print_plan(flags, request, jobs)
+        return _print_estimates(flags, request, jobs)
     with FileLock(request.folder / ".lock"):  # Another command may be starting too.
         if flags.continue_from:
             trainings = [job[0] for job in jobs if job[0].kind == "train"]
@@ -96,12 +98,14 @@ def run(flags: argparse.Namespace) -> None:
         for job in unfinished:
             print(" && ".join(step.shell() for step in job))
         return
-    run_to_the_end(unfinished, request.folder, flags.jobs)
+    _run_to_the_end(unfinished, request.folder, flags.jobs)
     if flags.checkpoint:
+        from kgdg_agents.research.swaps import swap_table
+
         print(as_markdown(swap_table(jobs[0])))
     if request.fold == "none":
         print("To score the models, run this again without --score none.")
-    elif request.paper not in PAPERS and all(map(_is_finished, jobs)):
+    elif request.project.name not in PAPERS and all(map(_is_finished, jobs)):
         _report(request.folder, {**request.training, **request.scoring}.get("word_vectors"))
     else:
         print(f"For the tables and figures: kgdg report {shlex.quote(str(request.folder))}")
@@ -112,7 +116,7 @@ def _is_finished(job: Job) -> bool:
     return all(step.is_done() for step in [s for s in job if s.kind != "train"] or job)
 
 
-def run_to_the_end(jobs: Sequence[Job], folder: Path, at_once: int) -> None:
+def _run_to_the_end(jobs: Sequence[Job], folder: Path, at_once: int) -> None:
     try:
         failures = run_jobs(jobs, folder, at_once)
     except KeyboardInterrupt:
@@ -122,59 +126,45 @@ def run_to_the_end(jobs: Sequence[Job], folder: Path, at_once: int) -> None:
         raise InputError(f"{failures} of {len(jobs)} runs failed. Run this again to retry them.")
 
 
-def _request(flags: argparse.Namespace) -> Request:
-    paper = load_paper(flags.paper)
-    for_cpu, for_gpu = paper.scoring
-    is_joint = flags.paper not in PAPERS
-    size = flags.size or (for_gpu if is_joint and _has_gpu(flags) else for_cpu)
-    corpus = flags.corpus or paper.corpus
-    if size not in paper.scoring:
-        raise InputError(f"{flags.paper} has no --size {size}. Give {for_cpu} or {for_gpu}.")
-    if is_joint and (corpus != paper.corpus or flags.checkpoint):
-        raise InputError(f"{flags.paper} takes neither --corpus nor --checkpoint. Name a paper.")
-    name = "-".join(dict.fromkeys([flags.paper, corpus, size]))
+def _request(flags: argparse.Namespace) -> plan.Request:
+    is_own = flags.project.lower().endswith(".toml")
+    if is_own and (given := [name for name in _FOR_PAPERS_ALONE if getattr(flags, name)]):
+        raise InputError(f"--{given[0].replace('_', '-')} is for our papers. Leave it out.")
+    path = Path(flags.project).expanduser()
+    project = read_project(path) if is_own else load_project(flags.project)
+    sizes, is_joint = list(project.scoring), project.name == "cmu_dog"
+    size = flags.size or sizes[-1 if is_joint and _has_gpu(flags) else 0]
+    corpus = flags.corpus or project.corpus
+    only = [name for names in flags.only for name in names.split(",") if name]
+    if size not in sizes:
+        raise InputError(f"{project.name} has no --size {size}. Give {' or '.join(sizes)}.")
+    if is_joint and (corpus != project.corpus or flags.checkpoint):
+        raise InputError("cmu_dog takes neither --corpus nor --checkpoint. Name a paper.")
+    if flags.jobs < 1:
+        raise InputError(f"--jobs {flags.jobs} is out of range. Give at least 1.")
+    if flags.checkpoint and set(only) - {"swaps"}:
+        raise InputError("--checkpoint runs the swaps alone. Leave out --only.")
+    is_local = flags.checkpoint and not flags.checkpoint.startswith(("zoo:", "hf:"))
+    if is_local and not Path(flags.checkpoint).is_file():
+        raise InputError(f"--checkpoint {flags.checkpoint} is not a model file. Check the path.")
+    name = path.stem if is_own else "-".join(dict.fromkeys([project.name, corpus, size]))
     folder = flags.out or Path("kgdg-runs", name + "-checkpoint" * bool(flags.checkpoint))
-    scoring = _quoted_options(flags, "eval")
-    training = read_options([word for word in flags.others if word != "--"])
+    refused = SET_BY_THE_PLAN - {"model"} if flags.checkpoint else SET_BY_THE_PLAN
+    training = {**project.training, **read_options(flags.others, refused)}
+    scoring = read_options(flags.eval_flags, source="--eval-flags")
     if "eval_dialogues" in training:
         scoring["eval_dialogues"] = training.pop("eval_dialogues")
-    return Request(
-        flags.paper,
-        size,
-        corpus,
-        folder.expanduser(),
-        flags.seeds,
-        [name for names in flags.only for name in names.split(",") if name],
-        training,
-        scoring,
-        flags.score,
-        {name: _quoted_options(flags, name) for name in PAPERS},
-    )
-
-
-def _quoted_options(flags: argparse.Namespace, name: str) -> dict[str, str | None]:
-    try:
-        return read_options(shlex.split(getattr(flags, f"{name}_flags")))
-    except ValueError as error:
-        raise InputError(f"--{name}-flags: {error}") from error
+    of_agents = {
+        n: read_options(getattr(flags, f"{n}_flags"), source=f"--{n}-flags") for n in PAPERS
+    }
+    runs = folder.expanduser(), flags.seeds or project.seeds, only
+    return plan.Request(project, size, corpus, *runs, training, scoring, flags.score, of_agents)
 
 
 def _has_gpu(flags: argparse.Namespace) -> bool:
-    import torch  # It takes seconds to import, which `kgdg --help` should not.
+    import torch
 
     return "--no-cuda" not in flags.others and torch.cuda.is_available()
-
-
-def _check_folder(request: Request) -> None:
-    """A report compares the runs of one folder as if only their ablations differed.
-
-    So those that this command leaves alone must be what it would have made of them, too.
-    """
-    seeds = sorted({step.seed for step in steps_in(request.folder) if step.seed is not None})
-    for seed in seeds or request.seeds:
-        for job in plan_jobs(replace(request, experiments=(), seeds=[seed])):
-            for step in job:
-                step.resumed()
 
 
 def _report(folder: Path, word_vectors: str | None) -> None:
@@ -184,45 +174,79 @@ def _report(folder: Path, word_vectors: str | None) -> None:
     flags = parser.parse_args(["--out", str(folder / "report"), *scoring, "--", str(folder)])
     print("Scoring the replies.", file=sys.stderr)
     for table in report.write(flags).tables:
-        if table.title.startswith(("Scores", "Paired tests")):
+        if table.title.startswith(("Scores", "Paired tests", "Against", "Variants")):
             print(as_markdown(table))
 
 
-def _described(request: Request, jobs: Sequence[Job], costs: Sequence["Cost"] = ()) -> str:
+def _described(request: plan.Request, jobs: Sequence[Job], costs: Sequence["Cost"] = ()) -> str:
     rows = [["Experiment", "Run", *(["Updates", "Hours", "GB"] if costs else []), "Steps"]]
     for index, job in enumerate(jobs):
         steps = ", ".join(step.name + " (done)" * step.is_done() for step in job)
         experiments = "+".join(dict.fromkeys(step.experiment for step in job))
-        cost = _shown(costs[index]) if costs else []
+        figures = zip(costs[index], (0, 2, 2), strict=True) if costs else ()
+        cost = ["-" if math.isnan(value) else f"{value:,.{digits}f}" for value, digits in figures]
         rows.append([experiments, str(job[0].folder.relative_to(request.folder)), *cost, steps])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    data = request.training.get("task", request.corpus)
-    title = f"{load_paper(request.paper).title} on {data}, size {request.size}"
+    title = f"{request.project.title} on {request.training.get('task', request.corpus)}"
+    title += f", size {request.size}" * bool(request.size)
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([f"{title}: {len(jobs)} runs in {request.folder}", *lines])
 
 
-def _shown(cost: "Cost") -> list[str]:
-    return [
-        "-" if cost.updates is None else f"{cost.updates:,}",
-        "-" if cost.seconds is None else f"{cost.seconds / 3600:.2f}",
-        "-" if cost.size is None else f"{cost.size / 1e9:.2f}",
-    ]
+def _print_estimates(flags: argparse.Namespace, request: plan.Request, jobs: Sequence[Job]) -> None:
+    from kgdg_agents.research.estimates import estimate
 
-
-def _print_plan(flags: argparse.Namespace, request: Request, jobs: Sequence[Job]) -> None:
-    from kgdg_agents.research import estimates  # It imports ParlAI.
-
-    for_cpu, _ = load_paper(request.paper).scoring
-    may_try = request.size == for_cpu or _has_gpu(flags)
-    costs = estimates.estimate(jobs, request.folder, flags.jobs, may_try)
+    may_try = request.size == next(iter(request.project.scoring)) or _has_gpu(flags)
+    costs = estimate(jobs, request.folder, flags.jobs, may_try)
     print(_described(request, jobs, costs), end="\n\n")
-    if known := [(c.seconds, c.size) for c in costs if c.seconds and c.size]:
-        seconds, size = map(sum, zip(*known, strict=True))
+    if known := [cost for cost in costs if cost.hours > 0 and cost.gigabytes > 0]:
+        _, hours, gigabytes = map(sum, zip(*known, strict=True))
         print(
-            f"From the start and one after another, the runs with an estimate take "
-            f"{seconds / 3600:.1f} hours and {size / 1e9:.1f} GB."
+            f"From the start and one after another, the runs with an estimate take {hours:.1f} "
+            f"hours and {gigabytes:.1f} GB.\nThat scales the work in this folder, or else a short "
+            "trial. It leaves out start-up, validation,\ndownloads, swaps and attention."
         )
-    print(textwrap.fill(estimates.BASIS, 100))
     if not may_try:
         print(f"No trial was made: --size {request.size} is for a GPU, and none is here.")
+
+
+def add_compare_flags(parser: argparse.ArgumentParser) -> None:
+    """Evaluate several systems on the same turns, and report them beside trivial baselines."""
+    parser.allow_abbrev = False
+    parser.epilog = "Other flags go to every eval_model, such as -t kgdg:wow --eval-dialogues 60."
+    parser.add_argument(
+        "--system",
+        action="append",
+        required=True,
+        metavar="'NAME=FLAGS'",
+        help="a name, and eval_model's flags for it, such as 'Mine=-mf runs/model'. Repeat it",
+    )
+    report.add_report_flags(parser, Path("kgdg-runs/compare"), _COMPARED)
+    parser.set_defaults(run=_compare, others=[])
+
+
+def _compare(flags: argparse.Namespace) -> None:
+    folder = flags.out.expanduser()
+    steps = plan.plan_comparison([_system(given) for given in flags.system], flags.others, folder)
+    # A wrong column or scoring model should not wait for hours of replies.
+    scorer_of(flags, report.checked_columns(flags)).learned.load()
+    for step in steps:
+        step.save()
+        if step.is_done():
+            print(f"{step.label} is evaluated already. To do that again, remove {step.folder}")
+    unfinished = [[step] for step in steps if not step.is_done()]
+    _run_to_the_end(unfinished, folder, at_once=1)  # Runs that shared the cores would seem slower.
+    print("Scoring the replies.", file=sys.stderr)
+    flags.runs = [str(step.folder) for step in steps]
+    print(as_markdown(report.write(flags).tables[0]))
+
+
+def _system(given: str) -> tuple[str, list[str]]:
+    name, _, flags = given.partition("=")
+    try:
+        words = shlex.split(flags)
+    except ValueError as error:
+        raise InputError(f"--system {given}: {error}. Check its quotes.") from error
+    if not (name.strip() and words and words[0].startswith("-")):
+        raise InputError(f"--system {given} is not NAME=FLAGS. Write 'Mine=-mf runs/model'.")
+    return name.strip(), words

@@ -30,6 +30,10 @@ def ratio(sums: Array) -> Array:
         return sums[..., 0] / sums[..., 1]
 
 
+def perplexity(sums: Array) -> Array:
+    return np.exp(ratio(sums))
+
+
 def interval(tally: Tally, minus: Tally | None = None) -> tuple[float, float] | None:
     """The 95% percentile bootstrap of a score, or of a difference on the same dialogues."""
     size = len(tally.counts)

@@ -3,7 +3,6 @@
 python -m kgdg_agents.research.swaps -mf MODEL -t kgdg:wow -dt test --output swaps.json
 """
 
-import json
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -21,10 +20,17 @@ from parlai.utils import logging
 from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
-from kgdg_agents.files.writing import replacing
 from kgdg_agents.metrics.measures import cites_gold
-from kgdg_agents.research.report.swap_table import FORMAT
-from kgdg_agents.research.resampling import Array, Tally, interval, paired_p_value, ratio
+from kgdg_agents.research.jobs import JobStep, read_record, write_record
+from kgdg_agents.research.resampling import (
+    Array,
+    Tally,
+    interval,
+    paired_p_value,
+    perplexity,
+    ratio,
+)
+from kgdg_agents.research.tables import Cell, Estimate, Table
 from kgdg_agents.words import f1
 
 # What each module could change. Its verdict rests on the first of these that the corpus allows.
@@ -36,15 +42,33 @@ MEASURES = {
     "gate": ("gate_auc", "ppl", "f1"),
 }
 _GATE_BINS = 256
+_FORMAT = 1
+# Each measure's title, scale and digits, and the sign of a change for the worse.
+_COLUMNS = {
+    "f1": ("F1", 100, 1, -1),
+    "knowledge_acc": ("Selection", 100, 1, -1),
+    "ppl": ("Perplexity", 1, 2, 1),
+    "gate_auc": ("AUC against marks", 1, 3, -1),
+}
+_HEADER = ("System", "Module", "Measure", "Own output", "Change when swapped", "p", "Verdict")
+_NOTE = (
+    "Each module's output is swapped for that of a turn from another dialogue. A module that does "
+    "work is worse when swapped, which need not make the model better than one without it. Its "
+    "verdict rests on its first measure. Selection is the share of turns with the right evidence. "
+    "Brackets hold 95% intervals over dialogues, and p is from a paired permutation test."
+)
+# With fewer, no permutation test reaches the level.
+_FEWEST_DIALOGUES = 6
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
-class Turn:
+class ScoredTurn:
     dialogue: int
     example: Example
 
 
-def read_turns(agent: Any, opt: Opt) -> list[Turn]:
+def read_turns(agent: Any, opt: Opt) -> list[ScoredTurn]:
     """Each with the corpus's own replies as its history."""
     teacher, turns, dialogue = create_task_agent_from_taskname(opt)[0], [], 0
     for _ in range(teacher.num_examples()):
@@ -52,13 +76,13 @@ def read_turns(agent: Any, opt: Opt) -> list[Turn]:
         example = agent.observe(message)["example"]
         agent.self_observe(None)
         if example.reference is not None:
-            turns.append(Turn(dialogue, example))
+            turns.append(ScoredTurn(dialogue, example))
         dialogue += message["episode_done"]
     return turns
 
 
-def in_batches(turns: Sequence[Turn], size: int) -> list[Sequence[Turn]]:
-    """Dealt out like cards, so that no batch has two turns of one dialogue."""
+def in_batches(turns: Sequence[ScoredTurn], size: int) -> list[Sequence[ScoredTurn]]:
+    """Every nth turn, so that no batch has two turns of one dialogue."""
     longest = np.bincount([turn.dialogue for turn in turns] or [0]).max()
     count = max(math.ceil(len(turns) / max(size, 3)), longest)
     if len(turns) < 2 * count:
@@ -67,7 +91,7 @@ def in_batches(turns: Sequence[Turn], size: int) -> list[Sequence[Turn]]:
 
 
 def swap_each(
-    agent: Any, turns: Sequence[Turn], size: int, modules: Sequence[str] | None = None
+    agent: Any, turns: Sequence[ScoredTurn], size: int, modules: Sequence[str] | None = None
 ) -> Iterator[dict[str, Any]]:
     """One result for each module and measure. By default, every module that is in use."""
     batches = in_batches(turns, size)
@@ -102,7 +126,7 @@ def swap_each(
                 }
 
 
-def _tally(measure: str, turns: Sequence[Turn], replies: Sequence[Any]) -> Tally | None:
+def _tally(measure: str, turns: Sequence[ScoredTurn], replies: Sequence[Any]) -> Tally | None:
     """None where the corpus or the model does not allow this measure."""
     score: Callable[[Array], Array] = ratio
     pairs = list(zip(turns, replies, strict=True))
@@ -115,21 +139,17 @@ def _tally(measure: str, turns: Sequence[Turn], replies: Sequence[Any]) -> Tally
         rows = [(cites_gold(r.pieces, t.example.gold or ()), 1) for t, r in pairs]
     elif measure == "ppl":
         rows = [(r.loss.total.item(), r.loss.count.item()) for _, r in pairs if r.loss]
-        score = _perplexity
+        score = perplexity
     else:
         marks = [bool(turn.example.gold) for turn, _ in pairs]
         rows = gate_counts(marks, [r.gate for _, r in pairs]) if len(set(marks)) == 2 else []
         score = auc
     if not len(rows):
         return None
-    dialogues, places = np.unique([turn.dialogue for turn, _ in pairs], return_inverse=True)
+    dialogues, indices = np.unique([turn.dialogue for turn, _ in pairs], return_inverse=True)
     counts = np.zeros((len(dialogues), len(rows[0])))
-    np.add.at(counts, places, np.array(rows, dtype=float))
+    np.add.at(counts, indices, np.array(rows, dtype=float))
     return Tally(counts, score)
-
-
-def _perplexity(sums: Array) -> Array:
-    return np.exp(ratio(sums))
 
 
 def gate_counts(marks: Sequence[bool], gates: Sequence[float]) -> list[Array]:
@@ -146,6 +166,28 @@ def auc(histograms: Array) -> Array:
     wins = (with_knowledge * (without.cumsum(-1) - without / 2)).sum(-1)
     with np.errstate(invalid="ignore"):
         return wins / (without.sum(-1) * with_knowledge.sum(-1))
+
+
+def swap_table(steps: Sequence[JobStep]) -> Table:
+    groups, notes = [], [_NOTE]
+    for step in steps:
+        record = read_record(step.file(".json"), "record of swaps", _FORMAT)
+        label = step.label + (f", seed {step.seed}" if step.seed is not None else "")
+        are_few = record.get("dialogues", _FEWEST_DIALOGUES) < _FEWEST_DIALOGUES
+        no_verdict = f"Only {record['dialogues']} dialogues" if are_few else "Not significant"
+        rows: list[list[Cell]] = []
+        for result in record["results"]:
+            title, scale, digits, worse = _COLUMNS[result["measure"]]
+            own = Estimate(result["own"], digits, result["own_interval"]).times(scale)
+            change = Estimate(result["swapped"] - result["own"], digits, result["interval"], True)
+            verdict = "Worse when swapped" if change.value * worse > 0 else "Better when swapped"
+            verdict = verdict if result["p"] < _LEVEL else no_verdict
+            is_first = not rows or rows[-1][1] != result["module"]
+            figures = [own, change.times(scale), Estimate(result["p"], 4)]
+            rows.append([label, result["module"], title, *figures, verdict * is_first])
+        groups.append(rows)
+        notes.append(f"On {record['turns']:,} {record['datatype']} turns of {record['task']}.")
+    return Table("Swapped outputs", _HEADER, groups, list(dict.fromkeys(notes)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -165,15 +207,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
             )
         turns = read_turns(agent, Opt(opt, batchsize=1))
         record = {
-            "format": FORMAT,
+            "format": _FORMAT,
             "task": opt["task"],
             "datatype": opt["datatype"],
             "turns": len(turns),
             "dialogues": len({turn.dialogue for turn in turns}),
             "results": list(swap_each(agent, turns, opt["batchsize"], opt["modules"])),
         }
-        with replacing(Path(opt["output"])) as partial:
-            partial.write_text(json.dumps(record, indent=1) + "\n")
+        write_record(Path(opt["output"]), record)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 _CSV_FORMAT = 1
 _LATEX = {
@@ -27,6 +27,10 @@ class Estimate:
     interval: tuple[float, float] | None = None
     is_signed: bool = False
 
+    def times(self, scale: float) -> "Estimate":
+        bounds = self.interval and (self.interval[0] * scale, self.interval[1] * scale)
+        return replace(self, value=self.value * scale, interval=bounds)
+
     def shown(self) -> str:
         return self._number(self.value)
 
@@ -47,7 +51,7 @@ class Table:
     header: Sequence[str]
     # Groups of rows, with a rule between them.
     groups: Sequence[Sequence[Sequence[Cell]]]
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     @property
     def rows(self) -> list[Sequence[Cell]]:

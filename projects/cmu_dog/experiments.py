@@ -1,7 +1,7 @@
 """Five systems on CMU_DoG with the same turns, updates and decoding: `kgdg reproduce cmu_dog`."""
 
 from kgdg_agents.agents.host.presets import read_preset
-from kgdg_agents.research.papers import Evaluation, Paper, Variant
+from kgdg_agents.research.experiments import Evaluation, Project, Variant
 
 # Each system's experiment, label, paper, and the preset that sets it apart from that paper's model.
 _SYSTEMS = {
@@ -23,7 +23,8 @@ def _variants(size: str, corpus: str) -> list[Variant]:
     return variants
 
 
-PAPER = Paper(
+PROJECT = Project(
+    name="cmu_dog",
     title="ConDDL and DcDial",
     corpus="cmu_dog",
     variants=_variants,

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from kgdg_agents.agents.host.presets import read_preset
-from kgdg_agents.research.papers import (
+from kgdg_agents.research.experiments import (
     SWAPS,
     Evaluation,
     Options,
-    Paper,
+    Project,
     Variant,
     floor_variants,
     held_out_evaluations,
@@ -93,7 +93,8 @@ def _search(size: str) -> Iterator[Variant]:
         yield Variant("search", name, label, trial, evaluations, takes_seeds=False)
 
 
-PAPER = Paper(
+PROJECT = Project(
+    name="conddl",
     title="ConDDL",
     corpus="wow",
     variants=_variants,

@@ -1,10 +1,10 @@
 """The experiments of section 5, as `kgdg reproduce dcdial` runs them."""
 
-from kgdg_agents.research.papers import (
+from kgdg_agents.research.experiments import (
     SWAPS,
     Evaluation,
     Options,
-    Paper,
+    Project,
     Variant,
     floor_variants,
     held_out_evaluations,
@@ -46,7 +46,8 @@ def _variants(size: str, corpus: str) -> list[Variant]:
     return [*floor_variants(tests), *systems, other]
 
 
-PAPER = Paper(
+PROJECT = Project(
+    name="dcdial",
     title="DcDial",
     corpus="cmu_dog",
     variants=_variants,

@@ -1,22 +1,34 @@
-"""Every metric of a run, counted by dialogue so that it can be resampled."""
+"""Every metric of a comparison group's runs, counted by dialogue so that it can be resampled."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from kgdg_agents.agents.floor import floor_reply
 from kgdg_agents.agents.host.answers import with_reply
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place
 from kgdg_agents.metrics.measures import RECALL_DEPTHS
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.metrics.statistics import BLEU_EPSILON, Bleu, Mean, PooledNgrams
-from kgdg_agents.research.resampling import Array, Tally, ratio
-from kgdg_agents.research.runs import Case, Run
+from kgdg_agents.research.experiments import FLOORS
+from kgdg_agents.research.resampling import (
+    Array,
+    Tally,
+    interval,
+    paired_p_value,
+    perplexity,
+    ratio,
+)
+from kgdg_agents.research.runs import Case, ComparisonGroup, Run, System, SystemReply
+from kgdg_agents.research.tables import Estimate
 
 # A float is a measure of diversity. Resampling repeats replies, which would only lower it.
 Score = Tally | float
@@ -62,7 +74,92 @@ COLUMNS = {
 }
 
 
-def score_run(
+@dataclass(frozen=True)
+class Difference:
+    estimate: Estimate
+    p_value: float
+    # For each seed that both have. With none, each run of the side with more, against the other.
+    by_seed: list[float]
+
+
+class Scoreboard:
+    def __init__(
+        self, group: ComparisonGroup, scores: dict[System, list[dict[str, Score]]]
+    ) -> None:
+        """`scores` has each system's, for each of its runs."""
+        self.group, self.systems, self._scores = group, list(scores), scores
+
+    def of(self, *experiments: str) -> list[System]:
+        return [system for system in self.systems if system.experiment in experiments]
+
+    def has(self, system: System, key: str) -> bool:
+        return all(key in scores for scores in self._scores[system])
+
+    def measured(self, systems: Sequence[System], keys: Sequence[str]) -> list[str]:
+        return [key for key in keys if any(self.has(system, key) for system in systems)]
+
+    def by_seed(self, system: System, key: str) -> list[float]:
+        return [_value(scores[key]) * COLUMNS[key].scale for scores in self._scores[system]]
+
+    def estimate(self, system: System, key: str) -> Estimate | None:
+        if not self.has(system, key):
+            return None
+        score = _over_seeds([scores[key] for scores in self._scores[system]])
+        bounds = interval(score) if isinstance(score, Tally) else None
+        return Estimate(_value(score), COLUMNS[key].digits, bounds).times(COLUMNS[key].scale)
+
+    def difference(self, system: System, other: System, key: str) -> Difference | None:
+        """On the seeds that both have, if any: those runs saw the same training batches."""
+        if not (self.has(system, key) and self.has(other, key)):
+            return None
+        common = {run.seed for run in system.runs} & {run.seed for run in other.runs} - {None}
+        ours, theirs = (self._of_seeds(side, key, common) for side in (system, other))
+        first, second = _over_seeds(ours), _over_seeds(theirs)
+        if not (isinstance(first, Tally) and isinstance(second, Tally)):
+            return None
+        if key == "ppl" and not np.allclose(first.counts[:, 1], second.counts[:, 1]):
+            return None  # Perplexities over other tokens do not compare.
+        if not common and len(ours) >= len(theirs):
+            theirs = [second] * len(ours)
+        elif not common:
+            ours = [first] * len(theirs)
+        scale, digits = COLUMNS[key].scale, COLUMNS[key].digits + 1
+        gap = Estimate(first.value() - second.value(), digits, interval(first, second), True)
+        by_seed = [(_value(a) - _value(b)) * scale for a, b in zip(ours, theirs, strict=True)]
+        return Difference(gap.times(scale), paired_p_value(first, second), by_seed)
+
+    def _of_seeds(self, system: System, key: str, seeds: set[int | None]) -> list[Score]:
+        runs = sorted(
+            zip(system.runs, self._scores[system], strict=True), key=lambda r: r[0].seed or 0
+        )
+        return [scores[key] for run, scores in runs if run.seed in seeds or not seeds]
+
+
+def scoreboards(group: ComparisonGroup, scorer: Scorer) -> list[Scoreboard]:
+    """The group's own, and one for each of its subsets."""
+    systems, experiments = list(group.systems), {s.experiment for s in group.systems}
+    if not experiments & {"floors", "search"}:
+        systems += [_floor(group, floor) for floor in FLOORS]
+    parts = [group, *([] if "search" in experiments else group.subsets())]
+    cases = [part.cases for part in parts]
+    scores = {system: [_score_run(run, cases, scorer) for run in system.runs] for system in systems}
+    return [
+        Scoreboard(part, {system: [run[index] for run in runs] for system, runs in scores.items()})
+        for index, part in enumerate(parts)
+    ]
+
+
+def _floor(group: ComparisonGroup, floor: str) -> System:
+    given = {}
+    for name, case in group.cases.items():
+        start = time.perf_counter()
+        reply = floor_reply(floor, case.context)
+        given[name] = SystemReply.of(reply | {"seconds": time.perf_counter() - start})
+    run = Run(FLOORS[floor], Path(), given, options=group.source.options)
+    return System(FLOORS[floor], 1.0, "floors", [run])
+
+
+def _score_run(
     run: Run, parts: Sequence[Mapping[str, Case]], scorer: Scorer
 ) -> list[dict[str, Score]]:
     """On each set of examples, of which the first has them all. A reply is scored once."""
@@ -88,7 +185,7 @@ def score_run(
     for own, part in zip(sums, parts, strict=True):
         rows = {name: row for row, name in enumerate(sorted({c.dialogue for c in part.values()}))}
         scores = {key: _score(key, by_dialogue, rows) for key, by_dialogue in own.items()}
-        scored.append({key: s for key, s in scores.items() if not math.isnan(value_of(s))})
+        scored.append({key: s for key, s in scores.items() if not math.isnan(_value(s))})
     return scored
 
 
@@ -98,19 +195,15 @@ def _score(key: str, by_dialogue: Mapping[str, Any], rows: Mapping[str, int]) ->
         return sum(others, first).value()
     counts = np.zeros((len(rows), len(_counts(first))))
     counts[[rows[name] for name in by_dialogue]] = list(map(_counts, by_dialogue.values()))
-    return Tally(
-        counts, _perplexity if key == "ppl" else _bleu if isinstance(first, Bleu) else ratio
-    )
+    if isinstance(first, Bleu):
+        return Tally(counts, _bleu)
+    return Tally(counts, perplexity if key == "ppl" else ratio)
 
 
 def _counts(statistic: Mean | Bleu) -> tuple[float, ...]:
     if isinstance(statistic, Mean):
         return statistic.total, statistic.count
     return *statistic.matched, *statistic.possible, statistic.length, statistic.reference_length
-
-
-def _perplexity(sums: Array) -> Array:
-    return np.exp(ratio(sums))
 
 
 def _bleu(sums: Array) -> Array:
@@ -121,13 +214,13 @@ def _bleu(sums: Array) -> Array:
     return np.where(matched[..., 0] > 0, np.exp(precision + brevity), 0.0)
 
 
-def value_of(score: Score) -> float:
+def _value(score: Score) -> float:
     return score.value() if isinstance(score, Tally) else score
 
 
-def over_seeds(scores: Sequence[Score]) -> Score:
+def _over_seeds(scores: Sequence[Score]) -> Score:
     """Averages the counts, so that a dialogue is resampled with all its seeds."""
     if not isinstance(scores[0], Tally):
-        return fmean(map(value_of, scores))
+        return fmean(map(_value, scores))
     counts = [score.counts for score in scores if isinstance(score, Tally)]
     return Tally(np.mean(counts, axis=0), scores[0].score)

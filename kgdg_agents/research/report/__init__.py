@@ -1,1 +1,0 @@
-"""Compares systems' replies, and writes the tables and the page."""

@@ -1,1 +1,0 @@
-"""Manual evaluation: blind sheets out, and filled ones back in."""
