@@ -1,7 +1,7 @@
 """The data model that teachers, agents and models share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 # Wizard of Wikipedia's mark for a reply that used none.
@@ -80,6 +80,12 @@ class Context:
     @property
     def is_steered(self) -> bool:
         return bool(self.keywords or self.sketch)
+
+    def reading(self, pool: tuple[Piece, ...]) -> "Context":
+        """The same turns, as if this had been the knowledge all along."""
+        return replace(
+            self, turns=tuple(replace(turn, pool=pool) for turn in self.turns), pool=pool
+        )
 
 
 @dataclass(frozen=True)

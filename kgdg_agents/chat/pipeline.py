@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from kgdg_agents.chat import browse, passages, verify
+from kgdg_agents.chat import browse, passages, persona, verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.query import MORE, OVERVIEW, QUESTION, Query, bounded
@@ -15,7 +15,6 @@ from kgdg_agents.dialogue import (
     Context,
     Evidence,
     Example,
-    Piece,
     quoted,
 )
 from kgdg_agents.errors import InputError
@@ -26,7 +25,6 @@ Origin = Literal["model", "quote", "fallback", "stock"]
 
 # A general model can decline for itself, so only a hopeless search is kept from it.
 _LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
-_MOST_OF_A_PERSONA, _LEAST_PERSONA_SCORE = 12, 0.25
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 
 
@@ -107,7 +105,7 @@ class Answer:
     pinned: bool = False
 
 
-# Yields what the writer is to read, once at most, and is sent what it wrote.
+# Yields what the writer is to read, and is sent what it wrote.
 _Steps = Generator[Context, Written, Answer]
 
 
@@ -115,10 +113,11 @@ def answer(requests: Sequence[Request], writer: Writer, models: CrossEncoders) -
     """The messages that need the writer go to it in one batch."""
     steps = [_answer(_bounded(request), writer.is_general, models) for request in requests]
     states = [_advance(each, None) for each in steps]
-    waiting = {row: state for row, state in enumerate(states) if isinstance(state, Context)}
-    examples = [replace(requests[row].example, context=read) for row, read in waiting.items()]
-    for row, written in zip(waiting, writer.write(examples) if examples else (), strict=True):
-        states[row] = replace(_advance(steps[row], written), written=written)
+    while waiting := {row: read for row, read in enumerate(states) if isinstance(read, Context)}:
+        examples = [replace(requests[row].example, context=read) for row, read in waiting.items()]
+        for row, written in zip(waiting, writer.write(examples), strict=True):
+            state = _advance(steps[row], written)
+            states[row] = state if isinstance(state, Context) else replace(state, written=written)
     return list(map(_with_notes, states, requests))
 
 
@@ -146,7 +145,7 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
     elif options.checks and not context.is_steered:
         return Answer(query.stock_reply, "stock")
     else:
-        return Answer((yield _reading(context, ())).text, "model")
+        return Answer((yield context.reading(())).text, "model")
     evidence, nearest, best = found.evidence, found.nearest, found.evidence[0]
     is_persona = index.indices[best.piece] in index.persona
 
@@ -159,26 +158,28 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
             return (yield from _converse(request, query, models))
         if not is_enough:
             return _declined(options, [*evidence, *nearest])
+    if is_persona and not options.strict:
+        return (yield from _converse(request, query, models, evidence if request.pinned else ()))
 
     # Write.
     quote = Answer(_quotation(found, query), "quote", evidence, nearest, verified=True)
     if is_general:
         return (yield from _write_freely(request, query, quote, models))
-    is_light = options.strict is None and (context.is_steered or is_persona)
+    is_light = options.strict is None and context.is_steered
     is_one_fact = found.is_one_fact and passages.is_prose(best.marked)
     if options.checks and not (is_light or is_one_fact):
         return quote
     # The search has used the history. A small model that reads it too mixes in earlier facts.
     turns = context.turns[-1:] if query.intent == QUESTION else context.turns
     read = replace(context, turns=turns, needs_knowledge=True)
-    text = (yield _reading(read, (passages.as_one(best.marked),))).text
+    text = (yield read.reading((passages.as_one(best.marked),))).text
 
     # Verify.
     if not options.checks:
         return Answer(text, "model", evidence, nearest)
     verdict, rest = verify.split_verdict(text)
     given = " ".join([context.sketch, *context.keywords])
-    text = text if is_persona or verdict in given.lower().replace(",", " ").split() else rest
+    text = text if verdict in given.lower().replace(",", " ").split() else rest
     if is_light:
         invents = context.is_steered and verify.invents(text, best.marked, f"{given} {query.text}")
         passes = bool(text) and not invents and not verify.contradicts(text, best.marked, models)
@@ -192,7 +193,7 @@ def _write_freely(request: Request, query: Query, quote: Answer, models: CrossEn
     """A general model's reply stands even where it cannot be verified, except under `strict`."""
     shown, options = [*quote.evidence, *quote.nearest], request.options
     read = tuple(dict.fromkeys(piece for item in shown for piece in item.passage))
-    text = (yield _reading(request.example.context, read)).text
+    text = (yield request.example.context.reading(read)).text
     if declines(text):
         return _declined(options, shown)
     verified = options.checks and verify.is_supported(text, query.text, read, models)
@@ -205,31 +206,36 @@ def _write_freely(request: Request, query: Query, quote: Answer, models: CrossEn
     return Answer(text, "model", tuple(evidence), tuple(nearest), verified)
 
 
-def _converse(request: Request, query: Query, models: CrossEncoders) -> _Steps:
-    """The model reads the history, and the persona or the fact that is asked about."""
-    index, options, context = request.index, request.options, request.example.context
-    message = query.message
-    facts = [index.evidence(at, [at], [at], index.similarity(at, message)) for at in index.persona]
-    facts = sorted(facts, key=lambda fact: -fact.score)[:_MOST_OF_A_PERSONA]
-    if query.intent in (QUESTION, OVERVIEW):
-        threshold = options.evidence_threshold
-        if facts[0].score >= (_LEAST_PERSONA_SCORE if threshold is None else threshold):
-            facts = facts[:1]
-        elif threshold is not None or options.fallback_reply:
-            return _declined(options, facts)
-    written = yield _reading(context, tuple(fact.piece for fact in facts))
-    cited = tuple(fact for item in written.evidence for fact in facts if fact.piece == item.piece)
-    # A model whose gate stays shut cites nothing, though it was asked about this one fact.
-    # Its yes or no answers the question, which that fact may have no bearing on.
-    claim = written.text if cited else verify.split_verdict(written.text)[1]
-    checked = cited or (tuple(facts) if len(facts) == 1 else ())
-    if options.checks and checked:
-        pieces = [item.piece for item in checked]
-        given = " ".join([context.sketch, *context.keywords, message])
-        invents = cited and context.is_steered and verify.invents(claim, pieces, given)
-        if invents or (cited and not claim) or verify.contradicts(claim, pieces, models):
-            return Answer(" ".join(item.text for item in checked), "quote", checked, verified=True)
-    return Answer(written.text, "model", cited)
+def _converse(
+    request: Request, query: Query, models: CrossEncoders, pinned: Sequence[Evidence] = ()
+) -> _Steps:
+    """Talk in a persona. The model gets a second try, and then something safe is said."""
+    index, options = request.index, request.options
+    facts = persona.nearest_facts(index, query.message)
+    threshold = options.evidence_threshold
+    may_decline = not pinned and (threshold is not None or options.fallback_reply)
+    is_far = facts[0].score < (persona.RELATED if threshold is None else threshold)
+    if may_decline and is_far and query.intent in (QUESTION, OVERVIEW):
+        return _declined(options, facts)
+    facts = [*pinned, *(fact for fact in facts if all(fact.piece != p.piece for p in pinned))]
+    talk, faults = persona.Talk(request.example.context, facts, bool(pinned), index, models), []
+    for context in talk.readings():
+        written = yield context
+        if not options.checks:
+            cited = [
+                fact for item in written.evidence for fact in facts if fact.piece == item.piece
+            ]
+            return Answer(written.text, "model", tuple(pinned or cited))
+        checked = talk.check(written.text)
+        faults += [checked.fault] * bool(checked.fault)
+        if checked.text:
+            notes = tuple(f"A draft {fault}, so that was left out." for fault in faults[:1])
+            return Answer(checked.text, "model", checked.evidence, notes=notes)
+    text, evidence = talk.last_resort()
+    notes = (f"The model's reply {faults[0]}, so it was replaced.",)
+    return Answer(
+        text, "quote" if evidence else "stock", evidence, verified=bool(evidence), notes=notes
+    )
 
 
 def _unaided(request: Request, query: Query, models: CrossEncoders) -> _Steps:
@@ -287,11 +293,6 @@ def _bounded(request: Request) -> Request:
     context = request.example.context
     turns = tuple(replace(turn, text=bounded(turn.text)) for turn in context.turns)
     return replace(request, example=replace(request.example, context=replace(context, turns=turns)))
-
-
-def _reading(context: Context, pool: tuple[Piece, ...]) -> Context:
-    turns = tuple(replace(turn, pool=pool) for turn in context.turns)
-    return replace(context, turns=turns, pool=pool)
 
 
 def _advance(steps: _Steps, written: Any) -> Any:
