@@ -216,7 +216,8 @@ def test_keywords_need_a_model_that_learned_them():
 def test_each_model_shows_its_own_working(trained_for_keywords, judges, dcdial_bot):
     conddl_bot = load(trained_for_keywords, draft_ratio=1e-6, **judges)  # Both facts get a draft.
     persona = ["I surf.", "I am tall."]
-    planned, gated = (bot.chat(persona).reply("Hello") for bot in (conddl_bot, dcdial_bot))
+    chats = (bot.chat(persona=persona, strict=False) for bot in (conddl_bot, dcdial_bot))
+    planned, gated = (chat.reply("Hello") for chat in chats)
     assert planned.draft.text and planned.gate is None
     assert 0 < gated.gate < 1 and (gated.plan, gated.draft) == ((), None)
 

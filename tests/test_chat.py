@@ -7,7 +7,6 @@ import pytest
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import Index, default_encoder
-from kgdg_agents.chat.persona import read_persona
 from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
 from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece, Turn
 from kgdg_agents.files.sources import read_given
@@ -58,7 +57,6 @@ FAQ = [
     {"question": "Do you charge for parking?", "answer": "No, the car park is open to all guests."},
     {"question": "When is breakfast served?", "answer": "From seven to ten, in the barn."},
 ]
-BAKER = read_persona("I am a baker. I have two dogs. My favourite colour is green.")
 SHOP = """
 Delivery is free over £60. You can return a tent if it is unused. The shop takes card payments.
 The shop was opened in 1962 by Martha Quill, who was a widow. It is closed from June to August.
@@ -365,34 +363,6 @@ def test_a_general_model_reads_three_passages_and_says_what_was_verified():
         assert (given.text, given.origin, given.verified) == (text, "model", False)
         assert talk(CAMPSITE, question, written=text, general=True, strict=True).text == true
     assert talk(CAMPSITE, question, written=STOCK_FALLBACK, general=True).origin == "fallback"
-
-
-def test_a_persona_converses_and_is_only_kept_from_contradiction():
-    assert talk(BAKER, "Who rules Peru?", written="No idea!").text == "No idea!"
-    assert talk(BAKER, "Who rules Peru?", strict=True).origin == "fallback"
-    chatty, false = "I have two dogs, and they love the park.", "I don't have any dogs."
-    assert talk(BAKER, "Do you have any pets?", written=chatty).text == chatty
-    assert talk(BAKER, "Do you have any pets?", written=false).text == BAKER[1].text
-
-
-@pytest.mark.parametrize(
-    ("text", "cited"), [("I don't have any dogs.", [BAKER[1].text]), ("No, I have dogs.", [])]
-)
-def test_a_reply_that_cites_nothing_may_not_reverse_the_fact_asked_about(text, cited):
-    given = talk(BAKER, "Do you have any cats?", written=text, cites=False)
-    assert (given.origin, marked(given)) == ("quote" if cited else "model", cited)
-
-
-@pytest.mark.parametrize(
-    ("fact", "reply", "is_wrong"),
-    [
-        ("My wife is a vet.", "Yes, I'm a vet.", True),
-        ("My wife is a vet.", "I wish! She is a vet.", False),
-        ("My favourite colour is green.", "I like green.", False),
-    ],
-)
-def test_a_persona_does_not_take_over_a_relatives_fact(fact, reply, is_wrong):
-    assert verify.contradicts(reply, [Piece(fact)], MODELS) == is_wrong
 
 
 @pytest.mark.parametrize(

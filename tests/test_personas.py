@@ -1,4 +1,4 @@
-"""The teachers for talk in a persona, and the guard against saying a thing twice."""
+"""Talk in a persona: its checks on scripted drafts, its teachers, and the guard on repeats."""
 
 import csv
 
@@ -11,14 +11,77 @@ from kgdg_tasks.episodes import Episode, Utterance
 from kgdg_tasks.persona_facts import dialogues
 from kgdg_tasks.persona_facts.facts import Fact, Pattern
 
-from kgdg_agents.chat.index import Index
-from kgdg_agents.chat.persona import are_persona_tasks
+from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.index import Index, default_encoder
+from kgdg_agents.chat.persona import are_persona_tasks, read_persona
+from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.repeats import Unrepeated
 from kgdg_agents.words import content_stems
+
+NURSE = read_persona("I am a nurse. I live in Leeds. My wife is a vet. I have two dogs.")
+JOB, TOWN, WIFE, DOGS = (piece.text for piece in NURSE)
+MODELS = CrossEncoders()
+
+
+def talk(message, *drafts, documents=(), pinned=(), **options):
+    """The answer, and what the writer read. It repeats its last draft."""
+    index, read = Index((*documents, *NURSE), default_encoder()), []
+    turns = (Turn("I teach maths and I have two cats."), Turn("Nice!", True), Turn(message))
+
+    def write(examples):
+        read.append(examples[0].context)
+        return [Written(drafts[min(len(read), len(drafts)) - 1])]
+
+    request = Request(Example(Context(turns, index.pieces)), index, Options(**options), pinned)
+    return answer([request], Writer(write), MODELS)[0], read
+
+
+@pytest.mark.parametrize(
+    ("message", "draft", "text", "fault"),
+    [
+        ("Who rules Peru?", "No idea!", "No idea!", None),
+        ("Any pets?", "I have two dogs, and they love the park.", None, None),
+        ("Do you have dogs?", "Yes, I have two dogs.", None, None),
+        ("Do you have any pets?", "No, I have two dogs.", DOGS, None),
+        ("Are you a vet?", "Yes, my wife is a vet.", WIFE, None),
+        ("Do you have any pets?", "I don't have any dogs.", DOGS, "contradict"),
+        ("Do you have any pets?", "I have two dogs and I teach maths.", DOGS, "took over"),
+        ("Are you a vet?", "Yes, I'm a vet.", WIFE, "persona"),
+        ("Where do you live?", "That is a secret.", TOWN, "left out"),
+        ("I love tennis.", "How nice! I do too.", "How nice!", "agreed"),
+        ("Okay.", "I am a maths teacher.", "I see. Tell me more.", "took over"),
+    ],
+)
+def test_what_the_bot_says_of_itself_is_checked(message, draft, text, fault):
+    given, _ = talk(message, draft)
+    assert given.text == (text or draft)
+    assert [fault in note for note in given.notes] == [True] * bool(fault)
+    assert talk(message, draft, strict=False)[0].text == draft
+
+
+def test_the_second_try_reads_the_question_and_its_fact_alone():
+    given, read = talk("I live in Hull. Where do you live?", "I live in Hull.", "I'm from Leeds.")
+    assert (given.text, given.origin) == ("I'm from Leeds.", "model")
+    assert [item.text for item in given.evidence] == [TOWN]
+    assert [len(context.turns) for context in read] == [3, 1]
+    assert (read[1].turns, read[1].pool) == ((Turn("Where do you live?"),), NURSE[1:2])
+
+
+def test_a_pinned_fact_is_checked_against_the_whole_persona():
+    given, _ = talk("What do you do?", "I live in Leeds and I'm a bartender.", pinned=[1])
+    assert (given.text, given.origin, given.pinned) == (TOWN, "quote", True)
+
+
+def test_a_persona_answers_beside_documents_and_declines_only_when_told():
+    shop = read_given("# Shop\n\nThe shop opens at nine. Tea costs two pounds.", Notes())
+    assert "nine" in talk("When does the shop open?", "Hmm.", documents=shop)[0].text
+    assert talk("What is your job?", "I'm a nurse.", documents=shop)[0].text == "I'm a nurse."
+    for told in ({"strict": True}, {"fallback_reply": "Pass."}):
+        assert talk("Who rules Peru?", "No idea!", **told)[0].origin == "fallback"
 
 
 def test_only_a_model_of_personas_takes_text_for_one_and_only_plain_text(tmp_path):

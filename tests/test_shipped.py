@@ -82,9 +82,28 @@ def test_a_sketch_is_planned_and_kept(bot):
     assert "two sisters" in reply.text.lower() and "1987" in reply.text
 
 
-def test_the_chat_model_keeps_to_its_persona_and_does_not_repeat_itself():
+@pytest.fixture(scope="module")
+def chat_model():
+    return load("zoo:kgdg/dcdial_chat/model")
+
+
+def test_the_chat_model_takes_over_nothing_from_its_partner(chat_model):
+    facts = "I am a nurse. I live in Leeds. I have a brother. He lives in Dubai. We have two dogs."
+    chat = chat_model.chat(facts)
+    said = ["I teach maths and I have two cats.", "What do you do?", "Do you have any pets?"]
+    _, job, pets = replies = [chat.reply(text) for text in said]
+    assert "nurse" in job.text and "dog" in pets.text
+    assert not any(re.search(r"\bI\b[^.!?]*(maths|cat)", reply.text) for reply in replies)
+    siblings = chat.reply("Do you have any brothers or sisters?").text
+    assert "brother" in siblings and not denies(siblings)
+    pinned = chat.reply("What do you do?", pin="I live in Leeds.").text
+    assert "Leeds" in pinned and not re.search(r" an? (?!nurse)", pinned)
+    assert chat.reply("Lovely weather today!").origin != "fallback"
+
+
+def test_the_chat_model_keeps_to_its_persona_and_does_not_repeat_itself(chat_model):
     persona = ["I cannot swim.", "My wife is a vet.", "I work as a plumber."]
-    chat = load("zoo:kgdg/dcdial_chat/model").chat(persona, strict=False)
+    chat = chat_model.chat(persona, strict=False)
     asked = ["Can you swim?", "What does your wife do?", "What is your job?", "Nice!", "Nice!"]
     swim, wife, job, *_ = replies = [chat.reply(text).text for text in asked]
     assert denies(swim) and "plumber" in job

@@ -8,6 +8,7 @@ from pathlib import Path
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import PERSONA, Index
+from kgdg_agents.chat.query import OVERVIEW, QUESTION, Query
 from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
@@ -15,6 +16,7 @@ from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.text import Place, printable
 from kgdg_agents.words import content_stems
 
+_COURTESIES = ("greeting", "wellbeing", "thanks", "farewell")
 _PROMPTS = ("I see. Tell me more.", "Oh, really?", "How do you feel about that?", "Go on.")
 _EVASIONS = ("I'd rather not say. What about you?", "That's hard to say. And you?")
 _CORPORA = ("personachat", "convai2", "synthetic_persona_chat", "persona_facts")
@@ -77,16 +79,19 @@ class Talk:
     def __init__(
         self,
         context: Context,
+        query: Query,
         facts: Sequence[Evidence],
         is_pinned: bool,
         index: Index,
         models: CrossEncoders,
     ) -> None:
         self._context, self._facts, self._index, self._models = context, facts, index, models
-        self._message = context.turns[-1].text if context.turns else ""
+        self._message = query.message
+        self._courtesy = query.stock_reply if query.intent in _COURTESIES else ""
         self._is_pinned, self._asks = is_pinned, bool(_ASKS.search(self._message))
-        self._needs_fact = is_pinned or (self._asks and facts[0].score >= _ASKED_FOR)
-        self._is_related = is_pinned or facts[0].score >= RELATED
+        score = facts[0].score if query.intent in (QUESTION, OVERVIEW) else 0.0
+        self._is_related = is_pinned or score >= RELATED
+        self._needs_fact = is_pinned or (self._asks and score >= _ASKED_FOR)
 
     def readings(self) -> list[Context]:
         """What the model reads at each try. With less of the history, it has less to take over."""
@@ -130,7 +135,7 @@ class Talk:
         if self._needs_fact or (self._asks and self._is_related):
             return self._facts[0].text, (self._facts[0],)
         said = [turn.text for turn in self._context.turns if turn.by_bot]
-        return min(_EVASIONS if self._asks else _PROMPTS, key=said.count), ()
+        return self._courtesy or min(_EVASIONS if self._asks else _PROMPTS, key=said.count), ()
 
     def _judge(self, claim: str) -> Evidence | str:
         """The fact that the claim follows from, or else its fault. A harmless claim has neither.

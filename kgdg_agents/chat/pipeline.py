@@ -218,7 +218,8 @@ def _converse(
     if may_decline and is_far and query.intent in (QUESTION, OVERVIEW):
         return _declined(options, facts)
     facts = [*pinned, *(fact for fact in facts if all(fact.piece != p.piece for p in pinned))]
-    talk, faults = persona.Talk(request.example.context, facts, bool(pinned), index, models), []
+    talk = persona.Talk(request.example.context, query, facts, bool(pinned), index, models)
+    faults: list[str] = []
     for context in talk.readings():
         written = yield context
         if not options.checks:

@@ -21,8 +21,6 @@ _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
 _LITERAL = re.compile(r"(?<!\S)[-/~$.]+\w\S*|\S*\w[_/=@\\.:]\w\S*")
 _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided|but|otherwise)\b", re.IGNORECASE)
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s*\[\d+\]")
-_ONESELF = re.compile(r"\bi\b", re.IGNORECASE)
-_ANOTHER = re.compile(r"\b(my|he|she|they)\b", re.IGNORECASE)
 _DENIALS = frozenset(content_stems("not never"))
 
 
@@ -63,10 +61,7 @@ def contradicts(reply: str, read: Sequence[Piece], models: CrossEncoders) -> boo
     # The checker takes a change of subject for a contradiction.
     if set(content_stems(reply)).isdisjoint(set(content_stems(premise)) - _DENIALS):
         return False
-    probabilities = models.inference(premise, reply)
-    if _may_take_over(reply, premise):
-        return probabilities["entailment"] < _LEAST_PROBABILITY
-    return probabilities["contradiction"] >= _LEAST_PROBABILITY
+    return models.inference(premise, reply)["contradiction"] >= _LEAST_PROBABILITY
 
 
 def invents(reply: str, read: Sequence[Piece], said: str) -> bool:
@@ -112,13 +107,6 @@ def _particulars(text: str) -> set[str]:
     literals = (found.strip(",;:!?\"'`()").rstrip(".") for found in _LITERAL.findall(text))
     conditions = _CONDITION.findall(text.lower())
     return {*_NUMBER.findall(text), *literals, *conditions, *["not"] * denies(text)}
-
-
-def _may_take_over(reply: str, fact: str) -> bool:
-    """ "I am a vet" does not contradict "My wife is a vet", but must not be made of it."""
-    if not fact.lower().startswith("my ") or _ONESELF.search(fact) or denies(reply):
-        return False
-    return bool(_ONESELF.search(reply)) and not _ANOTHER.search(reply)
 
 
 def _premise(read: Sequence[Piece]) -> str:
