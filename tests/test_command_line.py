@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from driving import texts
-from tiny import FACTS, as_flags, evaluate, train, training_flags
+from tiny import FACTS, as_flags, evaluate, train, training_flags, updates
 
 PARLAI = str(Path(sys.executable).with_name("parlai"))
 
@@ -97,7 +97,9 @@ def test_the_backward_agent_is_scored_on_knowledge(trained):
 def test_stock_tasks_train_as_they_are(small_corpora, backbones, tmp_path, task):
     valid, test = train(backbones, tmp_path / "model", "-t", task)
     assert valid["exs"] == test["exs"] == 4
-    assert valid["empty_pool"] == 0 and valid["no_evidence"] < 1 and valid["ppl"] > 1
+    assert (
+        valid["empty_pool"] == 0 and valid["no_evidence"] < 1 and updates(tmp_path / "model") == 3
+    )
     flags = ["-t", task, "-ne", "2", "-rf", str(tmp_path / "report.json")]
     assert evaluate(tmp_path / "model", *flags)["exs"] == 2
     assert ("knowledge_acc" in valid) == (task == "wizard_of_wikipedia")

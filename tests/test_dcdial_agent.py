@@ -187,7 +187,7 @@ def test_stock_tasks_train_as_they_are(small_corpora, gpt2, tmp_path, task):
     ]
     valid, test = train_dcdial(gpt2, tmp_path / "model", *flags)
     assert valid["exs"] == test["exs"] == 4
-    assert valid["empty_pool"] == 0 and valid["ppl"] > 1
+    assert valid["empty_pool"] == 0 and tiny.updates(tmp_path / "model") == 3
 
 
 def test_label_agreement_is_cohens_kappa():

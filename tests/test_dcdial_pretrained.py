@@ -99,5 +99,5 @@ def test_it_is_the_default_unless_a_size_is_given(gpt2, trained_dcdial, tmp_path
     tiny.TrainModel.main(*flags[:start], *flags[start + 6 :])
     assert storage.saved_architecture(tmp_path / "model").encoder_start == "pretrained"
     assert tiny.weights(tmp_path / "model", "encoder.")["encoder.kernel_weights"].any()
-    assert tiny.evaluate(tmp_path / "model", "-ne", "2", "--meteor", "false")["ppl"] > 1
+    assert tiny.updates(tmp_path / "model") == 3
     assert storage.saved_architecture(trained_dcdial).encoder_start == "scratch"

@@ -5,8 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from tiny import FACTS, load, replies
+from tiny import FACTS, SAMPLE, evaluate, load, replies
 
+from kgdg_agents import InputError
 from kgdg_agents.agents.prompted.journal import Journal
 from kgdg_agents.research.swaps import swap_table
 
@@ -22,7 +23,11 @@ def copies(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "flags", "expected"),
-    [("format-1", ["--diffusion-steps", "1"], (0.9998, 5.1593)), ("format-2", [], (1.0, 5.1105))],
+    [
+        ("format-1", ["--diffusion-steps", "1"], (0.9998, 5.1593)),
+        ("format-2", [], (1.0, 5.1105)),
+        ("format-3", [], (1.0, 4.7056)),
+    ],
 )
 def test_a_conddl_file_still_behaves_as_when_it_was_written(folder, flags, expected):
     (reply,) = replies(load(FIXTURES / folder / "model", *flags), [MESSAGE])
@@ -33,11 +38,24 @@ def test_a_conddl_file_still_behaves_as_when_it_was_written(folder, flags, expec
 
 
 @pytest.mark.parametrize(
-    ("folder", "expected"), [("format-1", (0.6612, 5.4478)), ("format-2", (0.7782, 5.2973))]
+    ("folder", "expected"),
+    [
+        ("format-1", (0.6612, 5.4478)),
+        ("format-2", (0.7782, 5.2973)),
+        ("format-3", (0.7657, 5.7451)),
+    ],
 )
 def test_a_dcdial_file_still_behaves_as_when_it_was_written(folder, expected):
     (reply,) = replies(load(FIXTURES / folder / "dcdial"), [MESSAGE])
     assert (reply["gate"], reply["metrics"]["loss"].value()) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_file_still_knows_the_dialogues_that_it_trained_on(tmp_path):
+    for fold in ("train", "valid", "test"):
+        shutil.copy(SAMPLE / "train.jsonl", tmp_path / f"{fold}.jsonl")
+    (tmp_path / "train.jsonl").write_bytes((SAMPLE / "test.jsonl").read_bytes())
+    with pytest.raises(InputError, match="This model is trained on"):
+        evaluate(FIXTURES / "format-3" / "model", "-t", "kgdg:file", "--kgdg-data", str(tmp_path))
 
 
 def test_saved_replies_are_found_again(copies):

@@ -116,7 +116,7 @@ def test_t5_trains_on_passages_from_the_real_search(t5, judges, tmp_path, monkey
     write(tmp_path / "dev.jsonl", boolq_lines(range(20), each=2))
     flags = ["-t", "kgdg:boolq", "--corpus-path", str(tmp_path), "--one-passage", "true"]
     valid, _ = tiny.train(t5, tmp_path / "model", *flags, "--plan-share", "0.5")
-    assert valid["exs"] == 4 and valid["ppl"] > 1
+    assert valid["exs"] == 4 and tiny.updates(tmp_path / "model") == 3
     agent = tiny.load(tmp_path / "model")
     assert agent.opt["reads_passages"] and agent.beam_block_ngram == -1
 

@@ -10,7 +10,7 @@ from parlai.core.metrics import aggregate_unnamed_reports, dict_report
 from parlai.scripts.display_data import DisplayData
 from parlai.scripts.train_model import TrainModel
 from parlai.utils import distributed
-from tiny import train, train_dcdial
+from tiny import train, train_dcdial, updates
 
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.dialogue import Piece
@@ -253,23 +253,29 @@ def test_parlais_own_generator_trains_and_validates_on_our_metric(tmp_path):
 @pytest.fixture(params=["conddl", "dcdial"])
 def train_either(request, backbones, gpt2, tmp_path):
     run, parts = (train, backbones) if request.param == "conddl" else (train_dcdial, gpt2)
-    return lambda *flags: run(parts, tmp_path / "model", "--meteor", "false", *map(str, flags))
+
+    def _train(*flags):
+        reports = run(parts, tmp_path / "model", "--meteor", "false", *map(str, flags))
+        assert updates(tmp_path / "model") == 3
+        return reports
+
+    return _train
 
 
 def test_both_models_train_on_the_three_corpora_at_once(small_corpora, train_either):
     tasks = ("kgdg:wow", "kgdg:cmu_dog", "kgdg:personachat")
     valid, _ = train_either("-t", ",".join(tasks), "-dt", "train:stream", "-vme", "12")
-    assert all(valid[f"{task}/empty_pool"] == 0 and valid[f"{task}/ppl"] > 1 for task in tasks)
+    assert all(valid[f"{task}/empty_pool"] == 0 for task in tasks)
     assert [f"{task}/knowledge_f1" in valid for task in tasks] == [True, True, False]
 
 
 def test_both_models_train_on_real_pools(samples, train_either):
     valid, _ = train_either("-t", "kgdg:file", "--kgdg-data", samples / "wow_real_pools.jsonl")
-    assert valid["empty_pool"] == 0 and valid["ppl"] > 1 and "knowledge_acc" in valid
+    assert valid["empty_pool"] == 0 and "knowledge_acc" in valid
 
 
 def test_both_models_train_on_a_csv_with_no_gold(train_either, tmp_path):
     rows = [f"{n},Is {n} hot?,Tea {n} is hot. Milk is cold.\n{n},Yes {n} is.,\n" for n in range(40)]
     path = write(tmp_path / "chats.csv", "dialogue_id,text,knowledge\n" + "".join(rows))
     valid, _ = train_either("-t", "kgdg:file", "--kgdg-data", path)
-    assert valid["empty_pool"] == 0 and valid["ppl"] > 1 and "knowledge_acc" not in valid
+    assert valid["empty_pool"] == 0 and "knowledge_acc" not in valid

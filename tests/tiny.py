@@ -202,6 +202,11 @@ def train_dcdial(backbones, model_file, *flags):
     return TrainModel.main(*dcdial_flags(backbones, model_file), *flags)
 
 
+def updates(model_file):
+    """Those that had a finite loss and gradient."""
+    return read_model_file(Path(model_file), None, "data")["data"]["amount"]["updates"]
+
+
 def weights(model_file, prefix=""):
     stored = read_model_file(Path(model_file), "dcdial", "weights")["weights"]
     return {name: tensor for name, tensor in stored.items() if name.startswith(prefix)}
