@@ -136,7 +136,7 @@ def test_the_source_ends_a_reply_and_is_no_part_of_the_history(address):
     assert after[0] == after[1]
 
 
-@pytest.mark.parametrize("form", ["{}", "<user_query>\n{}\n</user_query>"])
+@pytest.mark.parametrize("form", ["{}", "<user_query>\n{0}\n</user_query>\n\n{0}"])
 def test_a_clients_instructions_and_context_do_not_hide_the_question(address, form):
     rules = "### Task:\nAnswer from the context. Is it unclear? Then say so.\n" * 20
     context = '<source id="1">Who rules Peru? Nobody knows</source>\n' * 30_000

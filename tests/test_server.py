@@ -16,7 +16,7 @@ from serving import serving, started
 from tiny import FACTS
 
 from kgdg_agents.cli import main
-from kgdg_agents.web import sessions
+from kgdg_agents.web import service
 from kgdg_agents.web.limits import Limits, Queue
 
 
@@ -179,10 +179,10 @@ def test_every_route_is_described(api):
 
 def test_chats_are_bounded_and_idle_ones_make_room(monkeypatch):
     now = 0
-    monkeypatch.setattr(sessions, "monotonic", lambda: now)
+    monkeypatch.setattr(service, "monotonic", lambda: now)
     closed = []
-    chats = sessions.Sessions(Limits(2, 1, 1, 1, 1, 1, 1), closed.append)
-    first, second, third = map(sessions.Session, ("idle", "used", "third"))
+    chats = service.Sessions(Limits(2, 1, 1, 1, 1, 1, 1), closed.append)
+    first, second, third = map(service.Session, ("idle", "used", "third"))
     idle, used = chats.add(first), chats.add(second)
     now = 50
     chats.get(used)

@@ -12,9 +12,8 @@ from fastapi.staticfiles import StaticFiles
 from kgdg_agents.api import Bot
 from kgdg_agents.web.chats import chat_routes
 from kgdg_agents.web.completions import completion_routes
-from kgdg_agents.web.guard import Access, Guard
+from kgdg_agents.web.guard import Access, Guard, add_refusals
 from kgdg_agents.web.limits import Limits
-from kgdg_agents.web.refusals import add_refusals
 from kgdg_agents.web.service import Json, Service
 
 # Once the server is told to stop, a reply that is under way has this long to finish.

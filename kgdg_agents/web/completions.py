@@ -16,12 +16,12 @@ from kgdg_agents.chat.index import PERSONA
 from kgdg_agents.chat.query import bounded
 from kgdg_agents.errors import InputError
 from kgdg_agents.web.batching import Asked
-from kgdg_agents.web.refusals import OPENAI
+from kgdg_agents.web.guard import OPENAI
 from kgdg_agents.web.service import Json, Service, cited
 
 _WORDS = re.compile(r"\s*\S+\s*")
 _APPENDED = re.compile(r"\n\nSource(, not verified)?: .*\Z")
-_TAG_ON_A_LINE = re.compile(r"^</?\w+>\s*$", re.MULTILINE)
+_TAG = re.compile(r"</?\w+>")
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 # What a response tells of a reply, beside its passages.
 _FIELDS = ("origin", "verified", "notes", "dropped")
@@ -137,7 +137,9 @@ def _after_context(text: str) -> str:
     Questions in those would pass for the user's.
     """
     _, closing, typed = text.rpartition("</context>\n")
-    return (closing and _TAG_ON_A_LINE.sub("", typed).strip()) or text
+    # Some repeat the question between tags.
+    lines = dict.fromkeys(line for line in typed.splitlines() if not _TAG.fullmatch(line))
+    return (closing and "\n".join(lines).strip()) or text
 
 
 def _with_source(reply: Reply) -> str:

@@ -1,26 +1,30 @@
 """What both interfaces do: open a chat, change its knowledge, and have it reply."""
 
+import asyncio
+import math
 import multiprocessing
+import secrets
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, Future
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from fastapi import HTTPException
 
-from kgdg_agents.api import Bot, Persona, Pieces, Reply
+from kgdg_agents.api import Bot, Chat, Persona, Pieces, Reply
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.persona import read_persona
 from kgdg_agents.dialogue import Evidence, Piece
 from kgdg_agents.files.limits import check_nesting
 from kgdg_agents.files.text import Place
 from kgdg_agents.web.batching import Asked, Batcher
-from kgdg_agents.web.library import Library, key_of
+from kgdg_agents.web.library import Entry, Library, key_of
 from kgdg_agents.web.limits import Limits, Queue, unless
 from kgdg_agents.web.reading import Read, read_apart, read_value
-from kgdg_agents.web.sessions import Session, Sessions
 
 Json = dict[str, Any]
 
@@ -28,6 +32,66 @@ Json = dict[str, Any]
 _READERS = 4
 # So many characters are read in a moment, and need no process that can be stopped.
 _SHORT = 100_000
+
+
+@dataclass
+class Session:
+    chat: Chat
+    # The index that it has, unless that is the server's, and any that it is waiting for.
+    held: Entry | None = None
+    coming: Entry | None = None
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+    # Held while its knowledge is being changed.
+    changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    closes_at: float = 0.0
+
+
+class Sessions:
+    """The open chats, by ids that cannot be guessed. Only the event loop uses it, so no lock."""
+
+    def __init__(self, limits: Limits, on_close: Callable[[Session], None]) -> None:
+        self._limits, self._on_close = limits, on_close
+        self._open: dict[str, Session] = {}
+
+    def check_room(self) -> None:
+        self.close_idle()
+        if len(self._open) >= self._limits.max_chats:
+            raise HTTPException(
+                503,
+                f"{self._limits.max_chats} chats are open, which is the most. "
+                "Close one, or raise --max-chats.",
+            )
+
+    def add(self, session: Session) -> str:
+        self.check_room()
+        key = secrets.token_urlsafe()
+        self._open[key] = session
+        self.keep(session)
+        return key
+
+    def get(self, key: str) -> Session:
+        self.close_idle()
+        if key not in self._open:
+            raise HTTPException(
+                404,
+                f"There is no such chat. One closes after {self._limits.max_idle_minutes} idle "
+                "minutes. Start a new one.",
+            )
+        self.keep(self._open[key])
+        return self._open[key]
+
+    def keep(self, session: Session, seconds: float = math.inf) -> None:
+        """It closes unless it is used within that time, and within the limit."""
+        session.closes_at = monotonic() + min(seconds, 60 * self._limits.max_idle_minutes)
+
+    def close(self, key: str) -> None:
+        self.get(key)
+        self._on_close(self._open.pop(key))
+
+    def close_idle(self) -> None:
+        for key, session in list(self._open.items()):
+            if session.closes_at <= monotonic() and not session.changing.locked():
+                self._on_close(self._open.pop(key))
 
 
 class Service:

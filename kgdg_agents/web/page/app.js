@@ -196,9 +196,9 @@ function showTurns() {
   scrollToLast();
 }
 
-// To the last message, or past it if there is no room for both that and the reply.
+// To the last message, or past it if there is no room for both that and the reply with its notes.
 function scrollToLast() {
-  const log = $("log"), turn = log.lastElementChild, text = turn?.querySelector(".text");
+  const log = $("log"), turn = log.lastElementChild, text = [...turn?.querySelectorAll(".text, .note") ?? []].at(-1);
   const toShowReply = text ? Math.min(text.parentElement.offsetTop, text.offsetTop + text.offsetHeight - log.clientHeight) : 0;
   log.scrollTop = Math.max(turn?.offsetTop ?? 0, toShowReply);
 }
