@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from threading import Thread
+from typing import Any
 
 from kgdg_agents.dialogue import File, Piece
 from kgdg_agents.errors import InputError
@@ -24,7 +25,7 @@ Read = tuple[tuple[Piece, ...], list[str]]
 _UNSAFE = re.compile(r"[^\w .()-]")
 _LONGEST_NAME = 60
 # Each process is a fork of one that has imported the readers, which takes seconds.
-_PROCESSES = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+_PROCESSES: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 _PROCESSES.set_forkserver_preload([__name__])
 
 

@@ -199,7 +199,7 @@ function showTurns() {
 // To the last message, or past it if there is no room for both that and the reply with its notes.
 function scrollToLast() {
   const log = $("log"), turn = log.lastElementChild, text = [...turn?.querySelectorAll(".text, .note") ?? []].at(-1);
-  const toShowReply = text ? Math.min(text.parentElement.offsetTop, text.offsetTop + text.offsetHeight - log.clientHeight) : 0;
+  const toShowReply = text ? Math.min(text.parentElement.offsetTop, text.offsetTop + text.offsetHeight + 4 - log.clientHeight) : 0;
   log.scrollTop = Math.max(turn?.offsetTop ?? 0, toShowReply);
 }
 
