@@ -73,7 +73,7 @@ class Shell:
         program, *words = (str(swaps.get(word, word)) for word in shlex.split(line, comments=True))
         words += self.added.get(" ".join(words[:2])) or self.added.get(words[0], [])
         self._monkeypatch.setattr("sys.stdin", io.StringIO(f"{PUFFINS}\n[EXIT]\n"))
-        programs = {"parlai": parlai, "kgdg": cli.main, "cp": self._copy}
+        programs = {"parlai": parlai, "kgdg": cli.main, "cp": self._copy, "export": list}
         with redirect_stdout(io.StringIO()) as printed:
             programs[program](words)
         if target:

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from kgdg_agents.agents.host.presets import PROJECTS, preset_path
 from kgdg_agents.errors import as_command_error, require_parlai
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "compare": reproduce.add_compare_flags,
         "report": report.add_flags,
         "study": report.add_study_flags,
+        "export": _add_export_flags,
     }.items():
         text = add_flags.__doc__ or sys.modules[add_flags.__module__].__doc__
         add_flags(commands.add_parser(name, help=text, description=text))
@@ -65,3 +67,20 @@ def _add_preset_flags(parser: argparse.ArgumentParser) -> None:
 
 def _print_presets(flags: argparse.Namespace) -> None:
     print(",".join(str(preset_path(flags.paper, name)) for name in flags.names))
+
+
+def _add_export_flags(parser: argparse.ArgumentParser) -> None:
+    """Write a model's backbone, with adapters merged, as a folder that transformers loads."""
+    parser.allow_abbrev = False
+    parser.epilog = "Other flags go to the model, such as -m MODULE:CLASS for a class of your own."
+    parser.add_argument("model_file", metavar="MODEL", help="a model file, or a zoo: or hf: name")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="a new or an empty folder")
+    parser.set_defaults(run=_export, others=[])
+
+
+def _export(flags: argparse.Namespace) -> None:
+    from kgdg_agents.export import export
+
+    for module in export(flags.model_file, flags.folder.expanduser(), flags.others):
+        print(f"Left out: {module}.")
+    print(f"Wrote {flags.folder}. Its README.md has the input's layout, and the code to run it.")
