@@ -284,7 +284,7 @@ def test_markup_appears_as_text(browser, address):
 
 def test_a_refused_file_is_explained_and_stops_no_other(browser, address):
     page = visit(browser, address)
-    expect(page.locator("#limit")).to_have_text("Up to 5,000 bytes each")
+    expect(page.locator("#limit")).to_have_text("Documents of up to 5,000 bytes each")
     add(page, odd=b"\xff", long=b"a" * 5001, fine=b"Fine.")
     for cause in ("odd.txt, line 1", "long.txt is over 5,000 bytes"):
         expect(page.get_by_role("alert")).to_contain_text(cause)

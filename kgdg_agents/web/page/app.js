@@ -174,7 +174,7 @@ function takeBack({ text, keywords, sketch, pin: pinned }) {
 function setTurns(turns, pending = null) {
   Object.assign(state, { turns, pending });
   keep("pending", pending);
-  keep("turns", turns);
+  if (!keep("turns", turns)) keep("turns", turns.slice(-TURNS_TO_RESUME));
   showTurns();
 }
 
@@ -236,8 +236,8 @@ function describe(model) {
   state.model = model;
   settings.mostBytesOfJson = model.limits.max_request_bytes;
   $("model").textContent = NAMES[model.kind] ?? model.kind;
-  $("limit").textContent = `Up to ${asSize(model.limits.max_file_bytes)} each`;
-  document.querySelectorAll(".noun").forEach((each) => { each.textContent = isPersonaModel ? "Persona" : "Documents"; });
+  $("limit").textContent = `Documents of up to ${asSize(model.limits.max_file_bytes)} each`;
+  document.querySelectorAll(".noun").forEach((each) => { each.textContent = isPersonaModel ? "Knowledge" : "Documents"; });
   document.querySelectorAll("[data-kind]").forEach((each) => { each.hidden = each.dataset.kind !== model.kind; });
   $("message").placeholder = isPersonaModel ? "Say something" : "Ask about the documents";
   $("editor").hidden = isPersonaModel; // Such a model takes pasted text for its persona.

@@ -17,7 +17,7 @@ export async function change(chat, given) {
   const slot = "name" in given ? `file ${listed.added ?? given.name}` : Object.keys(given)[0];
   changes.delete(slot); // So that the order is the server's.
   changes.set(slot, given);
-  store();
+  if (!store()) listed.notes.push("This tab has no room for a copy. If the server closes the chat, give your documents again.");
   return listed;
 }
 
@@ -38,7 +38,7 @@ export async function changeAgain(chat, listed) {
 }
 
 function store() {
-  keep("changes", [...changes].map(([slot, { blob, ...rest }]) => [slot, rest]));
+  return keep("changes", [...changes].map(([slot, { blob, ...rest }]) => [slot, rest]));
 }
 
 async function send(chat, { text, persona, name, blob, base64, isRemoved }) {
