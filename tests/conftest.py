@@ -14,8 +14,7 @@ from parlai.utils import logging
 
 from kgdg_agents import load
 from kgdg_agents.agents.conddl.agent import ConddlAgent
-from kgdg_agents.agents.dcdial.agent import DcdialAgent
-from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent, DcdialStage1Agent
 from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS
 from kgdg_agents.cli import main
 from kgdg_agents.metrics.scorer import has_wordnet

@@ -60,8 +60,8 @@ def test_replayed_steps_write_the_same_tokens(make, device, monkeypatch):
         pytest.skip("needs a GPU")
     model = make().to(device)
     expected = [model.reply([turn], search)[0] for turn in CHAT]
-    recorded, step = [], replay._Step
-    monkeypatch.setattr(replay, "_Step", lambda *given: recorded.append(1) or step(*given))
+    recorded, step = [], replay._GraphedStep
+    monkeypatch.setattr(replay, "_GraphedStep", lambda *given: recorded.append(1) or step(*given))
     replay_steps(model)
     assert_same([model.reply([turn], search)[0] for turn in CHAT], expected)
     assert len(CHAT) <= len(recorded) <= 2 * len(CHAT)

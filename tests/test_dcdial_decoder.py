@@ -33,9 +33,31 @@ def either(request, build_dcdial):
     return partial(build_dcdial, backbone=request.getfixturevalue(request.param)["backbone"])
 
 
+# Each scales its embeddings, scales or caps its logits, or has a window that the inputs overflow.
+SCALED = {"logits_scaling": 4.0, "embedding_multiplier": 3.0, "residual_multiplier": 0.5}
+OTHER_FAMILIES = {
+    "granitemoehybrid": SCALED
+    | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "shared_intermediate_size": 48}
+    | {"position_embedding_type": "rope"},
+    "qwen3": {"head_dim": 16},
+    "gemma2": {"head_dim": 16, "final_logit_softcapping": 2.0, "sliding_window": 8},
+    "gemma3_text": {"head_dim": 16, "sliding_window": 8},
+}
+
+
+@pytest.fixture(scope="module", params=["gpt2", "llama", *OTHER_FAMILIES])
+def any_family(request, build_dcdial, tmp_path_factory):
+    if (family := request.param) not in OTHER_FAMILIES:
+        return partial(build_dcdial, backbone=request.getfixturevalue(family)["backbone"])
+    if family not in transformers.CONFIG_MAPPING:
+        pytest.skip("needs the current stack")
+    folder = tiny.save_causal(tmp_path_factory.mktemp(family), family, **OTHER_FAMILIES[family])
+    return partial(build_dcdial, backbone=folder)
+
+
 @pytest.mark.parametrize("order", ["paper", "shared"])
-def test_the_loss_is_that_of_the_backbones_own_code_on_each_input_order(either, order):
-    model, example = either(input_layout=order), EXAMPLES[1]
+def test_the_loss_is_that_of_the_backbones_own_code_on_each_input_order(any_family, order):
+    model, example = any_family(input_layout=order), EXAMPLES[1]
     decoder, layout = model.decoder, model.layout
     reference = transformers.AutoModelForCausalLM.from_pretrained(model.architecture.backbone)
 
@@ -99,8 +121,8 @@ def test_batched_and_single_decoding_agree(either, ablation):
         assert single.loss.total.item() == pytest.approx(reply.loss.total.item(), rel=1e-4)
 
 
-def test_cached_decoding_follows_reordered_rows_as_an_uncached_pass_does(either):
-    model = either()
+def test_cached_decoding_follows_reordered_rows_as_an_uncached_pass_does(any_family):
+    model = any_family()
     prompts = [model.layout.prompt(example.context) for example in EXAMPLES]
     summaries, tags = model.summarise(EXAMPLES), torch.tensor([0, 1, 1, 0])
     decoding = model.decoder.start(prompts, model.decoder.read(prompts, summaries)[1], tags)
@@ -181,8 +203,13 @@ def test_a_frozen_encoder_gives_the_same_y_t_in_training(build_dcdial):
     assert torch.equal(model.train().summarise(EXAMPLES)[0].states, expected)
 
 
-def test_a_backbone_that_rescales_its_logits_is_refused(build_dcdial, tmp_path):
-    if "cohere" not in transformers.CONFIG_MAPPING:
-        pytest.skip("needs the current stack")
-    with pytest.raises(InputError, match="is not supported"):
-        build_dcdial(backbone=tiny.save_causal(tmp_path, "cohere"))
+@pytest.mark.parametrize(
+    ("family", "changes", "reason"),
+    [
+        ("gpt2", {"eos_token_id": None}, "names no end token"),
+        ("openai-gpt", {}, "keeps no key-value cache"),
+    ],
+)
+def test_a_refused_backbone_is_told_why(build_dcdial, tmp_path, family, changes, reason):
+    with pytest.raises(InputError, match=f"{reason}[^,]*\\. Name another"):
+        build_dcdial(backbone=tiny.save_causal(tmp_path, family, **changes))

@@ -9,11 +9,16 @@ from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.dialogue import Context, Example
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import training
-from kgdg_agents.models.dcdial.classifier import NextUtteranceClassifier
 from kgdg_agents.models.dcdial.config import Architecture
-from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
-from kgdg_agents.models.dcdial.false_replies import FalseReplies
-from kgdg_agents.models.dcdial.layers import Attention, Layer, Tokens
+from kgdg_agents.models.dcdial.encoder import (
+    Attention,
+    Layer,
+    NextUtteranceClassifier,
+    SemanticEncoder,
+    Tokens,
+    WhitenedWords,
+)
+from kgdg_agents.models.dcdial.training import FalseReplies
 
 FALSE = [[*FACTS, ANSWERS[index - 1]] for index in range(len(EXAMPLES))]
 

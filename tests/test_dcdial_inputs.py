@@ -74,10 +74,7 @@ def test_each_turn_remembers_the_knowledge_of_its_time():
 class Angles:
     """A sentence encoder that reads a text as an angle in degrees."""
 
-    calls = 0
-
     def on_host(self, texts):
-        self.calls += 1
         radians = torch.tensor([float(text) for text in texts]).deg2rad()
         return torch.stack([radians.cos(), radians.sin()], dim=1)
 
@@ -89,17 +86,6 @@ class Angles:
 def test_the_tag_is_equations_6_to_8(document, non_informative, tag):
     labeller = KnowledgeLabeller(Angles(), non_informative.split())
     assert labeller("0", [Piece(text) for text in document.split()]) is tag
-
-
-def test_a_tag_is_computed_once_for_each_list():
-    angles = Angles()
-    labeller, document = KnowledgeLabeller(angles, ["20"]), [Piece("10")]
-    assert labeller("0", document)
-    calls = angles.calls
-    assert labeller("0", document) and angles.calls == calls
-    other = KnowledgeLabeller(angles, ["5"])
-    other.cache = labeller.cache
-    assert not other("0", document)
 
 
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path):

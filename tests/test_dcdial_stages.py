@@ -8,12 +8,10 @@ import pytest
 import torch
 from tiny import FACTS, evaluate, load, same_weights, train_dcdial, weights
 
-from kgdg_agents.agents.dcdial.agent import DcdialAgent
-from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent, DcdialStage1Agent
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.dcdial import storage
 from kgdg_agents.models.dcdial.config import Settings
-from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 
 STAGE_1 = ("-m", "kgdg_agents/dcdial_stage1")
 
@@ -187,21 +185,6 @@ def test_one_stage_trains_both_parts_together(gpt2, tmp_path, steps, next_weight
     for part, trains in [("encoder.context", True), ("encoder.classifier", next_weight == "1")]:
         assert same_weights(weights(model, part), untrained(model, part)) != trains
     assert not same_weights(weights(model, "decoder."), untrained(model, "decoder."))
-
-
-def test_a_resumed_run_reuses_its_labels(gpt2, tmp_path, monkeypatch):
-    flags = ["-dt", "train:ordered", "-stim", "1e-9", "--semantic-encoder", "false"]
-    flags += ["--learn-marks", "false"]
-    train_dcdial(gpt2, tmp_path / "model", *flags, "-tstep", "4")
-    labelled, tag = [], KnowledgeLabeller._tag
-
-    def spy(labeller, *arguments):
-        labelled.append(labeller.cache.copy())
-        return tag(labeller, *arguments)
-
-    monkeypatch.setattr(KnowledgeLabeller, "_tag", spy)
-    train_dcdial(gpt2, tmp_path / "model", *flags, "-tstep", "8")
-    assert len(labelled[0]) >= 12
 
 
 def test_the_same_seed_gives_the_same_model(gpt2, tmp_path):

@@ -17,7 +17,7 @@ from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned
-from kgdg_agents.models.backbones.revisions import revision_for
+from kgdg_agents.models.backbones.pretrained import revision_for
 from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.dcdial import config as dcdial
 from kgdg_agents.models.storage.model_file import read_model_file

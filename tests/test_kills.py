@@ -16,7 +16,7 @@ import tiny
 from forking import fork
 from parlai.scripts.train_model import TrainModel
 
-from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
+from kgdg_agents.agents.dcdial.agent import DcdialStage1Agent
 from kgdg_agents.chat import index
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.vector_store import VectorStore

@@ -175,7 +175,7 @@ def test_an_encoder_that_is_being_trained_stays_exact(build):
 
 @needs_int8
 def test_saved_graphs_give_the_same_scores_without_reading_the_weights(make, tmp_path, monkeypatch):
-    weights, store = int8.load("weights"), GraphStore(tmp_path, 10**8)
+    weights, store = int8.load("graph"), GraphStore(tmp_path, 10**8)
     read, joined_weights = [], weights.joined_weights
     monkeypatch.setattr(weights, "joined_weights", lambda *a: read.append(a) or joined_weights(*a))
 

@@ -16,8 +16,7 @@ from parlai.scripts.train_model import TrainModel
 
 from kgdg_agents.agents.base import GroundedAgent
 from kgdg_agents.agents.conddl.agent import ConddlAgent
-from kgdg_agents.agents.dcdial.agent import DcdialAgent
-from kgdg_agents.agents.dcdial.stage1 import DcdialStage1Agent
+from kgdg_agents.agents.dcdial.agent import DcdialAgent, DcdialStage1Agent
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.storage.model_file import read_model_file
 

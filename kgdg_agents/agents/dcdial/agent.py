@@ -1,4 +1,4 @@
-"""DcDial as a ParlAI agent. Its own training is stage 2."""
+"""DcDial as ParlAI agents: the whole model, whose own training is stage 2, and stage 1 alone."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +12,13 @@ from parlai.core.torch_agent import Batch, Output
 from parlai.utils import logging
 
 from kgdg_agents.agents.dcdial import stages
-from kgdg_agents.agents.dcdial.corpus_replies import CorpusReplies
 from kgdg_agents.agents.dcdial.flags import (
     TRAINING_FLAGS,
     TURNS_PER_GROUP,
     add_dcdial_flags,
     configure,
 )
+from kgdg_agents.agents.dcdial.stages import STAGE_1_DEFAULTS, CorpusReplies
 from kgdg_agents.agents.extensions import ExtensibleAgent
 from kgdg_agents.agents.flags.shared import is_train_model
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
@@ -186,10 +186,48 @@ class DcdialAgent(ExtensibleAgent):
             self.record_local_metric("tag_share", AverageMetric.many(tags))
             self.record_local_metric("gate_acc", AverageMetric.many(agree))
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"knowledge_labels": self.model.labeller.cache}
 
-    def load(self, path: str) -> dict[str, Any]:
-        states = super().load(path)
-        self.model.labeller.cache.update(states.get("knowledge_labels", {}))
-        return states
+class DcdialStage1Agent(DcdialAgent):
+    """Trains DcDial's encoder alone, or scores it: can it tell the true reply from false ones?"""
+
+    run_name = "dcdial_stage1"
+    ranks_candidates = False
+
+    @staticmethod
+    def add_training_flags(parser: ParlaiParser) -> None:
+        parser.set_defaults(**STAGE_1_DEFAULTS)
+
+    def prepare(self, model_file: Path | None, trains: bool) -> None:
+        if self.opt.get("interactive_mode"):
+            raise InputError(
+                "Stage 1 ranks replies, and writes none. To chat, first train stage 2: "
+                f"-m kgdg_agents/dcdial --init-model {model_file or 'FILE'}"
+            )
+        self.build_from(model_file, trains)
+        if not self.opt["semantic_encoder"]:
+            raise InputError(
+                "Stage 1 trains the encoder, and --semantic-encoder false builds none. "
+                "Use -m kgdg_agents/dcdial."
+            )
+        self.built.model.decoder.requires_grad_(False)
+        if trains:
+            check_resumed_flags(self.opt, model_file, ("model", "learningrate", "dropout"))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        rate = training.encoder_learning_rate(self.opt["learningrate"], self.model.architecture)
+        return training.parameter_groups(self.model, 0.0, rate)
+
+    def compute_loss(self, batch: Batch, return_output: bool = False) -> torch.Tensor:
+        false_replies = self.draw_false_replies(batch)
+        with self.in_precision():
+            ranking = training.rank_replies(self.model, batch.examples, false_replies)
+        self.record_losses({"loss": ranking.loss})
+        self.record_local_metric("next_acc", AverageMetric.many(ranking.true_first))
+        if ranking.gate_loss is None:
+            return ranking.loss.mean()
+        self.record_losses({"gate_loss": ranking.gate_loss})
+        return ranking.loss.mean() + self.model.settings.gate_weight * ranking.gate_loss.mean()
+
+    def reply_to(self, batch: Batch) -> None:
+        if batch.label_vec is not None:
+            self.compute_loss(batch)

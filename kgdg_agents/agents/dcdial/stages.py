@@ -8,13 +8,17 @@
 import os
 import random
 import shutil
-from itertools import product
+from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
+from parlai.core.teachers import create_task_agent_from_taskname
+from parlai.tasks.tasks import ids_to_tasks
 from parlai.utils import logging
+from parlai.utils.data import DatatypeHelper
 from parlai.utils.distributed import is_primary_worker, sync_object
 
 from kgdg_agents.agents.flags import config as config_flags
@@ -22,8 +26,10 @@ from kgdg_agents.agents.flags.shared import flag, require, typed_flags
 from kgdg_agents.agents.host.saving import lock_file, refuse_other_flags
 from kgdg_agents.agents.host.train_loop import SafeLoop
 from kgdg_agents.agents.host.trainable import TrainableAgent
+from kgdg_agents.agents.messages import clean, read_labels
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.writing import replacing
+from kgdg_agents.models.dcdial.training import FalseReplies
 
 STAGE_1_DEFAULTS: dict[str, Any] = {
     "batchsize": 32,
@@ -68,6 +74,8 @@ _NOT_INHERITED = {
     "wandb_log": False,
     "clearml_log": False,
 }
+# A stream may be too long to hold.
+_MOST_REPLIES = 200_000
 
 
 def add_flags(parser: ParlaiParser) -> None:
@@ -145,3 +153,45 @@ def _stage_1_opt(opt: Opt) -> Opt:
     del flags["override"]
     # ParlAI would otherwise resume with saved flags, which stage 2 may no longer share.
     return Opt(flags, override=dict(flags))
+
+
+class CorpusReplies:
+    """A turn gets false replies from its own split, or having been seen would give some away."""
+
+    def __init__(self, opt: Opt) -> None:
+        self._opt = opt
+        self._splits: dict[str, FalseReplies] = {}
+
+    def for_reply(self, reply: str, is_training: bool) -> FalseReplies:
+        datatype = self._opt["datatype"]
+        fold = DatatypeHelper.fold(datatype)
+        if is_training or fold != "train" or "evalmode" in datatype:
+            return self._split(fold)
+        # ParlAI does not tell an agent which split it is being scored on.
+        return self._split("valid" if reply in self._split("valid") else "test")
+
+    def _split(self, fold: str) -> FalseReplies:
+        if fold not in self._splits:
+            opt = self._opt
+            tasks = opt["task"]
+            if fold != DatatypeHelper.fold(opt["datatype"]) and opt.get("evaltask"):
+                tasks = opt["evaltask"]
+            self._splits[fold] = FalseReplies(
+                self._read(task, fold) for task in ids_to_tasks(tasks).split(",")
+            )
+        return self._splits[fold]
+
+    def _read(self, task: str, fold: str) -> list[str]:
+        datatype = "train:ordered" if fold == "train" else fold
+        datatype += ":stream" if DatatypeHelper.is_streaming(self._opt["datatype"]) else ""
+        opt = Opt(self._opt, task=task, datatype=datatype, batchsize=1, is_unsharded=True)
+        replies = list(islice(_replies(opt), _MOST_REPLIES))
+        if fold != "train" and len(set(replies)) < 2:  # A small file may hold out a single reply.
+            replies += self._read(task, "train")
+        return replies
+
+
+def _replies(opt: Opt) -> Iterator[str]:
+    teacher = create_task_agent_from_taskname(opt)[0]
+    while not teacher.epoch_done():
+        yield from map(clean, read_labels(teacher.act())[:1])

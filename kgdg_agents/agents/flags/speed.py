@@ -11,12 +11,12 @@ from kgdg_agents.agents.flags.device import choose_device
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel
+from kgdg_agents.models.backbones.cross_encoder import Reranker
 from kgdg_agents.models.backbones.encoder_decoder import Stack
-from kgdg_agents.models.backbones.reranker import Reranker
+from kgdg_agents.models.backbones.lora import cast_linears
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime import int8
 from kgdg_agents.models.runtime.kernels import cpu_has_bf16, keep_freed_memory
-from kgdg_agents.models.runtime.precision import cast_linears
 
 
 def add_speed_flags(parser: ParlaiParser) -> None:

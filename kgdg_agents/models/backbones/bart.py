@@ -4,8 +4,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Stack, Words
-from kgdg_agents.models.backbones.layers import Attention, LayerStack
+from kgdg_agents.models.backbones.encoder_decoder import (
+    Attention,
+    EncoderDecoder,
+    Stack,
+    Words,
+)
 from kgdg_agents.models.runtime.kernels import dropped
 
 # BART's position table starts with two unused rows.
@@ -31,10 +35,15 @@ class _Layer(nn.Module):
         return self.norm(packed + dropped(update, drop))
 
 
-class Positioned(nn.Module):
-    def __init__(self, positions: Tensor, norm: nn.LayerNorm, dropout: float) -> None:
+class BartStack(Stack):
+    def __init__(self, pretrained: Any, dropout: float) -> None:
         super().__init__()
-        self.positions, self.norm, self.dropout = positions, norm, dropout
+        self.positions, self.norm = (
+            pretrained.embed_positions.weight,
+            pretrained.layernorm_embedding,
+        )
+        self.layers = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
+        self.depth, self.dropout = len(self.layers), dropout
 
     def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
         """Add positions to embeddings [B, T, D], and normalise."""
@@ -43,16 +52,9 @@ class Positioned(nn.Module):
         return dropped(placed, self.dropout * self.training)
 
 
-class BartStack(Positioned, LayerStack):
-    def __init__(self, pretrained: Any, dropout: float) -> None:
-        super().__init__(pretrained.embed_positions.weight, pretrained.layernorm_embedding, dropout)
-        self.layers = nn.ModuleList(_Layer(layer) for layer in pretrained.layers)
-        self.depth = len(self.layers)
-
-
 class Bart(EncoderDecoder):
     def __init__(self, network: Any, vocabulary: dict[str, int]) -> None:
-        self._network, config = network, network.config
+        self.network, self.stack, config = network, BartStack, network.config
         self.positions = config.max_position_embeddings
         scale = config.d_model**0.5 if config.scale_embedding else 1.0
         words = self.words = Words(network.shared.weight, scale)
@@ -66,15 +68,6 @@ class Bart(EncoderDecoder):
         words.opening, words.unwritten = (words.bos,), (words.bos, words.pad, words.mask)
         # Without <s> after the decoder's start token, the first word comes out broken.
         words.start = (config.decoder_start_token_id, words.bos)
-
-    def encoder(self, dropout: float) -> Stack:
-        return BartStack(self._network.encoder, dropout)
-
-    def decoder(self, dropout: float) -> Stack:
-        return BartStack(self._network.decoder, dropout)
-
-    def decoder_copy(self, dropout: float, shares_weights: bool) -> Stack:
-        return BartStack(self._copied_decoder(self._network, shares_weights), dropout)
 
 
 FAMILY = Bart

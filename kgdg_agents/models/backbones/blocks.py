@@ -11,14 +11,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from kgdg_agents.models.backbones.attention import KeyValueCache, Packing, attend, causal_mask
+from kgdg_agents.models.backbones.attention import (
+    KeyValueCache,
+    Packing,
+    PrefixTree,
+    UnpaddedRows,
+    attend,
+    causal_mask,
+    run_layer,
+)
 from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
-from kgdg_agents.models.backbones.prefixes import PrefixTree, UnpaddedRows
-from kgdg_agents.models.runtime.checkpointing import run_layer
 from kgdg_agents.models.runtime.cuda_graphs import replay_step
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import indices_of, on_host, sent
 
+# Their scores take 26 MB, which is small enough for the allocator to use again.
+_SCORED_AT_ONCE = 128
 # What attention finds [N, D], from a layer's queries, keys and values.
 Mixing = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -38,7 +48,7 @@ class Blocks(ABC):
 
     @abstractmethod
     def project(
-        self, index: int, states: Tensor, packing: Packing, placing: Any
+        self, index: int, states: Tensor, packing: Packing, rotation: Any
     ) -> tuple[Tensor, ...]:
         """That layer's queries, keys and values. Several queries' heads may share one key's."""
 
@@ -49,7 +59,7 @@ class Blocks(ABC):
     @abstractmethod
     def finish(self, states: Tensor) -> Tensor: ...
 
-    def placing(self, positions: Tensor) -> Any:
+    def rotation(self, positions: Tensor) -> Any:
         """What `project` needs of the positions [B, T]."""
         return None
 
@@ -92,11 +102,11 @@ class Blocks(ABC):
         cache: KeyValueCache | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
-        """`wanted` are the places of the packed states to give, if not all."""
-        last, placing = self.body.config.num_hidden_layers - 1, self.placing(positions)
+        """`wanted` are the indices of the packed states to give, if not all."""
+        last, rotation = self.body.config.num_hidden_layers - 1, self.rotation(positions)
 
         def through(index: int, states: Tensor) -> Tensor:
-            queries, keys, values = self.project(index, states, packing, placing)
+            queries, keys, values = self.project(index, states, packing, rotation)
             if cache is not None:
                 keys, values = cache.append(index, keys, values)
             if (sharing := queries.shape[1] // keys.shape[1]) > 1:
@@ -113,6 +123,7 @@ class Blocks(ABC):
 
 class BlockModel(LanguageModel):
     blocks: Any  # `Blocks`, or their int8 graph.
+    _centred: Tensor | None = None
 
     @property
     def is_int8(self) -> bool:
@@ -121,6 +132,22 @@ class BlockModel(LanguageModel):
     def place(self, embeddings: Tensor, positions: Tensor) -> Tensor:
         """Embeddings as the first layer gets them."""
         return embeddings
+
+    def logits(self, states: Tensor) -> Tensor:
+        # GPT-2's logits lie near -100, where bf16 counts in halves.
+        with in_float32(states.device):
+            return self.network.get_output_embeddings()(states.float())
+
+    def token_losses(self, states: Tensor, ids: Tensor) -> Tensor:
+        output = self.network.get_output_embeddings()
+        if not torch.is_autocast_enabled(states.device.type) or output.bias is not None:
+            return super().token_losses(states, ids)
+        if self._centred is None or self._centred.device != states.device:
+            # Taking the mean row from every row changes no probability, and brings logits near 0.
+            self._centred = (output.weight - output.weight.mean(0)).bfloat16()
+        parts = zip(states.split(_SCORED_AT_ONCE), ids.split(_SCORED_AT_ONCE), strict=True)
+        scored = ((F.linear(part, self._centred).float(), wanted) for part, wanted in parts)
+        return torch.cat([F.cross_entropy(*each, reduction="none") for each in scored])
 
     def recompute_layers(self) -> None:
         self.blocks.recomputes = True
@@ -147,8 +174,8 @@ class BlockModel(LanguageModel):
         starts = list(zip(rows, tree.shared, strict=True))
         positions = torch.cat([torch.arange(start, len(row)) for row, start in starts])
         placed = self.place(torch.cat([row[start:] for row, start in starts]), positions)
-        ends = zip(tree.places, tails, strict=True)
-        wanted = torch.tensor([place for places, tail in ends for place in places[-tail:]])
+        ends = zip(tree.indices, tails, strict=True)
+        wanted = torch.tensor([at for indices, tail in ends for at in indices[-tail:]])
         packing = Packing(1, len(placed))
         return self.blocks.run(placed, positions[None], packing, tree.attend, wanted=wanted)
 

@@ -12,19 +12,16 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.families import family_of
 from kgdg_agents.models.backbones.pretrained import (
     Backbone,
     cache_name,
     cache_rows,
     checkpoint_layers,
+    family_of,
 )
 from kgdg_agents.models.runtime.kernels import dropped
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import sent
-
-# Their scores take 26 MB, which is small enough for the allocator to use again.
-_SCORED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -38,15 +35,33 @@ class Past:
 def tail_mask(rows: Sequence[Tensor], tails: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mask [B, S] of rows padded on the right, and that of each row's last tokens."""
     lengths, device = torch.tensor([len(row) for row in rows])[:, None], rows[0].device
-    places = torch.arange(max(map(len, rows)))
-    mask = places < lengths
-    is_tail = mask & (places >= lengths - torch.tensor(tails)[:, None])
+    positions = torch.arange(max(map(len, rows)))
+    mask = positions < lengths
+    is_tail = mask & (positions >= lengths - torch.tensor(tails)[:, None])
     return sent(mask, device), sent(is_tail, device)
 
 
 class _Dropout(nn.Dropout):
     def forward(self, states: Tensor) -> Tensor:
         return dropped(states, self.p if self.training else 0.0)
+
+
+class _SkippedBody(nn.Module):
+    """Stands in for a network's layers, and gives its input as their last states."""
+
+    @property
+    def decoder(self) -> nn.Module:  # OPT's head calls this part of its body.
+        return self
+
+    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Any:
+        return _LastStates([inputs_embeds])
+
+
+class _LastStates(list[Tensor]):
+    """A body's output, of which heads read the first item by index or by name."""
+
+    def __getattr__(self, name: str) -> Tensor | None:
+        return self[0] if name == "last_hidden_state" else None
 
 
 class LanguageModel(nn.Module):
@@ -62,22 +77,19 @@ class LanguageModel(nn.Module):
         self.network.get_output_embeddings().requires_grad_(False)
         table = self.network.get_input_embeddings().requires_grad_(False)
         self.vocabulary_size, self.width = table.weight.shape
-        config = self.network.config
+        config = getattr(self.network.config, "text_config", None) or self.network.config
         self.positions: int | None = getattr(config, "max_position_embeddings", None)
         self._takes_positions = "position_ids" in inspect.signature(self.body.forward).parameters
         self._cache_name = cache_name(self.body)
-        self._centred: Tensor | None = None
         self._prepare()
         ends = getattr(config, "eos_token_id", None)
-        end = ends[0] if isinstance(ends, list) else ends
-        if end is None or not self._runs_as_its_own_code_does():
-            raise InputError(
-                f"--backbone {backbone.name} is not supported. It must have an end token, take "
-                "input embeddings, keep a key-value cache and end in a plain linear layer, as "
-                "GPT-2 and Llama do."
-            )
+        end: Any = ends[0] if isinstance(ends, list) else ends
+        if obstacle := "names no end token (eos_token_id)" if end is None else self._obstacle():
+            raise InputError(f"--backbone {backbone.name} {obstacle}. Name another causal model.")
         self.end: int = end
-        self.start: int = end if config.bos_token_id is None else config.bos_token_id
+        self.start: int = (
+            end if getattr(config, "bos_token_id", None) is None else config.bos_token_id
+        )
         for name, module in self.network.named_modules():
             if isinstance(module, nn.Dropout):
                 # Dropout on attention weights would rule out the fused attention kernel.
@@ -96,21 +108,16 @@ class LanguageModel(nn.Module):
         return self.network.get_input_embeddings()(ids)
 
     def logits(self, states: Tensor) -> Tensor:
-        # GPT-2's logits lie near -100, where bf16 counts in halves.
+        """By the network's own head, which may scale or cap them, as Granite's and Gemma 2's do."""
+        head = copy.copy(self.network)
+        head._modules = head._modules | {head.base_model_prefix: _SkippedBody()}
         with in_float32(states.device):
-            return self.network.get_output_embeddings()(states.float())
+            logits = head(inputs_embeds=states.float().reshape(1, -1, states.shape[-1])).logits
+        return logits.view(*states.shape[:-1], -1)
 
     def token_losses(self, states: Tensor, ids: Tensor) -> Tensor:
         """The loss [N] of each id, after its state [N, D]."""
-        output = self.network.get_output_embeddings()
-        if not torch.is_autocast_enabled(states.device.type) or output.bias is not None:
-            return F.cross_entropy(self.logits(states), ids, reduction="none")
-        if self._centred is None or self._centred.device != states.device:
-            # Taking the mean row from every row changes no probability, and brings logits near 0.
-            self._centred = (output.weight - output.weight.mean(0)).bfloat16()
-        parts = zip(states.split(_SCORED_AT_ONCE), ids.split(_SCORED_AT_ONCE), strict=True)
-        scored = ((F.linear(part, self._centred).float(), wanted) for part, wanted in parts)
-        return torch.cat([F.cross_entropy(*each, reduction="none") for each in scored])
+        return F.cross_entropy(self.logits(states), ids, reduction="none")
 
     def recompute_layers(self) -> None:
         checkpoint_layers(self.network)
@@ -168,8 +175,13 @@ class LanguageModel(nn.Module):
         return whole, (whole.cumsum(1) - 1).clamp(min=0)[:, -mask.shape[1] :]
 
     @torch.no_grad()
-    def _runs_as_its_own_code_does(self) -> bool:
-        """Some models scale their inputs or logits, or keep another kind of state."""
+    def _obstacle(self) -> str | None:
+        """Why the network cannot be driven here, if it cannot."""
+        arguments = inspect.signature(self.body.forward).parameters
+        if "inputs_embeds" not in arguments:
+            return "takes no input embeddings"
+        if self._cache_name not in arguments:
+            return "keeps no key-value cache"
         ids = torch.tensor([[5, 6, 7, 8], [9, 10, 11, 12]])
         mask = torch.tensor([[True] * 4, [False] + [True] * 3])
         try:
@@ -177,9 +189,10 @@ class LanguageModel(nn.Module):
             _, past = self.extend(self.embed(ids[:, :-1]), mask[:, :-1], None)
             past = self.rows(past, torch.tensor([1]))
             states, _ = self.extend(self.embed(ids[1:, -1:]), None, past)
-            return torch.allclose(self.logits(states)[0, -1], expected, atol=1e-2)
-        except (AttributeError, TypeError, ValueError, RuntimeError):
-            return False
+            is_same = torch.allclose(self.logits(states)[0, -1], expected, atol=1e-2)
+        except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+            return f"fails on a padded batch with a key-value cache ({error!r:.150})"
+        return None if is_same else "gives other logits from its key-value cache than without"
 
 
 def language_model(backbone: Backbone, dropout: float) -> LanguageModel:

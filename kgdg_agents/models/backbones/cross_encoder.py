@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kgdg_agents.models.backbones.pretrained import Backbone
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.runtime.threads import lending_cores
+from kgdg_agents.models.tensors import pad
 
 _LONGEST_SPAN = 30
+_MOST_TOKENS = (48, 80)
+_CACHED_PAIRS = 200_000
 
 
 class Span(NamedTuple):
@@ -48,10 +52,10 @@ class CrossEncoder:
         logits, offsets = self._logits(encoding), encoding.offsets
         # SQuAD 2 models point at the first token to say that there is no answer.
         no_answer = logits[0].sum()
-        tokens = [place for place, text in enumerate(encoding.sequence_ids) if text == 1]
+        tokens = [at for at, text in enumerate(encoding.sequence_ids) if text == 1]
         spans, start = [], 0
         for part in parts:
-            inside = [place for place in tokens if start < offsets[place][1] <= start + len(part)]
+            inside = [at for at in tokens if start < offsets[at][1] <= start + len(part)]
             start += len(part) + 1
             if not inside:
                 spans.append(Span("", -math.inf))
@@ -83,3 +87,43 @@ class CrossEncoder:
                 return network.qa_outputs(states)[0]
             # BERT pools before its classifier, and RoBERTa inside it.
             return network.classifier(body.pooler(states) if body.pooler else states)[0]
+
+
+class Reranker(nn.Module):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.network = backbone.network.requires_grad_(False).eval()
+        self._tokenizer = Tokenizer(backbone.serialized_tokenizer)
+        self._scores: dict[tuple[str, str], float] = {}
+        self._backbone = backbone
+        self._in_int8: CrossEncoder | None = None
+
+    def quantize(self, keep: bool) -> None:
+        self._in_int8 = CrossEncoder(self._backbone, torch.device("cpu"), in_int8=True, keep=keep)
+
+    def train(self, mode: bool = True) -> "Reranker":
+        """Never with dropout. Training meets each pair again in every epoch, so it keeps scores."""
+        self.training = mode
+        return self
+
+    @torch.no_grad()
+    def forward(self, message: str, texts: Sequence[str]) -> Tensor:
+        """Logits [len(texts)]."""
+        device = next(self.network.parameters()).device
+        if not self.training or len(self._scores) > _CACHED_PAIRS:
+            self._scores.clear()
+        if missing := sorted({text for text in texts if (message, text) not in self._scores}):
+            scores = self._read(message, missing, device)
+            self._scores |= {(message, t): s for t, s in zip(missing, scores, strict=True)}
+        return torch.tensor([self._scores[message, text] for text in texts], device=device)
+
+    def _read(self, message: str, texts: list[str], device: torch.device) -> list[float]:
+        if reader := self._in_int8:
+            with in_float32(device):
+                return [reader.classify(message, text, _MOST_TOKENS)[-1].item() for text in texts]
+        pairs = [self._tokenizer.encode_pair(message, text, _MOST_TOKENS) for text in texts]
+        ids, mask = pad([p.ids for p in pairs], self.network.config.pad_token_id or 0, device)
+        inputs = {"input_ids": ids, "attention_mask": mask.long()}
+        if getattr(self.network.config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"], _ = pad([p.type_ids for p in pairs], 0, device)
+        return self.network(**inputs).logits[:, -1].tolist()

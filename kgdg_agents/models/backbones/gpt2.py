@@ -10,7 +10,7 @@ from kgdg_agents.models.backbones.blocks import BlockModel, Blocks
 
 class _Blocks(Blocks):
     def project(
-        self, index: int, states: Tensor, packing: Packing, placing: Any
+        self, index: int, states: Tensor, packing: Packing, rotation: Any
     ) -> tuple[Tensor, ...]:
         block = self.body.h[index]
         projected = block.attn.c_attn(block.ln_1(states))

@@ -1,4 +1,4 @@
-"""Llama and its like, such as SmolLM2: positions turn the queries and keys (Su et al., 2021)."""
+"""Llama and its like, such as SmolLM2: positions rotate the queries and keys (Su et al., 2021)."""
 
 from typing import Any
 
@@ -11,19 +11,19 @@ from kgdg_agents.models.backbones.pretrained import rotary_frequencies, rotary_k
 
 
 class _Blocks(Blocks):
-    def placing(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def rotation(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         angles = positions[:, None, :, None] * rotary_frequencies(self.body)
         return angles.cos(), angles.sin()
 
     def project(
-        self, index: int, states: Tensor, packing: Packing, placing: Any
+        self, index: int, states: Tensor, packing: Packing, rotation: Any
     ) -> tuple[Tensor, ...]:
         layer, config = self.body.layers[index], self.body.config
         attention, normal = layer.self_attn, layer.input_layernorm(states)
         queries = packing.split_heads(attention.q_proj(normal), config.num_attention_heads)
         keys = packing.split_heads(attention.k_proj(normal), config.num_key_value_heads)
         values = packing.split_heads(attention.v_proj(normal), config.num_key_value_heads)
-        return _turned(queries, *placing), _turned(keys, *placing), values
+        return _rotated(queries, *rotation), _rotated(keys, *rotation), values
 
     def update(self, index: int, states: Tensor, mixed: Tensor) -> Tensor:
         layer = self.body.layers[index]
@@ -34,10 +34,10 @@ class _Blocks(Blocks):
         return self.body.norm(states)
 
 
-def _turned(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+def _rotated(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     first, second = heads.chunk(2, dim=-1)
-    turned = [first * cosines - second * sines, second * cosines + first * sines]
-    return torch.cat(turned, dim=-1).to(heads.dtype)
+    rotated = [first * cosines - second * sines, second * cosines + first * sines]
+    return torch.cat(rotated, dim=-1).to(heads.dtype)
 
 
 class Llama(BlockModel):

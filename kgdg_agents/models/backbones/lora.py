@@ -48,3 +48,18 @@ def add_adapters(network: nn.Module, rank: int) -> None:
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear):
                 setattr(parent, name, LowRankLinear(child, rank))
+
+
+@torch.no_grad()
+def cast_linears(network: nn.Module) -> None:
+    """Merge adapters and keep the weights in bf16, which autocast would redo for each token."""
+    for name, child in list(network.named_children()):
+        if isinstance(child, nn.Linear | LowRankLinear):
+            weight, bias = weights_of(child)
+            linear = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+            linear.weight = nn.Parameter(weight.bfloat16())
+            if bias is not None:
+                linear.bias = nn.Parameter(bias.bfloat16())
+            network.add_module(name, linear)
+        else:
+            cast_linears(child)

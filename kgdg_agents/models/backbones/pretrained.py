@@ -8,20 +8,21 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.families import family_of
 from kgdg_agents.models.backbones.pooling import MEAN, POOLINGS, pooling_of
-from kgdg_agents.models.backbones.revisions import PINNED, commit_of, revision_for
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime.kernels import Linear
 
@@ -35,6 +36,20 @@ os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 # that a model's configuration names.
 _KERNEL_CHOICES = ("attn_implementation", "experts_implementation")
 _NO_HUB_CODE = {} if _IS_VERSION_4 else {"use_kernels": False, **dict.fromkeys(_KERNEL_CHOICES)}
+# The commit that is read of each hub model. Adapters and thresholds fit one set of weights alone.
+PINNED = {
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    "cross-encoder/nli-MiniLM2-L6-H768": "b95119ce93d3e065de6214e38cd4a97b0f2f2c6d",
+    "deepset/tinyroberta-squad2": "12b287c9df677e28b07f0a023850dba68c997dbf",
+    "distilbert/distilgpt2": "2290a62682d06624634c1f46a6ad5be0f47f38aa",
+    "facebook/bart-base": "aadd2ab0ae0c8268c7c9693540e9904811f36177",
+    "FacebookAI/roberta-large": "722cf37b1afa9454edce342e7895e588b6ff1d59",
+    "google/flan-t5-base": "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
 
 class Role(Enum):
@@ -80,7 +95,7 @@ def load_backbone(
         name = str(folder.resolve())
     revision = revision_for(name, revision)
     backbone = _cached_first(partial(_load, name, flag, role, revision=revision))
-    # Those that we pin take the mean, and need no more files for it.
+    # The pinned encoders are known to take the mean, which saves reading their settings.
     if role is Role.SENTENCE_ENCODER and not pooling and revision != PINNED.get(name):
         pooling = _cached_first(partial(_pooling, backbone, flag))
     if (pooling := pooling or MEAN) not in POOLINGS:
@@ -292,3 +307,24 @@ def _explained(name: str, flag: str) -> Iterator[None]:
             f"Check the name and your connection to huggingface.co, or give {flag} a folder "
             "that holds the model's config, weights and tokenizer."
         ) from error
+
+
+def family_of(config: Any) -> Any:
+    """The `FAMILY` of the file in this package that is named as transformers' `model_type`, if any.
+
+    It is a subclass of `EncoderDecoder` or of `LanguageModel`.
+    """
+    name = f"{__package__}.{config.model_type.replace('-', '_')}"
+    return getattr(import_module(name), "FAMILY", None) if find_spec(name) else None
+
+
+def revision_for(name: str, recorded: str | None = None) -> str:
+    return recorded or PINNED.get(name, "main")
+
+
+def commit_of(name: str, revision: str) -> str | None:
+    """Of a model that has been downloaded. A folder has none."""
+    if Path(name).is_dir():
+        return None
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else None

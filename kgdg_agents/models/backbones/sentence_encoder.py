@@ -140,10 +140,10 @@ class SentenceEncoder(nn.Module):
             pooled = torch.empty(len(rows), self.width)
             with torch.no_grad(), in_float32(device), lending_cores():
                 for length in set(map(len, rows)):
-                    places = [place for place, row in enumerate(rows) if len(row) == length]
-                    ids = torch.tensor([rows[place] for place in places])
+                    indices = [at for at, row in enumerate(rows) if len(row) == length]
+                    ids = torch.tensor([rows[at] for at in indices])
                     states = layers(self.network.embeddings(ids))
-                    pooled[places] = pool(states, torch.ones_like(ids, dtype=torch.bool))
+                    pooled[indices] = pool(states, torch.ones_like(ids, dtype=torch.bool))
                 return F.normalize(pooled, dim=-1)
         ids, mask = pad(rows, self.network.config.pad_token_id or 0, device)
         visible = attention_mask(self.network, mask)

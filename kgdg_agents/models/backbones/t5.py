@@ -5,13 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Stack, Words
-from kgdg_agents.models.backbones.layers import Attention, LayerStack
+from kgdg_agents.models.backbones.encoder_decoder import (
+    Attention,
+    EncoderDecoder,
+    Stack,
+    Words,
+)
 from kgdg_agents.models.runtime.kernels import dropped
 
 # T5's embeddings are about this much larger than BART's. Models add embeddings of their own to
-# words of BART's size, and the stack makes all of it loud again, so the same rates suit both.
-LOUDNESS = 128.0
+# words scaled down by it, and the stack scales the sum up, so one learning rate suits both.
+EMBEDDING_SCALE = 128.0
 _SENTINELS = 100
 _UNKNOWN = 2
 
@@ -62,12 +66,12 @@ class Distances(nn.Module):
         return self.weight[self.buckets].T[None]
 
     def forward(self, queries: int, keys: int, earlier: Tensor | int) -> Tensor:
-        places = torch.arange(max(queries, keys), device=self.weight.device)
-        ahead = places[:keys] - (places[:queries, None] + earlier)
+        positions = torch.arange(max(queries, keys), device=self.weight.device)
+        ahead = positions[:keys] - (positions[:queries, None] + earlier)
         return self.table()[..., ahead.clamp(-self.farthest, self.farthest) + self.farthest]
 
 
-class T5Stack(LayerStack):
+class T5Stack(Stack):
     scale = 1.0
     knows_positions = False
 
@@ -79,9 +83,9 @@ class T5Stack(LayerStack):
 
     def place(self, embeddings: Tensor, start: int = 0) -> Tensor:
         # The residual stream reaches tens of thousands, so it stays in fp32 under autocast.
-        return dropped(embeddings.float() * LOUDNESS, self.dropout * self.training)
+        return dropped(embeddings.float() * EMBEDDING_SCALE, self.dropout * self.training)
 
-    def sight(
+    def attn_mask(
         self, visible: Tensor | None, queries: int, keys: int, earlier: Tensor | int
     ) -> Tensor:
         bias = self.distances(queries, keys, earlier)
@@ -95,26 +99,19 @@ class T5(EncoderDecoder):
     needs_output_layer = reads_instructions = True
 
     def __init__(self, network: Any, vocabulary: dict[str, int]) -> None:
-        self._network, config = network, network.config
+        self.network, self.stack, config = network, T5Stack, network.config
         self.positions = None
         # The first T5 scales its last states. transformers 4 tells that one by its tied weights.
         scales = getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
         outputs = network.lm_head.weight.detach() * (config.d_model**-0.5 if scales else 1.0)
-        words = self.words = Words(network.shared.weight, 1 / LOUDNESS, nn.Parameter(outputs))
+        words = self.words = Words(
+            network.shared.weight, 1 / EMBEDDING_SCALE, nn.Parameter(outputs)
+        )
         words.pad, words.eos, words.unknown = config.pad_token_id, config.eos_token_id, _UNKNOWN
         words.bos, words.opening, words.start = words.pad, (), (words.pad,)
         words.gaps = tuple(vocabulary[f"<extra_id_{index}>"] for index in range(_SENTINELS))
         # The table has more rows than there are tokens.
         words.unwritten = (words.pad, *words.gaps, *range(len(vocabulary), len(outputs)))
-
-    def encoder(self, dropout: float) -> Stack:
-        return T5Stack(self._network.encoder, dropout)
-
-    def decoder(self, dropout: float) -> Stack:
-        return T5Stack(self._network.decoder, dropout)
-
-    def decoder_copy(self, dropout: float, shares_weights: bool) -> Stack:
-        return T5Stack(self._copied_decoder(self._network, shares_weights), dropout)
 
 
 FAMILY = T5

@@ -69,9 +69,9 @@ class Tokenizer:
         if self._unknown not in ids:
             return " ".join(self._tokenizer.decode(ids, skip_special_tokens=True).split())
         text, start, sources = "", 0, tuple(sources)
-        for place in (place for place, token in enumerate(ids) if token == self._unknown):
-            text += self._following(ids[start:place]) + self._copied(ids, place, sources)
-            start = place + 1
+        for position in (position for position, token in enumerate(ids) if token == self._unknown):
+            text += self._following(ids[start:position]) + self._copied(ids, position, sources)
+            start = position + 1
         return " ".join((text + self._following(ids[start:])).split())
 
     @cached_property
@@ -83,15 +83,15 @@ class Tokenizer:
         before = self._tokenizer.decode(self._letter)
         return self._tokenizer.decode([*self._letter, *ids])[len(before) :]
 
-    def _copied(self, ids: Sequence[int], place: int, sources: Sequence[str]) -> str:
-        """The unknown characters whose neighbours match those at `place` the furthest."""
+    def _copied(self, ids: Sequence[int], position: int, sources: Sequence[str]) -> str:
+        """The unknown characters whose neighbours match those at `position` the furthest."""
         found = []
         for text in sources:
             own = self.encode(text)
             offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
             for other in (other for other, token in enumerate(own) if token == self._unknown):
-                after = _agreement(ids[place:], own[other:])
-                before = _agreement(ids[:place][::-1], own[:other][::-1])
+                after = _agreement(ids[position:], own[other:])
+                before = _agreement(ids[:position][::-1], own[:other][::-1])
                 found.append((before + after, text[slice(*offsets[other])].strip()))
         return max(found, key=lambda each: each[0], default=(0, _LOST))[1]
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.reranker import Reranker
+from kgdg_agents.models.backbones.cross_encoder import Reranker
 from kgdg_agents.models.conddl.selector import Candidates
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, sent

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from kgdg_agents.dialogue import Context, Evidence, Example, Piece
+from kgdg_agents.models.backbones.cross_encoder import Reranker
 from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
 from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.backbones.pretrained import Backbone
-from kgdg_agents.models.backbones.reranker import Reranker
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl import dual_loop

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+FALSE_REPLIES = 5  # For each true one, in Eq. 4.
+
 
 @dataclass(frozen=True)
 class Architecture:

@@ -9,17 +9,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel, Past
-from kgdg_agents.models.dcdial.inputs import Layout, Prompt, Segment, Span
+from kgdg_agents.models.dcdial.inputs import InputLayout, Prompt, Segment, Span, Summary
 from kgdg_agents.models.dcdial.prefix_cache import PrefixCache
-from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import pack, pad, unpack
 
 Target = Sequence[int]
-# Y_T starts fainter than words do, since the backbone has never seen anything like it.
-_SUMMARY_LOUDNESS = 0.3
-# Stage 1 sees far more turns than stage 2, whose noisy gate would drown what the encoder knows.
+# Y_T starts smaller than word embeddings, since the backbone has never seen anything like it.
+_SUMMARY_SCALE = 0.3
+# The decoder's gate only corrects the encoder's log-odds, since stage 1 sees far more turns.
 _CORRECTION_SHARE = 0.1
 
 
@@ -30,7 +29,7 @@ class Decoder(nn.Module):
     """
 
     def __init__(
-        self, language: LanguageModel, layout: Layout, summary_width: int | None, gated: bool
+        self, language: LanguageModel, layout: InputLayout, summary_width: int | None, gated: bool
     ) -> None:
         super().__init__()
         self.language, self._line_break = language, layout.line_break
@@ -43,8 +42,8 @@ class Decoder(nn.Module):
         if summary_width:
             self.from_summary = nn.Linear(summary_width, language.width, bias=False)
             words = language.embed(torch.arange(min(language.vocabulary_size, 1000)))
-            loudness = _SUMMARY_LOUDNESS * words.std().item()
-            nn.init.normal_(self.from_summary.weight, std=loudness * summary_width**-0.5)
+            scale = _SUMMARY_SCALE * words.std().item()
+            nn.init.normal_(self.from_summary.weight, std=scale * summary_width**-0.5)
 
     def forward(
         self,

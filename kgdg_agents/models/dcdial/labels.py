@@ -1,6 +1,5 @@
 """Whether a reply uses its document, by Eq. 6 to 8."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,19 +24,12 @@ class KnowledgeLabeller:
     def __init__(self, sentences: SentenceEncoder, non_informative: Sequence[str]) -> None:
         self._sentences = sentences
         self.non_informative = tuple(non_informative)
-        # A key covers the list too, so tags made under another list are never reused.
-        self.cache: dict[str, bool] = {}
 
     def __call__(self, reply: str, document: Sequence[Piece]) -> bool:
-        texts = [piece.text for piece in document]
-        inputs = repr((reply, texts, self.non_informative)).encode()
-        key = hashlib.blake2b(inputs, digest_size=8).hexdigest()
-        if key not in self.cache:
-            self.cache[key] = bool(reply and texts) and self._tag(reply, texts)
-        return self.cache[key]
-
-    def _tag(self, reply: str, document: list[str]) -> bool:
+        if not (reply and document):
+            return False
         vector = self._sentences.on_host([reply])[0]
-        included = cosines(self._sentences.on_host(document), vector).max()  # Eq. 6
+        sentences = self._sentences.on_host([piece.text for piece in document])
+        included = cosines(sentences, vector).max()  # Eq. 6
         excluded = cosines(self._sentences.on_host(self.non_informative), vector).max()  # Eq. 7
         return bool(excluded <= included)  # Eq. 8

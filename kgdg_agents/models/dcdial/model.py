@@ -14,12 +14,10 @@ from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder, cosin
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.dcdial.config import Architecture, Settings
 from kgdg_agents.models.dcdial.decoder import Decoder, Target
-from kgdg_agents.models.dcdial.encoder import SemanticEncoder, WhitenedWords
-from kgdg_agents.models.dcdial.inputs import Layout, Prompt
+from kgdg_agents.models.dcdial.encoder import SemanticEncoder, Stack, WhitenedWords
+from kgdg_agents.models.dcdial.inputs import InputLayout, Prompt, Summary
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
-from kgdg_agents.models.dcdial.layers import Stack
 from kgdg_agents.models.dcdial.pretrained_encoder import PretrainedEncoder
-from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.decoding import Decoding, Search
 from kgdg_agents.models.losses import Loss, in_small_batches
 from kgdg_agents.models.repeats import Unrepeated
@@ -28,7 +26,7 @@ from kgdg_agents.models.tensors import generator_for
 
 
 @dataclass(frozen=True)
-class Reply:
+class DcdialReply:
     text: str
     evidence: tuple[Evidence, ...]
     # The gate's probability of using knowledge, whatever tag was then set. None without a gate.
@@ -57,7 +55,7 @@ class Dcdial(nn.Module):
         language = language_model(backbone, settings.dropout)
         if architecture.lora_rank:
             add_adapters(language.body, architecture.lora_rank)
-        self.layout = Layout(self.tokenizer, self.sentences, architecture, settings, language)
+        self.layout = InputLayout(self.tokenizer, self.sentences, architecture, settings, language)
         self.swap = Swap()
         self.encoder: SemanticEncoder | PretrainedEncoder | None = None
         if architecture.semantic_encoder and architecture.encoder_start == "pretrained":
@@ -105,11 +103,13 @@ class Dcdial(nn.Module):
         return self.labeller(example.reference or "", example.context.pool)
 
     @torch.no_grad()
-    def reply(self, examples: Sequence[Example], search: Search, write: bool = True) -> list[Reply]:
+    def reply(
+        self, examples: Sequence[Example], search: Search, write: bool = True
+    ) -> list[DcdialReply]:
         prompts = [self.layout.prompt(example.context) for example in examples]
-        gates, chances, past = self._read(examples, prompts)
-        losses = self._score(examples, past, chances)
-        tags = (chances >= self.settings.gate_threshold).long()
+        gates, probabilities, past = self._read(examples, prompts)
+        losses = self._score(examples, past, probabilities)
+        tags = (probabilities >= self.settings.gate_threshold).long()
         texts = [""] * len(prompts)
         if write:
             generators = [generator_for(self.settings.seed, prompt.ids) for prompt in prompts]
@@ -120,7 +120,7 @@ class Dcdial(nn.Module):
             written = search(decoding, generators)
             texts = [self.tokenizer.decode(ids) for ids in written]
         return [
-            Reply(
+            DcdialReply(
                 text,
                 self._evidence(text, prompt.pieces) if tags[row] else (),
                 None if gates is None else gates[row].item(),
@@ -134,52 +134,54 @@ class Dcdial(nn.Module):
     @torch.no_grad()
     def score(self, context: Context, replies: Sequence[str]) -> Loss:
         """The loss that each reply would have as the reference."""
-        _, chance, past = self._read([Example(context)], [self.layout.prompt(context)])
+        _, probability, past = self._read([Example(context)], [self.layout.prompt(context)])
         language = self.decoder.language
 
         def score(targets: Sequence[Target]) -> Loss:
             rows = torch.zeros(len(targets), dtype=torch.long, device=language.device)
-            return self._loss(language.rows(language.fork(past), rows), chance[rows], targets)
+            return self._loss(language.rows(language.fork(past), rows), probability[rows], targets)
 
         return in_small_batches(score, [self.layout.reply_target(reply) for reply in replies])
 
     def _read(
         self, examples: Sequence[Example], prompts: Sequence[Prompt]
     ) -> tuple[Tensor | None, Tensor, Past]:
-        """The gate's probabilities, each row's chance of the knowledge tag, and the cache."""
+        """The gate's probabilities, each row's probability of the knowledge tag, and the cache."""
         gate_logits, past = self.decoder.read(prompts, self.summarise(examples))
         gates = None if gate_logits is None else self._gate_probabilities(gate_logits, prompts)
-        chances = self._chances_of_knowledge(gates, len(prompts))
+        probabilities = self._tag_probabilities(gates, len(prompts))
         needed = [example.context.needs_knowledge for example in examples]
-        return gates, torch.maximum(chances, chances.new_tensor(needed)), past
+        return gates, torch.maximum(probabilities, probabilities.new_tensor(needed)), past
 
     def _gate_probabilities(self, logits: Tensor, prompts: Sequence[Prompt]) -> Tensor:
         has_document = logits.new_tensor([bool(prompt.pieces) for prompt in prompts])
         return torch.stack(self.swap("gate", list(logits.softmax(-1)[:, 1]))) * has_document
 
-    def _chances_of_knowledge(self, gates: Tensor | None, rows: int) -> Tensor:
+    def _tag_probabilities(self, gates: Tensor | None, rows: int) -> Tensor:
         mode = self.settings.use_knowledge
         if gates is not None and mode == "auto":
             return gates
         return torch.full((rows,), float(mode != "never"), device=self.decoder.language.device)
 
-    def _score(self, examples: Sequence[Example], past: Past, chances: Tensor) -> list[Loss | None]:
+    def _score(
+        self, examples: Sequence[Example], past: Past, probabilities: Tensor
+    ) -> list[Loss | None]:
         if all(example.reference is None for example in examples):
             return [None] * len(examples)
         targets = [self.layout.reply_target(example.reference or "") for example in examples]
-        loss = self._loss(past, chances, targets)
+        loss = self._loss(past, probabilities, targets)
         return [
             None if example.reference is None else loss.rows(slice(row, row + 1))
             for row, example in enumerate(examples)
         ]
 
-    def _loss(self, past: Past, chances: Tensor, targets: Sequence[Target]) -> Loss:
+    def _loss(self, past: Past, probabilities: Tensor, targets: Sequence[Target]) -> Loss:
         """Sums over the tag, since the reference's own tag would give part of the answer away."""
         joint = []
-        for tag, chance in enumerate([1 - chances, chances]):
-            if chance.any():
-                loss = self.decoder.score(past, torch.full_like(chance, tag).long(), targets)
-                joint.append(chance.log() - loss.total)
+        for tag, probability in enumerate([1 - probabilities, probabilities]):
+            if probability.any():
+                loss = self.decoder.score(past, torch.full_like(probability, tag).long(), targets)
+                joint.append(probability.log() - loss.total)
         return Loss(-torch.stack(joint).logsumexp(0), loss.count)
 
     def _evidence(self, text: str, pieces: Sequence[Piece]) -> tuple[Evidence, ...]:

@@ -29,7 +29,7 @@ class PrefixCache:
 
     @staticmethod
     def suits(language: BlockModel, rows: int) -> bool:
-        """A GPU is faster with a padded batch, and in int8 Llama's keys cannot change places."""
+        """A GPU is faster with a padded batch, and int8 Llama's keys cannot be shifted."""
         can_move = not language.is_int8 or isinstance(language, Gpt2)
         return rows == 1 or (language.device.type == "cpu" and can_move)
 

@@ -13,9 +13,8 @@ from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
-from kgdg_agents.models.dcdial.false_replies import PER_TRUE_REPLY
-from kgdg_agents.models.dcdial.inputs import Layout
-from kgdg_agents.models.dcdial.summary import Lines, Summary
+from kgdg_agents.models.dcdial.config import FALSE_REPLIES
+from kgdg_agents.models.dcdial.inputs import InputLayout, Lines, Summary
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, read_together, sent
 from kgdg_agents.words import best_support, content_words, grounded_share
@@ -42,7 +41,7 @@ class Kind(IntEnum):
 class PretrainedEncoder(nn.Module):
     """All that stage 1 trains. Untrained, it expects a reply that is like the last utterance."""
 
-    def __init__(self, sentences: SentenceEncoder, layout: Layout, has_gate: bool) -> None:
+    def __init__(self, sentences: SentenceEncoder, layout: InputLayout, has_gate: bool) -> None:
         super().__init__()
         # A method, so that the shared sentence encoder does not become a part of this module.
         self._embed, self._layout, self.width = sentences.__call__, layout, sentences.width
@@ -56,7 +55,7 @@ class PretrainedEncoder(nn.Module):
             summaries, texts = zip(*map(self._summary, contexts), strict=True)
             if not recalls:
                 return list(summaries)
-            fits = read_together([_fits(summary) for summary in summaries])
+            fits = read_together([_relevance(summary) for summary in summaries])
         recalled = map(self._recall, contexts, texts, (each.tolist() for each in fits))
         return [replace(y, recalled=words) for y, words in zip(summaries, recalled, strict=True)]
 
@@ -73,7 +72,7 @@ class PretrainedEncoder(nn.Module):
                 closeness = pooled.sum(-1) @ alike.rsqrt()
                 expected = vectors @ summary.states[0]
                 odds.append(_KERNEL_GAIN * closeness + _EXPECTATION_GAIN * expected)
-        true = torch.stack(odds) + _KERNEL_GAIN * self.bias - 2 * math.log(PER_TRUE_REPLY)
+        true = torch.stack(odds) + _KERNEL_GAIN * self.bias - 2 * math.log(FALSE_REPLIES)
         return torch.stack([torch.zeros_like(true), true], dim=-1)
 
     def _summary(self, context: Context) -> tuple[Summary, list[str]]:
@@ -112,7 +111,7 @@ class PretrainedEncoder(nn.Module):
         return sum(reversed(recalled), ())
 
 
-def _fits(summary: Summary) -> Tensor:
+def _relevance(summary: Summary) -> Tensor:
     """How close each line is to the reply that is expected."""
     assert summary.lines is not None
     return summary.lines.vectors @ F.normalize(summary.states[0], dim=0)

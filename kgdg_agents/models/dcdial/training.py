@@ -1,6 +1,6 @@
 """The losses of DcDial's two stages: Eq. 9 and Eq. 10."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kgdg_agents.dialogue import Example
-from kgdg_agents.models.dcdial.config import Architecture, Settings
+from kgdg_agents.errors import InputError
+from kgdg_agents.models.dcdial.config import FALSE_REPLIES, Architecture, Settings
+from kgdg_agents.models.dcdial.inputs import Summary
 from kgdg_agents.models.dcdial.model import Dcdial
-from kgdg_agents.models.dcdial.summary import Summary
 from kgdg_agents.models.losses import ForwardPass, Loss
 from kgdg_agents.models.tensors import pad, unpack
 
@@ -21,6 +22,32 @@ _NEW_WEIGHTS_SPEED_UP = 10.0
 _FASTEST_NEW_WEIGHTS = 2e-3
 _ENCODER_RATE_TIMES_WIDTH = 0.15
 _PRETRAINED_ENCODER_RATE = 2e-3
+
+
+class FalseReplies:
+    """Draws from the true reply's own corpus, so that style alone does not give it away."""
+
+    def __init__(self, corpora: Iterable[Iterable[str]]) -> None:
+        self._corpora = [list(replies) for replies in corpora]
+        self._corpus_of = {reply: replies for replies in self._corpora for reply in replies}
+        if min(len(set(replies)) for replies in self._corpora) < 2:
+            raise InputError(
+                "Next-utterance classification needs at least two different replies in each "
+                "task. Add dialogues, or train with --semantic-encoder false."
+            )
+
+    def __contains__(self, reply: str) -> bool:
+        return reply in self._corpus_of
+
+    def draw(self, true_reply: str, generator: torch.Generator) -> list[str]:
+        """Common replies are as likely to be false as true, so that rarity is no cue either."""
+        replies = self._corpus_of.get(true_reply, self._corpora[0])
+        drawn: list[str] = []
+        while len(drawn) < FALSE_REPLIES:
+            reply = replies[int(torch.randint(len(replies), (), generator=generator))]
+            if reply != true_reply:
+                drawn.append(reply)
+        return drawn
 
 
 @dataclass(frozen=True)

@@ -21,19 +21,19 @@ def replay_step(layers: Layers, placed: Tensor, cache: KeyValueCache) -> Tensor:
     _, rows, heads, _, width = cache.store.shape
     store = cache.reserve((rows, heads, 1, width), cache.store.new_empty)
     if cache.replay is None or cache.replay.store is not store:
-        cache.replay = _Step(layers, placed, store, cache.length)
+        cache.replay = _GraphedStep(layers, placed, store, cache.length)
     states = cache.replay(placed, cache.length)
     cache.length += 1
     return states
 
 
-class _Step:
+class _GraphedStep:
     """Has no shape or address that changes, as a graph requires. A CPU just runs it."""
 
     def __init__(self, layers: Layers, placed: Tensor, store: Tensor, position: int) -> None:
         self.store, self._layers, self._input = store, layers, placed.clone()
-        self._places = torch.arange(store.shape[3], device=store.device)
-        self._position = self._places.new_tensor([position])
+        self._indices = torch.arange(store.shape[3], device=store.device)
+        self._position = self._indices.new_tensor([position])
         self._graph = self._capture() if store.is_cuda else None
 
     def __call__(self, placed: Tensor, position: int) -> Tensor:
@@ -49,7 +49,7 @@ class _Step:
         return all_keys, self.store[2 * layer + 1].index_copy_(2, self._position, values)
 
     def _run(self) -> Tensor:
-        return self._layers(self._input, self, (self._places <= self._position).view(1, 1, 1, -1))
+        return self._layers(self._input, self, (self._indices <= self._position).view(1, 1, 1, -1))
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         device = self.store.device

@@ -70,7 +70,7 @@ class _Product(torch.autograd.Function):
 
 
 def dropped(states: Tensor, share: float) -> Tensor:
-    """Dropout. On a CPU, torch's draws are slow, so it only seeds ours, of 16 bits each."""
+    """Dropout. torch's random numbers are slow on a CPU, so they only seed NumPy's."""
     if not share:
         return states
     if not states.is_cpu or share == 1:

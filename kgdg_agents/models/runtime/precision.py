@@ -3,9 +3,6 @@
 from typing import Any
 
 import torch
-from torch import nn
-
-from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
 
 
 def autocast(enabled: bool, device: torch.device) -> Any:
@@ -16,18 +13,3 @@ def autocast(enabled: bool, device: torch.device) -> Any:
 def in_float32(device: torch.device) -> Any:
     """For similarities and the like, where bf16's two or three digits would make ties."""
     return torch.autocast(device.type, enabled=False)
-
-
-@torch.no_grad()
-def cast_linears(network: nn.Module) -> None:
-    """Merge adapters and keep the weights in bf16, which autocast would redo for each token."""
-    for name, child in list(network.named_children()):
-        if isinstance(child, nn.Linear | LowRankLinear):
-            weight, bias = weights_of(child)
-            linear = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
-            linear.weight = nn.Parameter(weight.bfloat16())
-            if bias is not None:
-                linear.bias = nn.Parameter(bias.bfloat16())
-            network.add_module(name, linear)
-        else:
-            cast_linears(child)

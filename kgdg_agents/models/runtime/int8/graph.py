@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,16 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgdg_agents.models.runtime.int8 import weights
+from kgdg_agents.models.backbones.lora import Weights, joined_weights
 from kgdg_agents.models.runtime.int8.store import kept
-from kgdg_agents.models.runtime.int8.weights import Linear
+from kgdg_agents.models.tensors import sample_of
 
-_HIDDEN = -1e9
+BLOCK = 32
+TINY = 1e-12
+# Without VNNI, an x86 CPU adds two products of 255 and a weight in 16 bits.
+_LARGEST_WEIGHT = 63
+_ROWS_AT_ONCE = 4096
+_MASKED = -1e9
 CONTRIB = "com.microsoft"
 _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
     ("Gelu", CONTRIB): F.gelu,
@@ -24,6 +30,46 @@ _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
     ("Relu", ""): F.relu,
     ("QuickGelu", CONTRIB): F.silu,
 }
+
+
+@dataclass(frozen=True)
+class LinearWeights:
+    outputs: int
+    inputs: int
+    has_bias: bool
+    # Small tensors that tell it from any other layer.
+    fingerprint: Sequence[Tensor]
+    read: Callable[[], Weights]
+
+    @classmethod
+    def of(cls, *layers: Any) -> "LinearWeights":
+        """One whose output is that of the layers, side by side."""
+        fingerprint = [
+            sample_of(weight) if name == "weight" else weight
+            for layer in layers
+            for name, weight in layer.named_parameters()
+        ]
+        outputs, inputs = sum(len(layer.weight) for layer in layers), layers[0].weight.shape[1]
+        has_bias = layers[0].bias is not None
+        return cls(outputs, inputs, has_bias, fingerprint, partial(joined_weights, *layers))
+
+
+def _quantize_by_output(weight: Tensor, input_scale: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Integers [inputs, outputs], and each output's scale."""
+    integers, scales = [], []
+    for part in weight.split(_ROWS_AT_ONCE):
+        rows = part * input_scale
+        scales.append(rows.abs().amax(1).clamp(min=TINY) / _LARGEST_WEIGHT)
+        integers.append(rows.div_(scales[-1][:, None]).round_().to(torch.int8))
+    return torch.cat(integers).T.contiguous(), torch.cat(scales)
+
+
+def _quantize_by_block(weight: Tensor, input_scale: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Unsigned integers [outputs, blocks, BLOCK], and each block's scale."""
+    rows, columns = weight.shape
+    blocks = F.pad(weight * input_scale, (0, -columns % BLOCK)).view(rows, -1, BLOCK)
+    scales = blocks.abs().amax(-1, keepdim=True).clamp(min=TINY) / 127
+    return (blocks / scales).round_().add_(128).to(torch.uint8), scales.flatten()
 
 
 class Graph:
@@ -37,9 +83,9 @@ class Graph:
         self._nodes: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._constants: list[Any] = []
-        # Each gives some constants that are costly to work out, and `_marks` stands for them all.
-        self._later: list[Callable[[], dict[str, Tensor]]] = []
-        self._marks = hashlib.sha256()
+        # Quantizing is slow, so it waits until no saved graph is found under the fingerprint.
+        self._lazy_weights: list[Callable[[], dict[str, Tensor]]] = []
+        self._fingerprint = hashlib.sha256()
 
     def input(self, name: str, kind: int = TensorProto.FLOAT) -> str:
         self._inputs[name] = helper.make_tensor_value_info(name, kind, None)
@@ -62,26 +108,26 @@ class Graph:
     def linear(
         self, inputs: str, *layers: Any, by_token: bool = False, input_scale: Tensor | float = 1
     ) -> str:
-        """The outputs of torch's layers side by side, or of one `Linear`.
+        """The outputs of torch's layers side by side, or of one `LinearWeights`.
 
-        Inputs share one scale, or each token has its own where some are far the loudest.
+        Inputs share one scale, or each token has its own where some are far larger than the rest.
         `input_scale` is what the caller has divided the inputs by.
         """
-        layer = layers[0] if isinstance(layers[0], Linear) else Linear.of(*layers)
+        layer = layers[0] if isinstance(layers[0], LinearWeights) else LinearWeights.of(*layers)
         *product, added = self._quantized(layer, input_scale)
         if self._by_block:
             # Accuracy level 4 rounds the inputs to 8 bits too.
-            settings = {"bits": 8, "block_size": weights.BLOCK, "accuracy_level": 4}
+            settings = {"bits": 8, "block_size": BLOCK, "accuracy_level": 4}
             settings |= {"K": layer.inputs, "N": layer.outputs}
             outputs = self.op("MatMulNBits", inputs, *product, domain=CONTRIB, **settings)
             return self.op("Add", outputs, added) if layer.has_bias else outputs
         if self.one_token or not by_token:
             return self.op("DynamicQuantizeMatMul", inputs, *product, "", added, domain=CONTRIB)
-        loudest = self.op("ReduceMax", self.op("Abs", inputs), axes=[-1])
-        loudness = self.op("Add", loudest, self.constant([weights.TINY]))
-        even = self.op("Div", inputs, loudness)
+        largest = self.op("ReduceMax", self.op("Abs", inputs), axes=[-1])
+        scales = self.op("Add", largest, self.constant([TINY]))
+        even = self.op("Div", inputs, scales)
         outputs = self.op("DynamicQuantizeMatMul", even, *product, domain=CONTRIB)
-        return self.op("Add", self.op("Mul", outputs, loudness), added)
+        return self.op("Add", self.op("Mul", outputs, scales), added)
 
     def feed_forward(
         self, inputs: str, activation: Any, expand: Any, gated: Any, contract: Any
@@ -138,9 +184,9 @@ class Graph:
             opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(CONTRIB, 1)],
             ir_version=8,
         )
-        self._marks.update(model.SerializeToString())
-        serialized = kept(self._marks.hexdigest(), partial(self._with_weights, model))
-        del model, self._nodes, self._constants, self._later
+        self._fingerprint.update(model.SerializeToString())
+        serialized = kept(self._fingerprint.hexdigest(), partial(self._with_weights, model))
+        del model, self._nodes, self._constants, self._lazy_weights
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 3
@@ -171,25 +217,27 @@ class Graph:
 
         return run
 
-    def _quantized(self, layer: Linear, input_scale: Tensor | float) -> list[str]:
+    def _quantized(self, layer: LinearWeights, input_scale: Tensor | float) -> list[str]:
         """The names of its integers, their scales, and its bias."""
-        names = [f"layer{len(self._later)}.{part}" for part in ("integers", "scales", "bias")]
-        for mark in (*layer.marks, torch.as_tensor(input_scale)):
-            self._marks.update(mark.detach().numpy().tobytes())
-        quantize = weights.by_block if self._by_block else weights.by_output
+        names = [
+            f"layer{len(self._lazy_weights)}.{part}" for part in ("integers", "scales", "bias")
+        ]
+        for sample in (*layer.fingerprint, torch.as_tensor(input_scale)):
+            self._fingerprint.update(sample.detach().numpy().tobytes())
+        quantize = _quantize_by_block if self._by_block else _quantize_by_output
 
-        def work_out() -> dict[str, Tensor]:
+        def quantized() -> dict[str, Tensor]:
             weight, bias = layer.read()
             bias = torch.zeros(len(weight)) if bias is None else bias
             return dict(zip(names, (*quantize(weight, input_scale), bias), strict=True))
 
-        self._later.append(work_out)
+        self._lazy_weights.append(quantized)
         return names
 
     @torch.no_grad()
     def _with_weights(self, model: Any) -> bytes:
-        for work_out in self._later:
-            for name, value in work_out().items():
+        for quantized in self._lazy_weights:
+            for name, value in quantized().items():
                 model.graph.initializer.append(
                     numpy_helper.from_array(value.detach().numpy(), name)
                 )
@@ -205,10 +253,10 @@ def activation_op(function: Callable[[Tensor], Tensor]) -> tuple[str, str] | Non
     return None
 
 
-def attention_bias(sight: Tensor | None, rows: int = 1) -> np.ndarray:
+def attention_bias(attn_mask: Tensor | None, rows: int = 1) -> np.ndarray:
     """What is added to the scores. It is finite, so that a row of padding gives no NaN."""
-    if sight is None:
+    if attn_mask is None:
         return np.zeros((rows, 1, 1, 1), np.float32)
-    if sight.is_floating_point():
-        return sight.clamp(min=_HIDDEN).numpy()
-    return np.where(sight.numpy(), np.float32(0), np.float32(_HIDDEN))
+    if attn_mask.is_floating_point():
+        return attn_mask.clamp(min=_MASKED).numpy()
+    return np.where(attn_mask.numpy(), np.float32(0), np.float32(_MASKED))
