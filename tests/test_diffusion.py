@@ -76,20 +76,20 @@ def test_drawing_follows_the_probabilities_and_never_gives_an_impossible_word():
 def test_a_plan_vocabulary_gives_each_row_only_its_own_rare_words(build):
     ids = torch.tensor([[0, 400, 2], [0, 500, 2]])
     vocabulary = build().generator.denoiser.vocabulary(ids, torch.ones_like(ids, dtype=torch.bool))
-    places = vocabulary.index(torch.tensor([[7, 400, 500, 600]] * 2), unknown=3)
-    assert vocabulary.ids[places].tolist() == [[7, 400, 3, 3], [7, 3, 500, 3]]
+    indices = vocabulary.index(torch.tensor([[7, 400, 500, 600]] * 2), unknown=3)
+    assert vocabulary.ids[indices].tolist() == [[7, 400, 3, 3], [7, 3, 500, 3]]
 
 
 def test_the_words_share_what_the_length_head_leaves_them():
     head, rng = LengthHead(positions=5, width=4), seeded()
     head.by_state.data = torch.randn(4, generator=rng)
     logits, states = torch.randn(2, 5, 7, generator=rng), torch.randn(2, 5, 4, generator=rng)
-    chances = head(logits, states, pad=1).exp()
+    probabilities = head(logits, states, pad=1).exp()
     padding = (F.layer_norm(states, (4,)) @ head.by_state + head.by_position).sigmoid()
     words = [0, 2, 3, 4, 5, 6]
-    torch.testing.assert_close(chances[..., 1], padding)
+    torch.testing.assert_close(probabilities[..., 1], padding)
     torch.testing.assert_close(
-        chances[..., words], logits[..., words].softmax(-1) * (1 - padding[..., None])
+        probabilities[..., words], logits[..., words].softmax(-1) * (1 - padding[..., None])
     )
 
 

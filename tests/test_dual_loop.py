@@ -40,10 +40,10 @@ def test_the_reply_is_the_draft_with_the_best_sum_of_the_three(build, ratio):
             score += 20 * mean_likelihood(model, *backward, layout.knowledge_target(item.piece))
             texts.append(text)
             scores.append(score + torch.tensor(item.score).log())
-        chances = torch.stack(scores).softmax(0) * sum(item.score for item in best)
-        winner = int(chances.argmax())
+        probabilities = torch.stack(scores).softmax(0) * sum(item.score for item in best)
+        winner = int(probabilities.argmax())
         assert (reply.text, reply.pieces) == (texts[winner], [best[winner].piece])
-        assert reply.evidence[0].score == pytest.approx(chances[winner].item(), abs=1e-3)
+        assert reply.evidence[0].score == pytest.approx(probabilities[winner].item(), abs=1e-3)
         assert reply.reselected == (winner > 0)
         assert (reply.draft and reply.draft.text) == (texts[0] if len(best) > 1 else None)
         assert reply.ranking[0] == best[winner].piece

@@ -11,7 +11,7 @@ from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.conddl.config import Settings
 from kgdg_agents.models.conddl.generator import Direction, Generator
-from kgdg_agents.models.conddl.losses import contrastive_loss
+from kgdg_agents.models.conddl.losses import contrastive_loss, diffusion_loss
 
 FORWARD = {"reply_loss", "plan_loss", "select_loss", "pseudo_loss"}
 DUAL = {"backward_loss", "contrast_loss"}
@@ -62,6 +62,21 @@ def test_every_trainable_parameter_gets_a_gradient(build, changes, losses):
     assert sum(len(group["params"]) for group in optimizer.param_groups) == len(trainable)
 
 
+@torch.no_grad()
+def test_equation_4_is_the_cross_entropy_of_the_tokens_behind_equation_1s_noise(build):
+    model = build(plan_vocabulary=10**6)
+    generator, example = model.generator, EXAMPLES[2]
+    source = model.layout.forward(example.context, example.gold)
+    encoded, target = generator.encode([source], Direction.FORWARD), [40, 41, 42, 2]
+    loss, given = diffusion_loss(generator, encoded, [target], torch.Generator().manual_seed(0))
+
+    rng, clean = torch.Generator().manual_seed(0), torch.tensor([*target, *[1] * 8])
+    level = 6 * torch.rand(1, generator=rng)
+    z = level**2 * given.vocabulary.codes[clean] + level * torch.randn(1, 12, 32, generator=rng)
+    logits = generator.denoiser(z, level, given.memory, given.vocabulary, encoded.task).logits
+    assert loss.mean().item() == pytest.approx(F.cross_entropy(logits[0], clean).item(), rel=1e-4)
+
+
 def test_equation_5_is_barts_own_cross_entropy(build, backbones):
     model = build(diffusion=False, dual_learning=False)
     bart = transformers.BartModel.from_pretrained(backbones["backbone"]).eval()
@@ -103,6 +118,15 @@ def test_equation_7(build, golds, negatives):
     loss = contrastive_loss(model.selector, step(model, examples).selections, summaries, 0.2)
     assert loss.total.tolist() == pytest.approx([*map(by_hand, range(3), negatives), 0], abs=1e-5)
     assert loss.count.tolist() == [1, 1, 1, 0]
+
+
+def test_selection_is_trained_on_the_gold_or_on_using_none_and_not_on_an_empty_pool(build):
+    model, context = build(), EXAMPLES[0].context
+    examples = [EXAMPLES[0], replace(EXAMPLES[0], gold=()), Example(Context(), "Hello.")]
+    pool = model.selector.read(context)
+    each = -model.selector.prior(pool).log_softmax(0)
+    expected = (each[pool.pieces.index(POOL[0])] + each[-1]) / 2
+    torch.testing.assert_close(step(model, examples).losses["select_loss"].mean(), expected)
 
 
 @pytest.mark.parametrize(("kind", "part"), [("vector", "denoiser"), ("likelihood", "rounder")])

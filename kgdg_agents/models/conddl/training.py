@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.models.conddl import as_published
@@ -210,20 +210,16 @@ def _opens_with_quote(example: Example, knowledge: Knowledge) -> bool:
 
 
 def parameter_groups(model: Conddl, rate: float, selector_rate: float) -> list[dict[str, object]]:
-    pretrained: list[nn.Parameter] = []
-    new: list[nn.Parameter] = []
-    scalars: list[nn.Parameter] = []
-    for name, parameter in model.named_parameters():
-        if not parameter.requires_grad:
-            continue
-        if name.startswith(_SELECTOR_SCALARS):
-            scalars.append(parameter)
-        elif name.endswith((".up", ".down")) or name.startswith("extra_modules."):
-            new.append(parameter)
-        # W_u and W_k are here because they overfit a small corpus at a higher rate.
-        elif any(part in name for part in (".stack.", ".encoder.", "_update")):
-            pretrained.append(parameter)
-        else:
-            new.append(parameter)
-    rates = [(pretrained, rate), (new, rate * _NEW_WEIGHT_RATE_FACTOR), (scalars, selector_rate)]
-    return [{"params": group, "lr": group_rate} for group, group_rate in rates if group]
+    rates = {"pretrained": rate, "new": rate * _NEW_WEIGHT_RATE_FACTOR, "scalar": selector_rate}
+    trained = [(_kind_of(name), p) for name, p in model.named_parameters() if p.requires_grad]
+    groups = {kind: [p for own, p in trained if own == kind] for kind in rates}
+    return [{"params": group, "lr": rates[kind]} for kind, group in groups.items() if group]
+
+
+def _kind_of(parameter: str) -> str:
+    if parameter.startswith(_SELECTOR_SCALARS):
+        return "scalar"
+    is_new = parameter.endswith((".up", ".down")) or parameter.startswith("extra_modules.")
+    # W_u and W_k count as pretrained, because they overfit a small corpus at a higher rate.
+    is_pretrained = any(part in parameter for part in (".stack.", ".encoder.", "_update"))
+    return "pretrained" if is_pretrained and not is_new else "new"
