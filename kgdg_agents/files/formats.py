@@ -1,7 +1,7 @@
-"""A document's one way: a reader makes blocks of its bytes, and those are cut into pieces."""
+"""From a document to its pieces: the format's reader makes blocks, which are then cut up."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kgdg_agents.dialogue import SUBHEADING, Piece
@@ -61,46 +61,46 @@ def document_pieces(path: Path, notes: Notes) -> Found:
         case ".rst":
             from kgdg_agents.files.readers.rst import rst_blocks
 
-            return _marked_pieces(rst_blocks(_text_of(path), path, notes))
+            blocks = rst_blocks(_text_of(path), path, notes)
         case ".html" | ".htm" | ".xhtml":
-            return _marked_pieces(read_html(path))
+            blocks = read_html(path)
         case ".eml" | ".mhtml" | ".mht":
-            return _cited_by_heading(_marked_pieces(read_email(path, notes)))
+            blocks = read_email(path, notes)
         case ".ipynb":
-            return _marked_pieces(read_notebook(path))
+            blocks = read_notebook(path)
         case ".pdf":
             from kgdg_agents.files.readers.pdf.document import read_pdf
 
-            return _marked_pieces(read_pdf(path, notes))
+            blocks = read_pdf(path, notes)
         case ".docx":
             from kgdg_agents.files.readers.docx import read_docx
 
-            return _cited_by_heading(_marked_pieces(read_docx(path)))
-    raise Place(path).error(refusal(path))
+            blocks = read_docx(path)
+        case _:
+            raise Place(path).error(refusal(path))
+    found = outlined_pieces(blocks, marks_headings=True)
+    if suffix not in (".eml", ".mhtml", ".mht", ".docx"):
+        return found
+    # These have no lines or pages that a reader could look up, so a source names the heading.
+    return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
 
 
 def split_string(text: str) -> Found:
     """A string has no name to tell its format. It is Markdown, unless it opens as another does."""
     text = printable("\n".join(text.splitlines()))
     if _WHOLE_PAGE.match(text):
-        return _marked_pieces(html_blocks(text))
+        return outlined_pieces(html_blocks(text), marks_headings=True)
     limits.check_text(text)
     is_man_page = _MAN_PAGE.search(text) and "```" not in text
     return outlined_pieces(plain_blocks(text) if is_man_page else markdown_blocks(text))
 
 
-def outlined_pieces(blocks: list[Block], guesses_headings: bool = True) -> Found:
-    settle_outline(blocks, guesses_headings)
+def outlined_pieces(found: Iterable[Block], marks_headings: bool = False) -> Found:
+    """Where a document marks its headings, a short line that it left unmarked is none."""
+    blocks = list(found)
+    is_marked = marks_headings and sum(bool(block.level) for block in blocks) > 1
+    settle_outline(blocks, guesses_headings=not is_marked)
     return block_pieces(blocks)
-
-
-def _marked_pieces(blocks: list[Block]) -> Found:
-    """Where the format marks the headings, a short line that it left unmarked is none."""
-    return outlined_pieces(blocks, guesses_headings=sum(bool(block.level) for block in blocks) < 2)
-
-
-def _cited_by_heading(found: Found) -> Found:
-    return ((f", {p.title.split(SUBHEADING)[-1]}" if p.title else "", p) for _, p in found)
 
 
 def _text_of(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Knowledge as people write it: a document, sentences, or pieces with an id and a title."""
+"""The knowledge of a dialogue file, and its gold. A chat's knowledge is read by `sources.py`."""
 
 import os
 import re

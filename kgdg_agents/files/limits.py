@@ -56,14 +56,6 @@ def check_text(text: str) -> None:
             raise OverLimitError(f"the text has over {MOST_PIECES:,} lines. {_USE_LESS}")
 
 
-def check_page(characters: int, number: int) -> None:
-    if characters > MOST_CHARACTERS_OF_A_PAGE:
-        raise OverLimitError(
-            f"page {number} has over {MOST_CHARACTERS_OF_A_PAGE:,} characters and figures. "
-            "Remove it from the PDF."
-        )
-
-
 def check_files(paths: Iterable[Path], name: Path) -> None:
     """A file that is too large by itself counts only when it is read, and so stops no folder."""
     sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}

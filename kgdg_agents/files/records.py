@@ -33,7 +33,7 @@ def sheet_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
         found = record_pieces(record, place, notes, (sheet.title,) * bool(sheet.title))
         yield from ((place.line, piece) for _, piece in found)
     rows = [(place.line, list(map(tidy, cells))) for place, cells in sheet.cells]
-    for line, piece in outlined_pieces(list(table_blocks(rows, has_header=False))):
+    for line, piece in outlined_pieces(table_blocks(rows, has_header=False)):
         yield line, replace(piece, title=sheet.title, layout=replace(piece.layout, gap=""))
 
 

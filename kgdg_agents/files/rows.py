@@ -66,7 +66,7 @@ def faq_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[i
     answers.sort(key=lambda i: i not in wordy)
     if answers:
         return question, answers[0]
-    # With more columns after it, the table compares answers, and its rows need their names.
+    # Several columns after the question compare answers, so each row keeps its columns' names.
     return (question, question + 1) if asking and question + 2 == len(columns) else None
 
 

@@ -30,7 +30,7 @@ SUFFIXES = (*DOCUMENT_SUFFIXES, *JSON_SUFFIXES, *TABLE_SUFFIXES)
 _GIVEN = Place(Path("knowledge"))
 _MOST_NAMES_OF_A_KIND = 5
 
-Reader = Callable[[Path, Notes], Iterable[tuple[Spot, Piece]]]
+_PiecesOf = Callable[[Path, Notes], Iterable[tuple[Spot, Piece]]]
 # Each .gitignore from the top down, with the folder that its patterns start from.
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
@@ -61,12 +61,12 @@ def read_as_one_of_many(path: Path, notes: Notes) -> tuple[Piece, ...]:
 
 def file_pieces(path: Path, notes: Notes) -> Iterator[tuple[Spot, Piece]]:
     suffix = path.suffix.lower()
-    read: Reader = json_pieces if suffix in JSON_SUFFIXES else document_pieces
+    read: _PiecesOf = json_pieces if suffix in JSON_SUFFIXES else document_pieces
     read = sheet_pieces if suffix in TABLE_SUFFIXES else read
     return ((spot, _printable(piece)) for spot, piece in read(path, notes))
 
 
-def read_file(path: Path, notes: Notes, read: Reader) -> tuple[Piece, ...]:
+def read_file(path: Path, notes: Notes, read: _PiecesOf) -> tuple[Piece, ...]:
     """Stops at a limit, before the rest is built."""
     pieces, size, file = [], 0, None
     try:
@@ -91,7 +91,7 @@ def read_file(path: Path, notes: Notes, read: Reader) -> tuple[Piece, ...]:
 
 
 def read_folder(
-    folder: Path, files: Sequence[Path], notes: Notes, read: Reader
+    folder: Path, files: Sequence[Path], notes: Notes, read: _PiecesOf
 ) -> tuple[Piece, ...]:
     """A file that cannot be read is left out, and named."""
     limits.check_files(files, folder)

@@ -26,10 +26,11 @@ PYTHON_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ONLY_STRINGS = re.compile(rf"\[\s*(?:{PYTHON_STRING}\s*)+\]")
 _QUOTING = 'Put a cell that holds a separator or a quote mark in "quotes", with inner ones doubled.'
 
+_Rows = Iterator[tuple[Place, list[str]]]
+_Records = Iterator[tuple[Place, dict[str, str]]]
 
-def table_rows(
-    path: Path, role: str, schema: Schema, notes: Notes
-) -> Iterator[tuple[Place, dict[str, str]]]:
+
+def table_rows(path: Path, role: str, schema: Schema, notes: Notes) -> _Records:
     """Each row's cells that are not blank, by field. The header must name a `text` column."""
     if not _named_header(path, _lines(path, role), schema):
         raise InputError(
@@ -42,14 +43,10 @@ def table_rows(
         yield place, {field: cells[i] for field, i in layout.items() if i < len(cells) and cells[i]}
 
 
-class Table(NamedTuple):
-    place: Place
-    header: list[str]
-    rows: Iterator[tuple[Place, list[str]]]
-
-
-def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes) -> Table:
-    """Its header is the line that names one of the fields `keys`, or else the first wide one."""
+def open_table(
+    path: Path, role: str, schema: Schema, keys: Collection[str], notes: Notes
+) -> tuple[Place, list[str], _Rows]:
+    """Its header is the line that names one of the fields `keys`, or else the first with cells."""
     lines = _lines(path, role)
     wide = (
         (index, max(_SEPARATORS, key=line.count))
@@ -60,12 +57,10 @@ def open_table(path: Path, role: str, schema: Schema, keys: Collection[str], not
     _note_lines_above(path, lines[:start], notes)
     rows = _rows(path, lines, start, separator)
     place, header = next(rows, (Place(path), []))
-    return Table(place, header, _checked(rows, header, separator, notes))
+    return place, header, _checked(rows, header, separator, notes)
 
 
-def table_records(
-    path: Path, role: str, schema: Schema, notes: Notes
-) -> Iterator[tuple[Place, dict[str, str]]]:
+def table_records(path: Path, role: str, schema: Schema, notes: Notes) -> _Records:
     """Each row's cells under their own headings."""
     return _records(*open_table(path, role, schema, ["text"], notes))
 
@@ -147,9 +142,7 @@ def _separators(path: Path) -> str:
     return "\t" * (path.suffix.lower() == ".tsv") + _SEPARATORS
 
 
-def _records(
-    place: Place, header: list[str], rows: Iterator[tuple[Place, list[str]]]
-) -> Iterator[tuple[Place, dict[str, str]]]:
+def _records(place: Place, header: list[str], rows: _Rows) -> _Records:
     for name, count in Counter(header).items():
         if name and count > 1:
             raise place.error(f"`{name}` is given twice. Keep one.")
@@ -174,9 +167,7 @@ def _has_text(line: str) -> bool:
     return bool(line.strip(_PADDING)) and not line.lower().startswith("sep=")
 
 
-def _checked(
-    rows: Iterator[tuple[Place, list[str]]], header: list[str], separator: str, notes: Notes
-) -> Iterator[tuple[Place, list[str]]]:
+def _checked(rows: _Rows, header: list[str], separator: str, notes: Notes) -> _Rows:
     named = {index for index, name in enumerate(header) if name}
     for place, cells in rows:
         if cells == header:  # Several exports, joined.
@@ -201,9 +192,7 @@ def cell_value(cell: str, place: Place) -> Any:
     raise place.error('the cell starts as a list, but is none. Write ["One.", "Two."].')
 
 
-def _rows(
-    path: Path, lines: list[str], start: int, separator: str
-) -> Iterator[tuple[Place, list[str]]]:
+def _rows(path: Path, lines: list[str], start: int, separator: str) -> _Rows:
     body = lines[start:]
     if separator == "\t" and len({line.count("\t") for line in body if line.strip()}) == 1:
         # Each line is a whole row, so a quote mark in it can be just a quote mark.

@@ -17,6 +17,10 @@ from kgdg_agents.agents.host import downloads, terminal
 from kgdg_agents.agents.host.stock_messages import is_told_to_flatten
 from kgdg_agents.errors import InputError
 
+KNOWLEDGE_PATH_HELP = (
+    "A file or a folder that joins the knowledge of every turn: text, Markdown, reStructuredText, "
+    "HTML, PDF, Word, email, notebooks, JSON, CSV or TSV."
+)
 _TRAINING_DEFAULTS = {
     "batchsize": 8,
     "validation_metric": "f1",
@@ -113,8 +117,7 @@ def add_shared_flags(parser: ParlaiParser, partial_opt: Opt, model_name: str) ->
         "--knowledge-path",
         type="nonestr",
         default=None,
-        help="A document (such as text, Markdown, HTML, PDF or Word), a JSON or CSV file, or a "
-        "folder of them, that joins the knowledge of every turn.",
+        help=KNOWLEDGE_PATH_HELP,
     )
     add_score_seen_flag(group)
     is_training = is_train_model(partial_opt)

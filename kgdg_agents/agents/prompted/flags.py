@@ -3,7 +3,7 @@
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 
-from kgdg_agents.agents.flags.shared import require
+from kgdg_agents.agents.flags.shared import KNOWLEDGE_PATH_HELP, require
 from kgdg_agents.agents.prompted import prompt
 from kgdg_agents.agents.prompted.remote import KEY_VARIABLE
 from kgdg_agents.errors import InputError
@@ -30,7 +30,7 @@ def add_prompted_flags(parser: ParlaiParser) -> None:
         default="pool",
         help="Show the turn's whole pool, the corpus's answer, or nothing.",
     )
-    add("--knowledge-path", type="nonestr", default=None, help="Documents that join every pool.")
+    add("--knowledge-path", type="nonestr", default=None, help=KNOWLEDGE_PATH_HELP)
     add(
         "--knowledge-words",
         type=int,

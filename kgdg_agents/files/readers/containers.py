@@ -4,7 +4,7 @@ import codecs
 import email.policy
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ def _bodies(part: Any) -> Iterator[Any]:
         yield body
 
 
-def _body_blocks(body: Any) -> list[Block]:
+def _body_blocks(body: Any) -> Iterable[Block]:
     content, charset = body.get_payload(decode=True), body.get_content_charset("utf-8")
     if body.get_content_subtype() == "html":
         return html_blocks(decoded(content, charset))

@@ -83,7 +83,7 @@ def _as_shown(parts: dict[str, bytes]) -> io.BytesIO:
 
 
 def _with_notes_in_place(document: Any) -> Any:
-    """In brackets. At the document's end, a footnote would stand under the wrong heading."""
+    """Puts footnotes in brackets. At the document's end, they would be under the wrong heading."""
     size = 0
 
     def spelled_out(reference: Any) -> Any:
@@ -170,7 +170,7 @@ def _write_numbers(document: Any, numbering: Any, styles: Any) -> None:
                 form = _value(levels.get(index), "numFmt") if is_legal is None else ""
                 label = label.replace(f"%{index + 1}", _spelled(count, form))
             run = etree.Element(f"{_W}r")
-            # With a full stop "2." would be a sentence, and with nothing it would count the eggs.
+            # It is written "2)", as "2." would be a sentence, and "2 eggs" would be a quantity.
             label = re.sub(r"^(\w+)\.?$", r"\1)", label).removesuffix(".")
             etree.SubElement(run, f"{_W}t").text = f"{label} "
             paragraph.insert(1, run)

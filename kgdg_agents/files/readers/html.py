@@ -36,7 +36,7 @@ _ROLES = {
     *("dialog", "alertdialog"),
 }
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden|line-through", re.I)
-# Older pages have only these names for it. They count if it is mostly links: a café has a menu.
+# Older pages mark a menu only by such a class or id. It must be mostly links too, unlike a café's.
 _NAMED_MENU = re.compile(r"nav|menu|sidebar|breadcrumb|header|skip", re.I)
 _NAMED_FOOTER = re.compile(r"(^|\s)((site|page|nav)[-_]?)?footer(\s|$)", re.I)
 _NAMED_BANNER = re.compile(r"cookie[-_]?(banner|bar|consent)", re.I)
@@ -80,14 +80,14 @@ def html_blocks(markup: str, first_line: int = 1, is_page: bool = True) -> list[
             f"the document is nested too deeply: over {limits.DEEPEST_MARKUP} levels. "
             "Save it as text."
         )
-    reader = _Reader(first_line, is_page)
+    walker = _TreeWalker(first_line, is_page)
     title = root.find("head/title")
     for part in _content_of(root):
-        reader.read(part, _Style())
-    reader.close()
-    if title is not None and _text_of(title) and not any(b.level == 1 for b in reader.blocks):
-        reader.blocks.insert(0, Block("heading", [(first_line, _text_of(title))], level=1))
-    return reader.blocks
+        walker.read(part, _Style())
+    walker.close()
+    if title is not None and _text_of(title) and not any(b.level == 1 for b in walker.blocks):
+        walker.blocks.insert(0, Block("heading", [(first_line, _text_of(title))], level=1))
+    return walker.blocks
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class _Style:
     is_link: bool = False
 
 
-class _Reader:
+class _TreeWalker:
     def __init__(self, first_line: int, uses_anchors: bool) -> None:
         self.blocks: list[Block] = []
         self._first_line, self._uses_anchors = first_line, uses_anchors
@@ -231,11 +231,11 @@ def _anchor_of(heading: HtmlElement) -> str:
 
 
 def _content_of(root: HtmlElement) -> list[HtmlElement]:
-    """Removes the rest from the page."""
+    """The main parts of the page, from which menus and hidden text have been removed."""
     body = root.find("body")
     if body is None:
         return []
-    # An open dialog hides all behind it, and a menu that was never closed takes it all in.
+    # What holds <main> stays. It may be hidden behind an open dialog, or be an unclosed menu.
     around_main = {
         element
         for main in body.xpath(_MAIN)
@@ -327,7 +327,7 @@ def _is_furniture(element: HtmlElement) -> bool:
 
 def _heads_folded_text(control: HtmlElement) -> bool:
     """A button or a tab that is a question or a heading, rather than a command."""
-    headings = ("h1", "h2", "h3", "h4", "h5", "h6", "dt", "summary")
+    headings = (*_HEADINGS, "dt", "summary")
     return (
         control.getparent().tag in headings
         or next(control.iterdescendants(*headings), None) is not None
@@ -337,7 +337,7 @@ def _heads_folded_text(control: HtmlElement) -> bool:
 
 def _is_mostly_links(element: HtmlElement) -> bool:
     links, text = element.findall(".//a[@href]"), _text_of(element)
-    # Arrows to the next page have no text, so the page's title outweighs them.
+    # A bar of arrows to other pages is navigation too, though its links have no text.
     has_arrows = len(text.split()) < 20 and any(link.get("accesskey") for link in links)
     linked = sum(len(_text_of(link)) for link in links)
     return has_arrows or (2 * linked > len(text) and not text.endswith("?"))

@@ -13,14 +13,14 @@ from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.readers.code import code_block, indent_of, reads_as_text
 from kgdg_agents.files.readers.html import html_blocks
 from kgdg_agents.files.readers.outline import may_be_bold_heading, titled
-from kgdg_agents.files.readers.plain import Line, line_blocks, typed_blocks
+from kgdg_agents.files.readers.plain import Line, line_blocks, plain_blocks
 from kgdg_agents.files.readers.sites import environment, front_matter, site_markup
 from kgdg_agents.files.rows import table_blocks
 from kgdg_agents.files.text import tidy
 
 _UNDERLINE = re.compile(r" {0,3}-{3,}\s*")
 _BOLD = ["strong_open", "text", "strong_close"]
-# Within a line HTML stays text, as `<name>` is more often a placeholder. These show nothing.
+# Within a line, `<name>` is more often a placeholder than a tag, so only these are removed.
 _UNSEEN_TAG = re.compile(r"<!--.*?-->|<br ?/?>|<a (?:name|id)=[^<>]*> ?</a>")
 
 
@@ -88,7 +88,7 @@ def _indented(lines: Sequence[str], first: int) -> Iterator[Block]:
     """People indent prose too, above all in text that they did not write as Markdown."""
     parts = [list(part) for has_text, part in groupby(lines, lambda x: bool(x.strip())) if has_text]
     if 2 * sum(len(part) for part in parts if reads_as_text(part)) > sum(map(len, parts)):
-        yield from typed_blocks(["    " + line for line in lines], first)
+        yield from plain_blocks("\n".join("    " + line for line in lines), first)
     else:
         yield code_block(first, lines)
 

@@ -50,7 +50,7 @@ def settle_outline(blocks: Sequence[Block], guesses_headings: bool) -> None:
     for before, block, after in zip([None, *blocks], blocks, [*blocks[1:], None], strict=False):
         if block.level >= BOLD_LEVEL and not block.text.endswith("?"):
             answers = before and before.kind != "contents" and before.text.endswith("?")
-            # A guess at a heading must not cost its text.
+            # A guessed heading that heads nothing, or that answers a question, stays text.
             if answers or after is None or 0 < after.level <= block.level:
                 block.kind, block.level = "paragraph", 0
     for block, after in zip(blocks, [*blocks[1:], None], strict=False):
@@ -82,7 +82,7 @@ def _find_lines_over_paragraphs(blocks: Sequence[Block]) -> None:
         if block.text[-1] not in ".!:"
         and len(after.text) > max(_LONGER_THAN_WRAPPED, len(block.text))
     ]
-    # Where that is the habit, a heading may even be a sentence, or stand over a short line.
+    # If most pairs are plainly headings, the rest are too, even those that end in a full stop.
     is_habit = len(plain) > 1 and 2 * len(plain) >= len(pairs)
     for block in [block for block, _ in pairs] if is_habit else plain:
         if is_habit or not block.text.endswith("?"):

@@ -47,13 +47,9 @@ class Line(NamedTuple):
     is_term: bool = False
 
 
-def plain_blocks(text: str) -> list[Block]:
-    return list(typed_blocks(text.split("\n"), 1))
-
-
-def typed_blocks(typed: Sequence[str], first: int) -> Iterator[Block]:
+def plain_blocks(text: str, first: int = 1) -> Iterator[Block]:
     """`first` is the number of the first line."""
-    done = 0
+    typed, done = text.split("\n"), 0
     for start, end, code in [*code_runs(typed), (len(typed), len(typed), range(0))]:
         lines = _lines(typed[done:start], first + done)
         for has_text, group in groupby(lines, lambda line: bool(line.text)):

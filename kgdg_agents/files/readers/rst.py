@@ -29,7 +29,7 @@ _UNSEEN = re.compile(
     r"|(default-)?(role|domain)|sectnum|rst-class|\w+author|(\w+:)?currentmodule"
 )
 _ELSEWHERE = re.compile(r"(literal)?include|auto\w+")
-# What follows the colons is the start of the text, or else nothing that a reader sees.
+# An admonition's argument is the start of its text. A wrapper's is not shown.
 _ADMONITION = re.compile(r"note|warning|tip|hint|important|caution|attention|danger|error|seealso")
 _WRAPPER = re.compile(r"only|container|figure|(\w+:)?module|hlist|grid|tab-set")
 _OPTION = re.compile(r":[\w-]+:( |$)")

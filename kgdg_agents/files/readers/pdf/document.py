@@ -76,7 +76,7 @@ def _settle_cover(blocks: Sequence[Block]) -> None:
 
 
 def _mark_contents(blocks: Sequence[Block]) -> None:
-    """A long entry wraps, or leaves no room for dots, and a chapter's entry may have none."""
+    """A few lines between entries of the contents are entries too, which lack their dots."""
     dotted = [index for index, block in enumerate(blocks) if block.kind == "contents"]
     for start, end in pairwise(dotted):
         between = blocks[start + 1 : end]
@@ -145,7 +145,7 @@ class _Typesetting:
         if not block or block.level:
             return Block("paragraph", lines)
         block.lines += lines[1:]
-        # In steps, as bullets of one list differ by a hair. Another column starts anew.
+        # Rounded, as the bullets of a list differ slightly. Far to the right is another column.
         block.depth = round(first.left / self._body) if first.left < 250 else 0
         return block
 
@@ -271,6 +271,7 @@ def _code(run: Sequence[Printed]) -> Block:
 
 
 def _furniture(pages: Sequence[Sequence[Printed]], body: float) -> Iterator[Printed]:
+    """Running headers and footers, and page numbers."""
     rows: dict[int, list[Printed]] = defaultdict(list)
     for page in pages:
         for line in _in_margins(page):
@@ -287,9 +288,9 @@ def _furniture(pages: Sequence[Sequence[Printed]], body: float) -> Iterator[Prin
 
 
 def _signs(line: Printed) -> set[str | int]:
-    """What it would share with its like: its words, or a number that keeps step with the page."""
+    """What running headers share: their words, or a number that keeps step with the page."""
     steps = {int(number[0]) - line.page for number in _PAGE_NUMBER.finditer(line.text)}
-    # Only a header that is in capitals is known by its start: "Delivery to this area costs" is not.
+    # A shared opening counts only in capitals, since ordinary sentences may open alike.
     return {line.text, *steps, *[line.text[:_SAME_OPENING]] * line.text.isupper()}
 
 

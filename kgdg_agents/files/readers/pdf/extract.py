@@ -52,7 +52,7 @@ def main(most_characters: int) -> Any:
             continue
         text = page.get_textpage()
         if text.count_chars() > most_characters:
-            pages.append({"characters": text.count_chars()})
+            pages.append({"is_too_long": True})
             break
         pages.append(_page(page, text))
         page.close()

@@ -49,7 +49,7 @@ class Printed:
     top: float
     bottom: float
     size: float = 0
-    # Of a table, it is the first row that counts.
+    # A table is bold if its first row is.
     is_bold: bool = False
     is_monospace: bool = False
     # Its words in the columns that they have in a monospace font.
@@ -134,7 +134,7 @@ def is_bold(words: Sequence[Word]) -> bool:
 
 
 def _worded(words: Sequence[Word]) -> list[Word]:
-    """Signs are often taken from another font."""
+    """Those with a letter or a digit, since bare signs often come from another font."""
     return [word for word in words if word.text[0].isalnum() or any(map(str.isalnum, word.text))]
 
 

@@ -41,7 +41,11 @@ def printed_pages(path: Path, notes: Notes) -> list[list[Printed]]:
     found = _extracted(path)
     monospace = monospace_fonts(found["pages"])
     for number, page in enumerate(found["pages"], 1):
-        limits.check_page(page.get("characters", 0), number)
+        if page.get("is_too_long"):
+            raise Place(path).error(
+                f"page {number} has over {limits.MOST_CHARACTERS_OF_A_PAGE:,} characters and "
+                "figures. Remove it from the PDF."
+            )
         pages.append([] if page["is_blank"] else _lines(page, number, monospace))
         if fault := _DAMAGED * bool(found["fault"]) if page["is_blank"] else _fault(page):
             faults[number] = fault
