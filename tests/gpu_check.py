@@ -103,8 +103,8 @@ def outputs(kind, backbones, folder, _):
 
 def speed(kind, backbones, folder, repeats):
     """Median seconds. The first job of each warms up."""
-    flags = ["-m", f"kgdg_agents/{kind}", *tiny.as_flags(backbones)]
-    flags += ["--precision", "bf16" if ON_GPU else "fp32"]
+    precision = "bf16" if ON_GPU else "fp32"
+    flags = ["-m", f"kgdg_agents/{kind}", *tiny.as_flags(backbones), "--precision", precision]
     backbone = backbones["backbone"]
 
     def race(own, peer, jobs):
@@ -119,7 +119,7 @@ def speed(kind, backbones, folder, repeats):
         return {name: median(each[1:]) for name, each in times.items()}
 
     batches = dialogues.training_batches("kgdg:sample", 1 + repeats, 8)
-    trainers = ours.Training([*flags, "-t", "kgdg:sample"]), peers.Training(backbone)
+    trainers = ours.Training([*flags, "-t", "kgdg:sample"]), peers.Training(backbone, precision)
     result = {"update": race(*trainers, batches)}
     del trainers
     said = [{"text": f"Number {n}?", "knowledge": tiny.FACTS} for n in range(1 + repeats)]

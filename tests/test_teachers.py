@@ -267,15 +267,9 @@ def test_both_models_train_on_the_three_corpora_at_once(small_corpora, train_eit
     valid, _ = train_either("-t", ",".join(tasks), "-dt", "train:stream", "-vme", "12")
     assert all(valid[f"{task}/empty_pool"] == 0 for task in tasks)
     assert [f"{task}/knowledge_f1" in valid for task in tasks] == [True, True, False]
+    assert [f"{task}/knowledge_acc" in valid for task in tasks] == [True, False, False]
 
 
 def test_both_models_train_on_real_pools(samples, train_either):
     valid, _ = train_either("-t", "kgdg:file", "--kgdg-data", samples / "wow_real_pools.jsonl")
     assert valid["empty_pool"] == 0 and "knowledge_acc" in valid
-
-
-def test_both_models_train_on_a_csv_with_no_gold(train_either, tmp_path):
-    rows = [f"{n},Is {n} hot?,Tea {n} is hot. Milk is cold.\n{n},Yes {n} is.,\n" for n in range(40)]
-    path = write(tmp_path / "chats.csv", "dialogue_id,text,knowledge\n" + "".join(rows))
-    valid, _ = train_either("-t", "kgdg:file", "--kgdg-data", path)
-    assert valid["empty_pool"] == 0 and "knowledge_acc" not in valid
