@@ -79,7 +79,7 @@ def clean(transcripts: Sequence[Transcript], reader: Reader) -> None:
             reader.notes.add(place, schema.unread_note(name))
 
 
-def _check_knowledge(transcripts: list[Transcript], notes: Notes) -> None:
+def _check_knowledge(transcripts: Sequence[Transcript], notes: Notes) -> None:
     """A field such as `document` may hold only what each document is called."""
     given = (each for transcript in transcripts for each in transcript.scopes())
     texts = {p.text: each.place for each in given if each.knowledge for p in each.knowledge.pieces}
