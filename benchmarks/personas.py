@@ -1,46 +1,28 @@
-"""Asks a persona model about its facts, and holds long chats with it.
+"""Holds chats with a persona model, in which the partner talks about themselves.
 
     python -m benchmarks.personas [--model FILE] [FLAG=VALUE ...]
 
-The personas and messages are model-written. Each reply is printed beside what it should say, to be
-labelled by reading. Only the repeats are counted here.
+The personas and messages are model-written. The replies are printed to be labelled by reading,
+with the fact that each direct question should get.
 """
 
 import argparse
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
-from time import perf_counter
 
-from kgdg_agents import Bot, load
-from kgdg_agents.files.text import wording
-
-CHATS = Path(__file__).with_name("personas.json")
-
-
-def report(bot: Bot, chats: Path) -> Iterator[str]:
-    seconds, repeats = [], []
-    for entry in json.loads(chats.read_text(encoding="utf-8")):
-        yield f"\n{' '.join(entry['persona'])}"
-        chat, said = bot.chat(entry["persona"]), []
-        for turn in entry["turns"]:
-            start = perf_counter()
-            reply = chat.reply(turn["text"])
-            seconds.append(perf_counter() - start)
-            repeats.append(wording(reply.text) in said)
-            said.append(wording(reply.text))
-            wanted = f"  [{turn['kind']}: {turn['expected']}]" if "expected" in turn else ""
-            yield f"  {turn['text']} -> ({reply.origin}) {reply.text}{wanted}"
-    yield f"\n{sum(repeats)} of {len(repeats)} replies repeat an earlier one of their chat."
-    yield f"{mean(seconds):.3f} s a reply"
-
+from kgdg_agents import load
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Prints a persona model's replies.")
     parser.add_argument("--model", default="zoo:kgdg/dcdial_chat/model")
-    parser.add_argument("--chats", type=Path, default=CHATS)
+    parser.add_argument("--chats", type=Path, default=Path(__file__).with_name("personas.json"))
     parser.add_argument("flags", nargs="*", metavar="FLAG=VALUE", help="As `load` takes them.")
     given = parser.parse_args()
-    flags = dict(flag.split("=", 1) for flag in given.flags)
-    print(*report(load(given.model, **flags), given.chats), sep="\n")
+    bot = load(given.model, **dict(flag.split("=", 1) for flag in given.flags))
+    for entry in json.loads(given.chats.read_text(encoding="utf-8")):
+        print(f"\n{' '.join(entry['persona'])}")
+        chat = bot.chat(persona=entry["persona"])
+        for turn in entry["turns"]:
+            reply = chat.reply(turn["text"])
+            wanted = f"  [{turn['expected']}]" if "expected" in turn else ""
+            print(f"  {turn['text']} -> ({reply.origin}) {reply.text}{wanted}")

@@ -27,7 +27,7 @@ JOB, TOWN, WIFE, DOGS = (piece.text for piece in NURSE)
 MODELS = CrossEncoders()
 
 
-def talk(message, *drafts, documents=(), pinned=(), **options):
+def talk(message, *drafts, documents=(), pinned=(), sketch="", **options):
     """The answer, and what the writer read. It repeats its last draft."""
     index, read = Index((*documents, *NURSE), default_encoder()), []
     turns = (Turn("I teach maths and I have two cats."), Turn("Nice!", True), Turn(message))
@@ -36,7 +36,8 @@ def talk(message, *drafts, documents=(), pinned=(), **options):
         read.append(examples[0].context)
         return [Written(drafts[min(len(read), len(drafts)) - 1])]
 
-    request = Request(Example(Context(turns, index.pieces)), index, Options(**options), pinned)
+    context = Context(turns, index.pieces, sketch=sketch)
+    request = Request(Example(context), index, Options(**options), pinned)
     return answer([request], Writer(write), MODELS)[0], read
 
 
@@ -74,6 +75,12 @@ def test_the_second_try_reads_the_question_and_its_fact_alone():
 def test_a_pinned_fact_is_checked_against_the_whole_persona():
     given, _ = talk("What do you do?", "I live in Leeds and I'm a bartender.", pinned=[1])
     assert (given.text, given.origin, given.pinned) == (TOWN, "quote", True)
+
+
+def test_a_gap_in_a_sketch_is_filled_only_from_the_persona():
+    true, invented = "I adore living in Leeds.", "I adore living in Leeds by a canal."
+    given, _ = talk("Where do you live?", invented, true, sketch="I adore living ___")
+    assert given.text == true and "made something up" in given.notes[0]
 
 
 def test_a_persona_answers_beside_documents_and_declines_only_when_told():

@@ -14,7 +14,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
 from kgdg_agents.files.sentences import split_sentences
 from kgdg_agents.files.text import Place, printable
-from kgdg_agents.words import content_stems
+from kgdg_agents.words import content_stems, plain_words
 
 _COURTESIES = ("greeting", "wellbeing", "thanks", "farewell")
 _PROMPTS = ("I see. Tell me more.", "Oh, really?", "How do you feel about that?", "Go on.")
@@ -86,7 +86,7 @@ class Talk:
         models: CrossEncoders,
     ) -> None:
         self._context, self._facts, self._index, self._models = context, facts, index, models
-        self._message = query.message
+        self._message, self._given = query.message, " ".join([context.sketch, *context.keywords])
         self._courtesy = query.stock_reply if query.intent in _COURTESIES else ""
         self._is_pinned, self._asks = is_pinned, bool(_ASKS.search(self._message))
         score = facts[0].score if query.intent in (QUESTION, OVERVIEW) else 0.0
@@ -161,16 +161,14 @@ class Talk:
         whole = self._models.inference(" ".join(texts[at] for at in sorted(order)), claim)
         if max(whole["contradiction"], nearest.get("contradiction", 0)) >= _LEAST_PROBABILITY:
             return "seemed to contradict the persona"
-        if self._context.is_steered:  # The user asked for words that the persona lacks.
-            given = " ".join([self._context.sketch, *self._context.keywords])
-            invents = verify.invents(claim, [fact.piece for fact in self._facts], given)
-            return "added a name or a number" if invents else ""
+        if self._context.is_steered:  # The user may ask for words that the persona lacks.
+            known = content_stems(" ".join([*texts, self._given]))
+            return "" if set(content_stems(claim)) <= set(known) else "made something up"
         return "changed a fact of the persona" if to_facts.max() >= _SAME_SUBJECT else ""
 
     def _bears_out(self, text: str, verdict: str) -> bool:
         """Whether the text settles the question as its opening "yes" or "no" does."""
-        given = " ".join([self._context.sketch, *self._context.keywords])
-        if verdict in re.findall(r"\w+", given.lower()):
+        if verdict in plain_words(self._given):
             return True
         polar = _POLAR.search(self._message)
         if not polar or verify.denies(text) != (verdict == "no"):

@@ -223,10 +223,9 @@ def _converse(
     for context in talk.readings():
         written = yield context
         if not options.checks:
-            cited = [
-                fact for item in written.evidence for fact in facts if fact.piece == item.piece
-            ]
-            return Answer(written.text, "model", tuple(pinned or cited))
+            used = {item.piece for item in written.evidence}
+            cited = pinned or [fact for fact in facts if fact.piece in used]
+            return Answer(written.text, "model", tuple(cited))
         checked = talk.check(written.text)
         faults += [checked.fault] * bool(checked.fault)
         if checked.text:
@@ -234,9 +233,8 @@ def _converse(
             return Answer(checked.text, "model", checked.evidence, notes=notes)
     text, evidence = talk.last_resort()
     notes = (f"The model's reply {faults[0]}, so it was replaced.",)
-    return Answer(
-        text, "quote" if evidence else "stock", evidence, verified=bool(evidence), notes=notes
-    )
+    origin: Origin = "quote" if evidence else "stock"
+    return Answer(text, origin, evidence, verified=bool(evidence), notes=notes)
 
 
 def _unaided(request: Request, query: Query, models: CrossEncoders) -> _Steps:
