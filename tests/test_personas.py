@@ -53,6 +53,7 @@ def talk(message, *drafts, documents=(), pinned=(), sketch="", **options):
         ("Do you have any pets?", "I have two dogs and I teach maths.", DOGS, "took over"),
         ("Are you a vet?", "Yes, I'm a vet.", WIFE, "persona"),
         ("Where do you live?", "That is a secret.", TOWN, "left out"),
+        ("What do you do?", "I am a pilot.", JOB, "contradict"),
         ("I love tennis.", "How nice! I do too.", "How nice!", "agreed"),
         ("Okay.", "I am a maths teacher.", "I see. Tell me more.", "took over"),
     ],

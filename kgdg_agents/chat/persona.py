@@ -8,7 +8,7 @@ from pathlib import Path
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import PERSONA, Index
-from kgdg_agents.chat.query import OVERVIEW, QUESTION, Query
+from kgdg_agents.chat.query import Query
 from kgdg_agents.dialogue import Context, Evidence, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.files import limits
@@ -89,7 +89,7 @@ class Talk:
         self._message, self._given = query.message, " ".join([context.sketch, *context.keywords])
         self._courtesy = query.stock_reply if query.intent in _COURTESIES else ""
         self._is_pinned, self._asks = is_pinned, bool(_ASKS.search(self._message))
-        score = facts[0].score if query.intent in (QUESTION, OVERVIEW) else 0.0
+        score = 0.0 if self._courtesy else facts[0].score
         self._is_related = is_pinned or score >= RELATED
         self._needs_fact = is_pinned or (self._asks and score >= _ASKED_FOR)
 
