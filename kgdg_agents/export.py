@@ -1,5 +1,6 @@
 """Writes a model's backbone, with its adapters merged, as a folder that transformers loads."""
 
+import json
 import re
 import shutil
 import tempfile
@@ -21,7 +22,11 @@ from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
 from kgdg_agents.models.backbones.lora import weights_of
-from kgdg_agents.models.backbones.pretrained import load_backbone, rebuild_backbone
+from kgdg_agents.models.backbones.pretrained import (
+    load_backbone,
+    readable_everywhere,
+    rebuild_backbone,
+)
 from kgdg_agents.models.conddl.inputs import Segment as ConddlSegment
 from kgdg_agents.models.dcdial.inputs import Segment as DcdialSegment
 
@@ -158,6 +163,7 @@ def _from_dcdial(model: Any, config: Any) -> tuple[Any, dict[str, Tensor], dict[
     }
     vectors["reply"] = types[DcdialSegment.REPLY_WITH_KNOWLEDGE]
     tokens = {"eos_token_id": language.end, "pad_token_id": language.end}
+    tokens["bos_token_id"] = language.start
     modules = {
         "the sentence encoder, so you cut long documents, and replies cite nothing": True,
         "the gate, so every reply is told to use the knowledge": model.decoder.gate is not None,
@@ -181,14 +187,17 @@ def _copy_merged(ours: nn.Module, theirs: nn.Module) -> None:
 
 
 def _save_tokenizer(serialized: str, tokens: dict[str, Any], folder: str) -> None:
-    tokenizer = tokenizers.Tokenizer.from_str(serialized)
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer,
-        eos_token=tokenizer.id_to_token(tokens["eos_token_id"]),
-        pad_token=tokenizer.id_to_token(tokens["pad_token_id"]),
-        model_input_names=["input_ids", "attention_mask"],
-        clean_up_tokenization_spaces=False,
-    ).save_pretrained(folder)
+    """By hand, since transformers 4 cannot read a tokenizer that transformers 5 has saved."""
+    spell = tokenizers.Tokenizer.from_str(serialized).id_to_token
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": spell(tokens["eos_token_id"]),
+        "pad_token": spell(tokens["pad_token_id"]),
+        "model_input_names": ["input_ids", "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+    }
+    Path(folder, "tokenizer_config.json").write_text(json.dumps(config, indent=1))
+    Path(folder, "tokenizer.json").write_text(readable_everywhere(serialized), encoding="utf-8")
 
 
 def _reply_of_card(card: str, folder: str) -> str:

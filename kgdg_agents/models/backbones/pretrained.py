@@ -174,7 +174,7 @@ def rebuild_backbone(name: str, saved: dict[str, Any], role: Role, pooling: str)
     settings = {k: v for k, v in saved["config"].items() if not k.endswith(_KERNEL_CHOICES)}
     config = transformers.AutoConfig.for_model(**settings)
     network = _auto_class(role, config).from_config(config, trust_remote_code=False)
-    tokenizer = _readable_everywhere(saved["tokenizer"])
+    tokenizer = readable_everywhere(saved["tokenizer"])
     return Backbone(name, _prepared(network), tokenizer, pooling=pooling)
 
 
@@ -261,7 +261,7 @@ def _auto_class(role: Role, config: Any) -> Any:
     return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
 
 
-def _readable_everywhere(serialized_tokenizer: str) -> str:
+def readable_everywhere(serialized_tokenizer: str) -> str:
     """tokenizers 0.20 began to write each merge as a pair, which older versions cannot read."""
     tokenizer = json.loads(serialized_tokenizer)
     merges = tokenizer["model"].get("merges")
