@@ -19,9 +19,10 @@ def install(build_data: Any) -> None:
 
 
 def is_downloaded(model_file: Path) -> bool:
-    from huggingface_hub.constants import HF_HUB_CACHE
+    from huggingface_hub import constants
 
-    return Path(HF_HUB_CACHE) in model_file.parents
+    folder = getattr(constants, "HF_HUB_CACHE", constants.HUGGINGFACE_HUB_CACHE)  # Or its old name.
+    return Path(folder) in model_file.parents
 
 
 @cache  # ParlAI asks several times in one command.
