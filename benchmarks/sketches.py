@@ -12,7 +12,7 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.agents.host.loading import quiet_log
 from kgdg_agents.dialogue import Example
-from kgdg_agents.models.conddl.given import GAP
+from kgdg_agents.models.conddl.steering import GAP
 from kgdg_agents.research.resampling import Tally, interval, ratio
 from kgdg_agents.research.swaps import ScoredTurn, read_turns
 from kgdg_agents.words import f1, plain_words

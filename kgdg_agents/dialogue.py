@@ -70,7 +70,7 @@ class Context:
     turns: tuple[Turn, ...] = ()
     pool: tuple[Piece, ...] = ()
     topic: str = ""
-    # Words for ConDDL to plant in its plan.
+    # Words that ConDDL's reply must have.
     keywords: tuple[str, ...] = ()
     # The pool is known to bear on the reply, so the model may not go without it.
     needs_knowledge: bool = False
@@ -80,6 +80,10 @@ class Context:
     @property
     def is_steered(self) -> bool:
         return bool(self.keywords or self.sketch)
+
+    @property
+    def given_text(self) -> str:
+        return self.sketch or " ".join(self.keywords)
 
     def reading(self, pool: tuple[Piece, ...]) -> "Context":
         """The same turns, as if this had been the knowledge all along."""

@@ -366,17 +366,48 @@ def test_a_general_model_reads_three_passages_and_says_what_was_verified():
 
 
 @pytest.mark.parametrize(
-    ("steering", "text", "origin"),
+    ("steering", "texts", "chosen", "verified"),
     [
-        ({"sketch": "It costs ___"}, "It costs £80 a night, which I think is fair.", "model"),
-        ({"sketch": "It costs ___"}, "It costs £80 a night, plus £5 for towels.", "quote"),
-        ({"sketch": "It costs ___"}, "It costs £80 a night to stay in Ontario.", "quote"),
-        ({"keywords": ("Ontario",)}, "It costs £80 a night to stay in Ontario.", "model"),
+        (
+            "It was opened by ___",
+            ["It was opened by a bishop.", "It was opened by Martha Quill."],
+            1,
+            True,
+        ),
+        (
+            "Her cat is called ___",
+            ["Her cat is called Martha Quill.", "Her cat is called."],
+            None,
+            True,
+        ),
+        ("Her cat: ___", ["Her cat: Martha Quill, who was a widow."], None, True),
+        ("Delivery is ___", ["Delivery is free.", "Delivery is free over £60."], 1, True),
+        ("You can return ___", ["You can return a tent."], None, True),
+        ("Sorry, but ___", ["Sorry, but it is closed from June to August."], 0, False),
+        (("famous",), ["Famous.", "The famous shop was opened in 1962 by Martha Quill."], 1, False),
+        (("famous",), ["The famous shop was opened in 1926 by Martha Quill."], None, True),
     ],
 )
-def test_a_steered_reply_may_not_add_a_number_or_a_name(steering, text, origin):
-    given = talk(CAMPSITE, "How much does the Willow cost?", written=text, **steering)
-    assert given.origin == origin
+def test_the_first_filling_that_follows_is_taken_or_else_a_quote(steering, texts, chosen, verified):
+    words = {"sketch" if isinstance(steering, str) else "keywords": steering}
+    question = "When was it opened, and when is it closed?"
+    index = Index(read_given(SHOP, Notes()), default_encoder())
+    example = Example(Context((Turn(question),), index.pieces, **words))
+    writer = Writer(lambda _: [Written(texts[0], fields={"alternatives": texts[1:]})])
+    for strict in (None, True):
+        request = Request(example, index, Options(strict=strict), range(len(index.pieces)))
+        (given,) = answer([request], writer, MODELS)
+        if chosen is None or (strict and not verified):
+            assert given.origin == "quote" and "quoted" in given.notes[0]
+        else:
+            assert (given.text, given.verified) == (texts[chosen], verified)
+            assert given.pinned and bool(given.notes) != verified and not given.dropped
+
+
+def test_a_steered_reply_to_a_greeting_states_nothing():
+    assert talk(SHOP, "Hello!", sketch="Welcome ___", written="Welcome to you.").origin == "model"
+    invented = talk(SHOP, "Hello!", sketch="Tents cost ___", written="Tents cost £5.")
+    assert invented.origin == "stock" and "no evidence" in invented.notes[0]
 
 
 def test_notes_say_that_a_reply_was_replaced_and_which_words_it_lacks():

@@ -10,7 +10,7 @@ from tiny import EXAMPLES
 
 from kgdg_agents.dialogue import Example, Piece
 from kgdg_agents.models.conddl.generator import Direction
-from kgdg_agents.models.conddl.replies import consensus
+from kgdg_agents.models.conddl.writer import consensus
 from kgdg_agents.models.decoding import greedy
 
 
@@ -86,7 +86,7 @@ def test_step_by_step_rounding_sees_keywords_as_training_does(either):
     target = model.layout.reply_target(EXAMPLES[1].reference)
     encoded, plan, _ = model.writer._plan([source], Direction.FORWARD, plans=True)
     states, _ = model.generator.read(encoded, plan, [target])
-    decoding = model.generator._start_rounding(encoded, plan)
+    decoding = model.generator.start_rounding(encoded, plan)
     for token, whole in zip(target, model.generator.words.logits(states[0]), strict=True):
         torch.testing.assert_close(decoding.logits()[0, 4:-1], whole[4:-1], atol=1e-4, rtol=1e-4)
         decoding.advance(torch.tensor([0]), torch.tensor([token]))

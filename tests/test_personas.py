@@ -18,8 +18,7 @@ from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.files.sources import read_given
 from kgdg_agents.files.text import Notes
-from kgdg_agents.models.decoding import greedy
-from kgdg_agents.models.repeats import Unrepeated
+from kgdg_agents.models.decoding import Unrepeated, greedy
 from kgdg_agents.words import content_stems
 
 NURSE = read_persona("I am a nurse. I live in Leeds. My wife is a vet. I have two dogs.")

@@ -20,15 +20,16 @@ def test_a_model_that_learned_to_decline_may_not_once_the_search_has_decided(bui
     assert free.text == model.tokenizer.decode(refusal[:1]) != bound.text
 
 
-def test_without_always_plan_only_a_steered_reply_has_a_plan(build):
+def test_without_always_plan_a_steered_reply_is_written_from_its_words_alone(build):
     model, search = build(always_plan=False, plan_confidence=0.0), lambda d, _: greedy(d, 6)
     plain, steered = (
         Example(Context((Turn("Why?"),), tiny.POOL[:1], keywords=words)) for words in ((), ("tea",))
     )
     (alone,) = model.reply([plain], search, traces=True)
-    beside, planned = model.reply([plain, steered], search, traces=True)
+    beside, worded = model.reply([plain, steered], search, traces=True)
     assert (alone.plan, alone.sketch) == (beside.plan, beside.sketch) == ((), None)
-    assert alone.text == beside.text and planned.plan and "tea" in planned.sketch
+    assert alone.text == beside.text and not worded.plan
+    assert worded.sketch.lower().strip("_ ") == "tea" and "tea" in worded.text.lower()
 
 
 def test_only_training_on_passages_makes_a_model_read_them(backbones, tmp_path):

@@ -76,10 +76,21 @@ def test_the_demos_conversation_script(bot, tmp_path, monkeypatch, capsys):
     assert "nearest: notes.txt:" in declined
 
 
-def test_a_sketch_is_planned_and_kept(bot):
-    reply = bot.chat(BAKERY).reply("When did the bakery open?", sketch="Two sisters ___ 1987 ___")
-    assert reply.plan and reply.origin == "model"
-    assert "two sisters" in reply.text.lower() and "1987" in reply.text
+def test_a_sketch_is_followed_and_filled_from_the_document(bot):
+    sketch = "Two sisters ___ in ___"
+    reply = bot.chat(BAKERY).reply("When did the bakery open?", sketch=sketch)
+    assert re.fullmatch(r"Two sisters .+ in 1987\W*", reply.text) and reply.verified
+    assert set(reply.sketch.split()) <= {"___", *re.findall(r"\w+\.?|\w+", reply.text), "1987"}
+
+
+def test_a_gap_that_the_document_cannot_fill_gets_a_quotation_and_a_note(bot):
+    reply = bot.chat(BAKERY).reply("When did the bakery open?", sketch="Its oven came from ___")
+    assert reply.origin == "quote" and "oven" in reply.dropped and len(reply.notes) == 2
+
+
+def test_a_keyword_reaches_the_reply_beside_the_fact(bot):
+    reply = bot.chat(BAKERY).reply("How much does the rye loaf cost?", keywords=["only"])
+    assert "only" in reply.text.lower() and "3.60" in reply.text and not reply.dropped
 
 
 @pytest.fixture(scope="module")

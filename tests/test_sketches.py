@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,9 +10,9 @@ import torch
 from tiny import EXAMPLES, FACTS, load, replies
 
 from kgdg_agents import InputError
-from kgdg_agents.models.conddl import clamping, given
-from kgdg_agents.models.conddl.given import Given
-from kgdg_agents.models.conddl.sketch import Mark
+from kgdg_agents.models.conddl import planning, steering
+from kgdg_agents.models.conddl.planning import Mark
+from kgdg_agents.models.conddl.steering import Given
 from kgdg_agents.models.decoding import greedy
 
 
@@ -32,22 +33,89 @@ def model(build):
     ("typed", "shown"),
     [
         ("Puffins ___ on the cliffs ___", None),
-        ("___ tea ___, and milk.", None),
+        ("___ tea ___, and milk.", "___ tea ___ , and milk."),
         ("No gap at all.", None),
         ("Call __init__ ___", None),
         ("  Tea______hot \n ___ ___", "Tea ___ hot ___"),
         ("Écrivez </s> <mask> ___", None),
     ],
 )
-def test_a_sketch_is_shown_as_it_was_typed(model, typed, shown):
+def test_a_sketch_reaches_the_decoder_as_it_was_typed(model, typed, shown):
     sketcher = model.generator.sketcher
-    composed = sketcher.compose(given.from_sketch(typed, model.tokenizer))
-    assert sketcher.show(composed) == (shown or typed)
+    composed = sketcher.compose(steering.from_sketch(typed, model.tokenizer))
+    assert sketcher.as_text(composed) == (shown or typed)
 
 
 def test_keywords_are_a_sketch_with_gaps_around_them(model):
-    keywords = given.from_keywords(["tea", "hot milk"], model.tokenizer)
-    assert keywords == given.from_sketch("___ tea ___ hot milk ___", model.tokenizer)
+    keywords = steering.from_keywords(["tea", "hot milk"], model.tokenizer)
+    sketch = steering.from_sketch("___ tea ___ hot milk ___", model.tokenizer)
+    assert replace(keywords, spellings=()) == sketch
+
+
+@pytest.mark.parametrize(
+    ("planned", "offered"),
+    [
+        ("Pu can ___ cliffs below ___", "___ cliffs below ___"),
+        ("puffins ___ nest nest ___ tower .", "Puffins nest ___ tower."),
+        ("", "___"),
+    ],
+)
+def test_the_sketch_that_is_offered_has_whole_words_of_the_reply(planned, offered):
+    reply = "Puffins nest on the cliffs below the tower."
+    assert steering.editable_sketch(reply, planned) == offered
+
+
+class Scripted:
+    """A decoder that likes each token as far as it goes on with one of some texts."""
+
+    def __init__(self, model, *texts):
+        self.end, self.size = model.generator.words.eos, len(model.generator.words.table)
+        self.texts, self.rows = [(*model.tokenizer.encode(t), self.end) for t in texts], [()]
+
+    def logits(self):
+        logits = torch.zeros(len(self.rows), self.size)
+        for (row, said), (rank, text) in itertools.product(
+            *map(enumerate, (self.rows, self.texts))
+        ):
+            if text[: len(said)] == said:
+                logits[row, text[len(said)]] = max(logits[row, text[len(said)]], 20 - rank)
+        return logits
+
+    def advance(self, parents, tokens):
+        self.rows = [(*self.rows[p], t) for p, t in zip(parents, tokens.tolist(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("words", "blocked", "expected"),
+    [
+        ("Tea is ___", "", ["Tea is hot.", "Tea is not cheap."]),
+        ("Tea is ___", " hot", ["Tea is not cheap."]),
+        ("___ cheap.", "", ["Tea is not cheap."]),
+        (["cheap", "not"], "", ["Tea is not cheap."]),
+        (["milk"], "", ["Milk is cold."]),
+    ],
+)
+def test_the_search_finds_the_likeliest_texts_with_the_words(model, words, blocked, expected):
+    texts = "Tea is hot.", "Tea is not cheap.", "Milk is cold."
+    read = steering.from_sketch if isinstance(words, str) else steering.from_keywords
+    tokenizer, bans = model.tokenizer, [model.tokenizer.encode(blocked)] * bool(blocked)
+    found = steering.ConstrainedSearch(read(words, tokenizer), tokenizer, 30, bans)
+    assert list(map(tokenizer.decode, found(Scripted(model, *texts)))) == expected
+
+
+def test_a_keyword_is_not_the_start_of_a_longer_word(model):
+    tokenizer = model.tokenizer
+    search = steering.ConstrainedSearch(steering.from_keywords(["ferry"], tokenizer), tokenizer, 30)
+    decoder = Scripted(model, "A ferrys boat.", "A ferry boat.")
+    assert tokenizer.decode(search(decoder)[0]) == "A ferry boat."
+
+
+def test_even_an_untrained_model_follows_a_sketch_within_its_length(build):
+    model = build(dual_iterations=0, label_truncate=20)
+    (reply,) = model.reply([sketched(EXAMPLES[0], "The ferry ___ tea ___ now.")], search)
+    assert reply.alternatives
+    for text in (reply.text, *reply.alternatives):
+        assert re.fullmatch(r"The ferry\b.* tea\b.* now\.", text)
 
 
 def test_a_sketch_keeps_sure_words_and_has_one_gap_for_each_run_of_others(model):
@@ -56,12 +124,12 @@ def test_a_sketch_keeps_sure_words_and_has_one_gap_for_each_run_of_others(model)
     planned = [the, a, a, the, stop, words.eos, words.pad, a]
 
     def shown(is_sure, fixed=None, starts=()):
-        return sketcher.show(sketcher.compose(fixed or Given(), starts, planned, is_sure))
+        return sketcher.as_text(sketcher.compose(fixed or Given(), starts, planned, is_sure))
 
     assert shown([1] * 8) == "the a a the."
     assert shown([1, 0, 0, 1, 1, 1, 1, 1]) == "the ___ the."
     assert shown([1, 0, 0, 1, 1, 0, 1, 1]) == "the ___ the. ___"
-    assert shown([0] * 8) == "___"
+    assert shown([0] * 8) == ""
     assert shown([1, 0, 0, 0, 0, 1, 1, 1], Given(((the,),)), [3]) == "the ___ the ___"
     assert shown([1] * 8, Given(((the,), (a,)), opens=True, closes=True), [0, 1]) == "the ___ a"
 
@@ -80,7 +148,7 @@ def test_the_placement_is_the_best_of_all_that_keep_the_order():
             return sum(fit[start] for fit, start in zip(fits, starts, strict=True)) - cost
 
         best = max(itertools.product(*(range(len(fit)) for fit in fits)), key=score)
-        assert clamping.place_together(fixed, fits) == list(best)
+        assert planning.likeliest_starts(fixed, fits) == list(best)
 
 
 def test_given_words_stay_in_every_step_of_the_plan_and_in_the_sketch(model):
@@ -91,10 +159,10 @@ def test_given_words_stay_in_every_step_of_the_plan_and_in_the_sketch(model):
     assert reply.sketch.startswith("The ferry") and " island" in reply.sketch
 
 
-def test_a_sketch_that_is_longer_than_the_plan_reaches_the_decoder_whole(build):
+def test_a_sketch_that_is_longer_than_the_plan_reaches_the_reply_whole(build):
     long = f"{FACTS[0]} ___ {FACTS[2]}"
     (reply,) = build(dual_iterations=0).reply([sketched(EXAMPLES[0], long)], search)
-    assert reply.sketch == long
+    assert reply.text.startswith(FACTS[0]) and reply.text.endswith(FACTS[2])
 
 
 def test_a_sketch_reaches_its_own_row_alone(model):
@@ -115,8 +183,8 @@ def test_perplexity_is_that_of_the_empty_sketch_whatever_the_plan(build):
     for changes in runs:
         other = build(dual_iterations=0, plan_confidence=0.0, **changes)
         other.load_state_dict(model.state_dict())
-        results.append(other.reply(EXAMPLES, search))
-    assert len({tuple(reply.sketch for reply in each) for each in results}) == len(runs)
+        results.append(other.reply(EXAMPLES, search, traces=True))
+    assert len({tuple(reply.plan for reply in each) for each in results}) == len(runs)
     assert len({tuple(reply.loss.total.item() for reply in each) for each in results}) == 1
 
 
@@ -126,8 +194,8 @@ def test_what_training_draws_fits_its_target(model):
     for _ in range(300):
         text = " ".join(texts.choices(" ".join(FACTS).split(), k=texts.randint(0, 12)))
         target = (*model.tokenizer.encode(text), end)[: texts.choice([6, 99])]
-        keywords = given.draw_keywords(target, model.tokenizer, 24, rng)
-        for drawn in (keywords, given.draw_sketch(target, end, model.tokenizer, rng)):
+        keywords = steering.draw_keywords(target, model.tokenizer, 24, rng)
+        for drawn in (keywords, steering.draw_sketch(target, end, model.tokenizer, rng)):
             starts, stop = drawn.starts_in(target), 0
             for run, start in zip(drawn.runs, starts, strict=True):
                 assert start >= stop and target[start : start + len(run)] == run
@@ -181,7 +249,7 @@ def test_a_model_that_reads_no_sketch_says_so(dcdial_bot, request):
 
 def test_gaps_as_people_type_them(model):
     def read(sketch):
-        return given.from_sketch(sketch, model.tokenizer)
+        return steering.from_sketch(sketch, model.tokenizer)
 
     for gap in ("__", "_____", "...", "\u2026", "___ ..."):
         assert read(f"It is {gap} long {gap}") == read("It is ___ long ___")

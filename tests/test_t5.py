@@ -12,7 +12,7 @@ from kgdg_agents import load
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.models.conddl import storage
 from kgdg_agents.models.conddl.config import Architecture, Settings
-from kgdg_agents.models.conddl.given import from_sketch
+from kgdg_agents.models.conddl.steering import from_sketch
 from kgdg_agents.models.decoding import greedy
 from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 from kgdg_agents.models.tensors import pad
@@ -88,7 +88,7 @@ def test_each_gap_of_a_sketch_is_the_next_sentinel(build, t5):
     sketch = sketcher.compose(from_sketch(typed, model.tokenizer))
     gaps = [token for token, mark in sketcher.framed(sketch) if not mark]
     assert gaps == [*(ids[f"<extra_id_{index}>"] for index in range(4)), ids["</s>"]]
-    assert sketcher.show(sketch, [typed]) == typed
+    assert sketcher.as_text(sketch, [typed]) == typed.replace("_,", "_ ,")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from kgdg_agents.files.fields import as_text
 from kgdg_agents.files.sources import read_path
 from kgdg_agents.files.text import Notes, Place, escaped
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
+from kgdg_agents.models.conddl.steering import editable_sketch
 from kgdg_agents.models.runtime.int8.store import GraphStore
 
 _CACHE_MEGABYTES = 3000
@@ -263,8 +264,11 @@ def as_message(answer: Answer) -> Message:
     fields["evidence"] = [EvidenceField.of(item, answer.pinned) for item in answer.evidence]
     if answer.nearest:
         fields["nearest"] = list(map(EvidenceField.of, answer.nearest))
+    fields.pop("alternatives", None)
     if answer.origin != "model":
         fields.pop("reply_sketch", None)
+    elif fields.get("reply_sketch"):  # The text may be an alternative, or have lost its verdict.
+        fields["reply_sketch"] = editable_sketch(answer.text, fields["reply_sketch"])
     if answer.written and (draft := fields.get("draft")):
         # The model read the evidence as one piece, which is not among the document's.
         first = [field.evidence().piece for field in draft["evidence"]]

@@ -19,13 +19,18 @@ from kgdg_agents.dialogue import (
 )
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.declining import declines
-from kgdg_agents.words import content_stems
+from kgdg_agents.words import content_stems, likely_sources, plain_words
 
 Origin = Literal["model", "quote", "fallback", "stock"]
 
 # A general model can decline for itself, so only a hopeless search is kept from it.
 _LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
+_UNFILLED = "No reply with your words followed from the evidence, so that is quoted."
+_OWN_WORDS = "Your own words could not be verified against the evidence."
+_NO_EVIDENCE = "This message has no evidence to fill in a reply from. Ask a question, or use a pin."
+# Of a longer passage, a steered reply is written from the sentences that bear on it.
+_MOST_MARKED_READ = 2
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,11 @@ class Written:
     evidence: tuple[Evidence, ...] = ()
     # What else it has to show, such as ConDDL's plan.
     fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The text, and for a steered reply the next best."""
+        return (self.text, *self.fields.get("alternatives", ()))
 
 
 @dataclass(frozen=True)
@@ -142,10 +152,8 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
         found = browse.overview(index, query.message)
     elif converses:
         return (yield from _converse(request, query, models))
-    elif options.checks and not context.is_steered:
-        return Answer(query.stock_reply, "stock")
     else:
-        return Answer((yield context.reading(())).text, "model")
+        return (yield from _acknowledge(context, options, query))
     evidence, nearest, best = found.evidence, found.nearest, found.evidence[0]
     is_persona = index.indices[best.piece] in index.persona
 
@@ -165,28 +173,63 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
     quote = Answer(_quotation(found, query), "quote", evidence, nearest, verified=True)
     if is_general:
         return (yield from _write_freely(request, query, quote, models))
-    is_light = options.strict is None and context.is_steered
-    is_one_fact = found.is_one_fact and passages.is_prose(best.marked)
-    if options.checks and not (is_light or is_one_fact):
-        return quote
     # The search has used the history. A small model that reads it too mixes in earlier facts.
     turns = context.turns[-1:] if query.intent == QUESTION else context.turns
-    read = replace(context, turns=turns, needs_knowledge=True)
-    text = (yield read.reading((passages.as_one(best.marked),))).text
+    context = replace(context, turns=turns, needs_knowledge=True)
+    if context.is_steered:
+        return (yield from _write_steered(context, options, query, quote, models))
+    if options.checks and not (found.is_one_fact and passages.is_prose(best.marked)):
+        return quote
+    text = (yield context.reading((passages.as_one(best.marked),))).text
 
     # Verify.
     if not options.checks:
         return Answer(text, "model", evidence, nearest)
-    verdict, rest = verify.split_verdict(text)
-    given = " ".join([context.sketch, *context.keywords])
-    text = text if verdict in given.lower().replace(",", " ").split() else rest
-    if is_light:
-        invents = context.is_steered and verify.invents(text, best.marked, f"{given} {query.text}")
-        passes = bool(text) and not invents and not verify.contradicts(text, best.marked, models)
-    else:
-        keeps_the_answer = set(content_stems(found.span)) <= set(content_stems(text))
-        passes = keeps_the_answer and verify.is_supported(text, query.text, best.marked, models)
-    return Answer(text, "model", evidence, nearest, verified=not is_light) if passes else quote
+    text = verify.split_verdict(text)[1]
+    keeps_the_answer = set(content_stems(found.span)) <= set(content_stems(text))
+    if keeps_the_answer and verify.is_supported(text, query.text, best.marked, models):
+        return replace(quote, text=text, origin="model")
+    return quote
+
+
+def _write_steered(
+    context: Context, options: Options, query: Query, quote: Answer, models: CrossEncoders
+) -> _Steps:
+    """The best of the writer's texts that follows from the passage, or whose filling does."""
+    best = quote.evidence[0]
+    # A sketch may ask for more of the passage than the message did.
+    wanted = likely_sources(context.given_text, best.passage or best.marked)
+    is_short = len(best.marked) <= _MOST_MARKED_READ
+    wanted += best.marked if is_short else likely_sources(query.text, best.marked)
+    read = [piece for piece in best.passage if piece in wanted] or list(best.marked)
+    written = yield context.reading((passages.as_one(read),))
+
+    def chosen(text: str, verified: bool) -> Answer:
+        marked = tuple(verify.sources(text, read) or read)
+        evidence = (replace(best, marked=marked), *quote.evidence[1:])
+        return Answer(text, "model", evidence, quote.nearest, verified)
+
+    if not options.checks:
+        return chosen(written.text, verified=False)
+    for text in written.texts:
+        verdict, rest = verify.split_verdict(text)
+        text = text if verdict in plain_words(context.given_text) else rest
+        if verify.is_supported(text, query.text, read, models, context.given_text):
+            return chosen(text, verified=True)
+        if not options.strict and verify.adds_nothing(text, query.text, read, models, context):
+            return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))
+    return replace(quote, notes=(_UNFILLED,))
+
+
+def _acknowledge(context: Context, options: Options, query: Query) -> _Steps:
+    """A greeting or thanks has no evidence, so a steered reply to it may state nothing new."""
+    if options.checks and not context.is_steered:
+        return Answer(query.stock_reply, "stock")
+    known = set(content_stems(f"{context.given_text} {query.message}"))
+    for text in (yield context.reading(())).texts:
+        if not options.checks or known.issuperset(content_stems(text)):
+            return Answer(text, "model")
+    return Answer(query.stock_reply, "stock", notes=(_NO_EVIDENCE,))
 
 
 def _write_freely(request: Request, query: Query, quote: Answer, models: CrossEncoders) -> _Steps:

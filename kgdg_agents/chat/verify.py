@@ -3,15 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import titled
 from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.files.text import wording
+from kgdg_agents.models.conddl.steering import GAPS, editable_sketch
 from kgdg_agents.words import content_stems, likely_sources, plain_words
 
 _LEAST_PROBABILITY = 0.5
+# For a claim with words of the user's that its source lacks. Several such claims may be tried.
+_LEAST_PROBABILITY_WITH_GIVEN_WORDS = 0.9
 _FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12
 _SHARE_OF_NEW_WORDS = 0.2
 _VERDICT = re.compile(r"\W*(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
@@ -21,6 +25,8 @@ _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
 _LITERAL = re.compile(r"(?<!\S)[-/~$.]+\w\S*|\S*\w[_/=@\\.:]\w\S*")
 _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided|but|otherwise)\b", re.IGNORECASE)
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s*\[\d+\]")
+_CLAUSE = re.compile(r"(?=.).*?(?:[,:;.!?]\s+|\b(?:and|but|so|because|that)\s+|$)")
+_PRONOUN = re.compile(r"(i|you|he|she|it|we|they|there)\b", re.IGNORECASE)
 _DENIALS = frozenset(content_stems("not never"))
 
 
@@ -36,15 +42,45 @@ def denies(text: str) -> bool:
     return not _DENIALS.isdisjoint(content_stems(text))
 
 
-def is_supported(reply: str, question: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+def is_supported(
+    reply: str, question: str, read: Sequence[Piece], models: CrossEncoders, given: str = ""
+) -> bool:
     """Whether each sentence follows from the pieces that it retells. It errs towards no.
 
     The checker loses its way in a whole passage, and cannot be trusted with a verdict.
+    `given` has the user's words of a steered reply, which may retell just a part of its source.
     """
     claims = split_sentences(reply)
     if split_verdict(reply)[0] or not 0 < len(claims) <= _MOST_CLAIMS:
         return False
-    return all(_follows(claim, question, sources(claim, read), models) for claim in claims)
+    return all(_follows(claim, question, sources(claim, read), models, given) for claim in claims)
+
+
+def adds_nothing(
+    reply: str, question: str, read: Sequence[Piece], models: CrossEncoders, steering: Context
+) -> bool:
+    """Whether a steered reply only retells its evidence, once the user's own words are set aside.
+
+    Those are the keywords that the evidence lacks, and a sketch's clauses that have no gap.
+    """
+    known = set(content_stems(_premise(read)))
+    own = [word for word in steering.keywords if not known & set(content_stems(word))]
+    own += [clause for clause in _CLAUSE.findall(steering.sketch) if not GAPS.search(clause)]
+    rest = reply
+    for words in own:
+        rest = re.sub(rf"(?i)(?<!\w){re.escape(words.strip())}(?!\w)", "", rest, count=1)
+    rest = " ".join(rest.lstrip(" ,:;.!?").split())
+    if plain_words(rest):
+        # "Agnes Holt, who retired" follows too, and would pass after "The dog's name:".
+        subjects = {stem for piece in read for stem in content_stems(piece.answer)[:1]}
+        has_subject = _PRONOUN.match(rest) or not subjects.isdisjoint(content_stems(rest))
+        if rest == reply or not has_subject:
+            return False
+        if not is_supported(rest, question, read, models, steering.given_text):
+            return False
+    elif GAPS.search(steering.sketch) or steering.keywords:
+        return False
+    return not contradicts(reply, read, models)
 
 
 def sources(claim: str, read: Sequence[Piece]) -> list[Piece]:
@@ -75,31 +111,54 @@ def invents(reply: str, read: Sequence[Piece], said: str) -> bool:
 
 def missing_words(reply: str, context: Context) -> tuple[str, ...]:
     """The keywords, or the words of the sketch, that the reply lacks, whatever their case."""
-    given = context.keywords or re.findall(r"\w(?:\S*\w)?", re.sub(r"__+", " ", context.sketch))
+    given = context.keywords or re.findall(r"\w(?:\S*\w)?", GAPS.sub(" ", context.sketch))
     said = f" {' '.join(plain_words(reply))} "
     spelled = {word: " ".join(plain_words(word)) for word in given}
     return tuple(word for word, plain in spelled.items() if plain and f" {plain} " not in said)
 
 
-def _follows(claim: str, question: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+def _follows(
+    claim: str, question: str, read: Sequence[Piece], models: CrossEncoders, given: str
+) -> bool:
     stated, premise = " ".join(piece.answer for piece in read), _premise(read)
     plain = _ASIDE.sub("", stated)
     if not read or stated.endswith(":") or len(claim.split()) < _FEWEST_WORDS_OF_A_CLAIM:
         return False
     # The checker takes one figure for another, and lets "free over £60" become "free".
-    if not _particulars(plain) <= _particulars(claim) <= _particulars(premise):
+    needed = _qualifiers(claim, plain) if given else _particulars(plain)
+    if not needed <= _particulars(claim) <= _particulars(premise):
         return False
     if wording(claim) in (wording(stated), wording(plain)):
         return True
     # It also passes a loop, a cut, and words from nowhere.
     said, known = Counter(content_stems(claim)), Counter(content_stems(premise))
     new = said.keys() - known.keys() - set(content_stems(question))
+    own = (said.keys() - known.keys()) & set(content_stems(given))
     loops = any(count > max(1, known[stem]) for stem, count in said.items())
-    if loops or not has_stop(claim) or len(new) > max(1, _SHARE_OF_NEW_WORDS * len(said)):
+    most_new = 0 if given else max(1, _SHARE_OF_NEW_WORDS * len(said))
+    if loops or not (has_stop(claim) or given) or len(new - own) > most_new:
         return False
     if invents(claim, read, question):
         return False
-    return models.inference(premise, claim)["entailment"] >= _LEAST_PROBABILITY
+
+    def entailment(text: str) -> float:
+        return models.inference(premise, text)["entailment"]
+
+    if not own:
+        return entailment(claim) >= _LEAST_PROBABILITY
+    # Words from the source sway the checker, so it must also accept "It was designed by something".
+    if any(entailment(each) < _LEAST_PROBABILITY for each in _unfilled(claim, given)):
+        return False
+    return entailment(claim) >= _LEAST_PROBABILITY_WITH_GIVEN_WORDS
+
+
+def _unfilled(claim: str, sketch: str) -> list[str]:
+    """The claim with "something" in place of each gap's filling in turn."""
+    fixed = (re.escape(part.strip()) for part in GAPS.split(editable_sketch(claim, sketch)))
+    if not (GAPS.search(sketch) and (found := re.fullmatch(r"\s*(.+?)\s*".join(fixed), claim))):
+        return []
+    fillings = (found.span(gap + 1) for gap in range(found.re.groups))
+    return [f"{claim[:start]}something{claim[end:]}" for start, end in fillings]
 
 
 def _particulars(text: str) -> set[str]:
@@ -107,6 +166,15 @@ def _particulars(text: str) -> set[str]:
     literals = (found.strip(",;:!?\"'`()").rstrip(".") for found in _LITERAL.findall(text))
     conditions = _CONDITION.findall(text.lower())
     return {*_NUMBER.findall(text), *literals, *conditions, *["not"] * denies(text)}
+
+
+def _qualifiers(claim: str, source: str) -> set[str]:
+    """What even a part of the source must keep: conditions, denial, and figures that trail it."""
+    said = set(content_stems(claim))
+    clauses = [clause for clause in _CLAUSE.findall(source) if said & set(content_stems(clause))]
+    words = clauses[-1].split() if clauses else []
+    trailing = takewhile(lambda word: said.isdisjoint(content_stems(word)), reversed(words))
+    return _particulars(" ".join(trailing)) | set(filter(str.isalpha, _particulars(source)))
 
 
 def _premise(read: Sequence[Piece]) -> str:

@@ -1,10 +1,12 @@
-"""What a left-to-right decoder offers a search, and the simplest search."""
+"""What a left-to-right decoder offers a search, greedy search, and the blocking of repeats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor
+
+Tokens = tuple[int, ...]
 
 
 class Decoding(Protocol):
@@ -40,7 +42,7 @@ def greedy(
         if length < min_length:
             logits[:, decoding.end] = -torch.inf
         for row, reply in enumerate(open_replies):
-            if block_ngram > 0 and (repeats := _repeats(reply, block_ngram)):
+            if block_ngram > 0 and (repeats := repeating_tokens(reply, block_ngram)):
                 logits[row, repeats] = -torch.inf
         chosen = logits.argmax(-1).tolist()
         rows = [row for row, token in enumerate(chosen) if token != decoding.end]
@@ -54,10 +56,50 @@ def greedy(
     return replies
 
 
-def _repeats(reply: list[int], size: int) -> list[int]:
+def repeating_tokens(reply: Sequence[int], size: int) -> list[int]:
     """The tokens that would complete an n-gram that the reply already has."""
     starts = range(len(reply) - size + 1)
     ending = reply[len(starts) :]
     return [
         reply[start + size - 1] for start in starts if reply[start : start + size - 1] == ending
     ]
+
+
+class Unrepeated:
+    """A `Decoding` in which no reply equals an earlier one, or shares `size` tokens in a row.
+
+    Runs that the document has stay allowed, since a fact may be asked for twice.
+    """
+
+    def __init__(
+        self,
+        decoding: Decoding,
+        earlier: Sequence[Sequence[Tokens]],
+        documents: Sequence[Tokens],
+        size: int,
+    ) -> None:
+        self.sources, self.end = decoding.sources, decoding.end
+        self._decoding, self._earlier, self._size = decoding, earlier, size
+        self._barred = [
+            {run for reply in replies for run in self._runs(reply)} - set(self._runs(document))
+            for replies, document in zip(earlier, documents, strict=True)
+        ]
+        self._rows: list[tuple[int, Tokens]] = [(source, ()) for source in range(len(earlier))]
+
+    def logits(self) -> Tensor:
+        logits = self._decoding.logits()
+        for row, (source, written) in enumerate(self._rows):
+            ending = written[max(0, len(written) - self._size + 1) :]
+            barred = [run[-1] for run in self._barred[source] if run[:-1] == ending]
+            logits[row, barred + [self.end] * (written in self._earlier[source])] = -torch.inf
+        return logits
+
+    def advance(self, parents: Tensor, tokens: Tensor) -> None:
+        self._decoding.advance(parents, tokens)
+        pairs = zip(
+            (self._rows[parent] for parent in parents.tolist()), tokens.tolist(), strict=True
+        )
+        self._rows = [(source, (*written, token)) for (source, written), token in pairs]
+
+    def _runs(self, tokens: Tokens) -> Iterator[Tokens]:
+        return (tokens[start : start + self._size] for start in range(len(tokens) - self._size + 1))

@@ -22,9 +22,9 @@ from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.conddl import storage, training
 from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.conddl.cues import Cue, ExtraCues
-from kgdg_agents.models.conddl.given import GAP, from_keywords, from_sketch
 from kgdg_agents.models.conddl.model import Conddl
-from kgdg_agents.models.conddl.replies import Reply
+from kgdg_agents.models.conddl.steering import GAP, from_keywords, from_sketch
+from kgdg_agents.models.conddl.writer import Generation
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.tensors import generator_for
 
@@ -142,6 +142,8 @@ class ConddlAgent(ExtensibleAgent):
         fields["ranked_pieces"] = [reply.ranking for reply in replies]
         if batch.writes and self.model.architecture.reads_sketches:
             fields["reply_sketch"] = [reply.sketch for reply in replies]
+        if any(reply.alternatives for reply in replies):
+            fields["alternatives"] = [reply.alternatives for reply in replies]
         if batch.explains:
             fields["plan"] = [reply.plan for reply in replies]
             drafts = [reply.draft for reply in replies]
@@ -150,12 +152,17 @@ class ConddlAgent(ExtensibleAgent):
             ]
         return Output([reply.text for reply in replies] if batch.writes else None, **fields)
 
+    def _load_beam_block_list(self) -> Any:
+        block_list = super()._load_beam_block_list()
+        self.built.model.writer.blocked = [tuple(n) for _, each in block_list.items() for n in each]
+        return block_list
+
     def candidate_losses(
         self, context: Context, evidence: Sequence[Piece], candidates: Sequence[str]
     ) -> Loss:
         return self.model.score(context, evidence, candidates)
 
-    def _record_replies(self, replies: Sequence[Reply]) -> None:
+    def _record_replies(self, replies: Sequence[Generation]) -> None:
         self.record_perplexity([reply.loss for reply in replies])
         settings = self.model.settings
         loops = self.model.architecture.dual_learning and settings.dual_iterations
@@ -165,5 +172,5 @@ class ConddlAgent(ExtensibleAgent):
             )
 
 
-def _evidence_fields(reply: Reply) -> list[EvidenceField]:
+def _evidence_fields(reply: Generation) -> list[EvidenceField]:
     return [EvidenceField.of(item) for item in reply.evidence]

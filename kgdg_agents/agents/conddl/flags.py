@@ -35,7 +35,7 @@ _HELP = {
         "reads_passages": "The model has learned to answer from a passage or decline, so a chat "
         "lets it open with any word but a refusal. Training with --one-passage true sets it.",
         "diffusion_steps": "Passes of the denoiser for each plan; 0 writes without a plan.",
-        "always_plan": "False plans only the replies that have a sketch or keywords.",
+        "always_plan": "False makes no plan. The decoder still reads a sketch or keywords.",
         "plan_level": f"Signal level at which a plan goes to rounding, up to {MAX_LEVEL}.",
         "plan_temperature": "Temperature of the tokens drawn while planning.",
         "plan_confidence": "The least probability at which a planned token enters the sketch.",

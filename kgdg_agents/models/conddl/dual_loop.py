@@ -14,9 +14,8 @@ from torch.nn import functional as F
 from kgdg_agents.dialogue import Evidence, Example
 from kgdg_agents.models.backbones.sentence_encoder import cosines
 from kgdg_agents.models.conddl.config import Settings
-from kgdg_agents.models.conddl.replies import Reply
 from kgdg_agents.models.conddl.selector import Candidates, Selector
-from kgdg_agents.models.conddl.writer import Writer
+from kgdg_agents.models.conddl.writer import Generation, Writer
 from kgdg_agents.models.decoding import Search
 
 # In the search for the sentence behind a reply: the weight of their cosine, the cosine that no
@@ -32,8 +31,8 @@ class LoopState:
     pool: Candidates
     logits: Tensor
     evidence: tuple[Evidence, ...]
-    reply: Reply | None = None
-    draft: Reply | None = None
+    reply: Generation | None = None
+    draft: Generation | None = None
 
 
 def rank_drafts(writer: Writer, turns: Sequence[LoopState], search: Search, traces: bool) -> None:

@@ -12,15 +12,14 @@ from torch.nn import functional as F
 from kgdg_agents.models.backbones.encoder_decoder import EncoderDecoder, Memory, Stack
 from kgdg_agents.models.backbones.lora import add_adapters
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
-from kgdg_agents.models.conddl import clamping, diffusion
+from kgdg_agents.models.conddl import diffusion
 from kgdg_agents.models.conddl.config import Architecture, Settings
 from kgdg_agents.models.conddl.denoiser import Denoiser, LengthHead, PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate
-from kgdg_agents.models.conddl.given import Given
 from kgdg_agents.models.conddl.inputs import Segment, Source
+from kgdg_agents.models.conddl.planning import ClampedDenoiser, Mark, Sketch, Sketcher, Trace
 from kgdg_agents.models.conddl.rounding import Rounder, RoundingInProgress
-from kgdg_agents.models.conddl.sketch import Mark, Sketch, Sketcher
-from kgdg_agents.models.conddl.tracing import PlanTracer
+from kgdg_agents.models.conddl.steering import Given
 from kgdg_agents.models.decoding import Search, greedy
 from kgdg_agents.models.losses import Loss, in_small_batches
 from kgdg_agents.models.tensors import masked_mean, on_host, pad, sent
@@ -58,6 +57,8 @@ class Plan:
     summary: Tensor
     sketches: Sequence[Sketch] = ()
     embeddings: Tensor | None = None  # [B, P, D]
+    # For each pass of the sampler, the likeliest tokens [B, P] and their probabilities.
+    passes: Sequence[tuple[Tensor, Tensor]] = ()
 
     def rows(self, index: Tensor) -> "Plan":
         return Plan(
@@ -65,6 +66,13 @@ class Plan:
             self.summary[index],
             [self.sketches[row] for row in index.tolist() if self.sketches],
             None if self.embeddings is None else self.embeddings[index],
+            [(tokens[index], probabilities[index]) for tokens, probabilities in self.passes],
+        )
+
+    def trace(self, row: int, tokenizer: Tokenizer) -> Trace:
+        return tuple(
+            tuple(zip(map(tokenizer.spell, ids[row].tolist()), each[row].tolist(), strict=True))
+            for ids, each in self.passes
         )
 
 
@@ -81,7 +89,8 @@ class Generator(nn.Module):
         super().__init__()
         self.settings, self.plan_length = settings, architecture.plan_length
         self.reads_sketches = architecture.reads_sketches
-        self._can_guess = backbone.positions is None  # A guess could run past the last one.
+        # Prompt lookup could run past the last position, where a backbone has one.
+        self.prompt_lookup = settings.reads_passages and backbone.positions is None
         self.words = backbone.words
         self.sketcher = Sketcher(self.words, tokenizer)
         self.width: int = self.words.table.shape[1]
@@ -120,11 +129,7 @@ class Generator(nn.Module):
         return Encoded(sources, ids, mask, states, self.direction_embedding[direction])
 
     def plan(
-        self,
-        encoded: Encoded,
-        generators: Sequence[torch.Generator],
-        steps: int,
-        tracer: PlanTracer | None = None,
+        self, encoded: Encoded, generators: Sequence[torch.Generator], steps: int
     ) -> Plan | None:
         """One plan for each generator. With several for each source, they go round the sources."""
         if self.denoiser is None or not steps:
@@ -137,7 +142,7 @@ class Generator(nn.Module):
             rows = torch.arange(len(generators), device=levels.device) % len(encoded.sources)
             memory, encoded = memory.rows(rows), encoded.rows(rows)
         conditions = (memory, self.vocabulary(encoded), encoded.task, encoded.given)
-        return self.sample(*conditions, levels, steps, generators, tracer)
+        return self.sample(*conditions, levels, steps, generators)
 
     def write(
         self,
@@ -150,7 +155,7 @@ class Generator(nn.Module):
             assert plan is not None
             rows = [[*row, self.words.eos] for row in plan.tokens.tolist()]
             return [row[: row.index(self.words.eos)] for row in rows]
-        return search(self._start_rounding(encoded, plan), generators)
+        return search(self.start_rounding(encoded, plan), generators)
 
     def likelihood(self, encoded: Encoded, plan: Plan | None, targets: Targets) -> Loss | None:
         """The targets' negative log-likelihood. Parallel rounding has none."""
@@ -175,7 +180,7 @@ class Generator(nn.Module):
         """One vector [B, D] for what the model generates, with no sight of a target."""
         if plan is not None:
             return plan.summary
-        written = greedy(self._start_rounding(encoded, None), self.settings.sentence_truncate)
+        written = greedy(self.start_rounding(encoded, None), self.settings.sentence_truncate)
         return masked_mean(*self.read(encoded, None, [[*row, self.words.eos] for row in written]))
 
     def sketches(self, encoded: Encoded, plan: Plan | None) -> Sequence[Sketch]:
@@ -196,24 +201,21 @@ class Generator(nn.Module):
         levels: Tensor,
         steps: int,
         generators: Sequence[torch.Generator],
-        tracer: PlanTracer | None = None,
     ) -> Plan:
         assert self.denoiser is not None
-        place = clamping.place_together if self.reads_sketches else clamping.place_in_turn
         free = partial(self.denoiser, memory=memory, vocabulary=vocabulary, task=task)
-        clamped = clamping.Clamped(free, vocabulary, given, place)
-        denoise = tracer.wrap(clamped, vocabulary.ids) if tracer else clamped
+        denoise = ClampedDenoiser(free, vocabulary, given)
         temperature = self.settings.plan_temperature
         estimate = diffusion.sample(
             denoise, vocabulary.codes, self.plan_length, levels, steps, temperature, generators
         )
-        plan = self.as_plan(estimate, vocabulary)
+        plan = replace(self.as_plan(estimate, vocabulary), passes=denoise.passes)
         if not self.reads_sketches:
             return plan
-        chances = estimate.logits.softmax(-1).amax(-1)
-        is_sure = chances >= self.settings.plan_confidence
-        is_sure &= ~self.sketcher.repeats(plan.tokens, chances)
-        parts = given, clamped.starts, plan.tokens.tolist(), is_sure.tolist()
+        _, probabilities = denoise.passes[-1]
+        is_confident = probabilities >= self.settings.plan_confidence
+        is_confident &= ~self.sketcher.repeats(plan.tokens, probabilities)
+        parts = given, denoise.starts, plan.tokens.tolist(), is_confident.tolist()
         return replace(plan, sketches=list(map(self.sketcher.compose, *parts)))
 
     def as_plan(self, estimate: Estimate, vocabulary: PlanVocabulary) -> Plan:
@@ -227,11 +229,11 @@ class Generator(nn.Module):
         memory = self._key_values(encoded, plan)
         return self.rounder.read(memory, targets, encoded.task, encoded.given)
 
-    def _start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
+    def start_rounding(self, encoded: Encoded, plan: Plan | None) -> RoundingInProgress:
         assert self.rounder is not None
         memory = self._key_values(encoded, plan)
-        guesses = self._can_guess and self.settings.reads_passages and encoded.ids.is_cpu
-        return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources, guesses)
+        looks_up = self.prompt_lookup and encoded.ids.is_cpu
+        return RoundingInProgress(self.rounder, memory, encoded.task, encoded.sources, looks_up)
 
     def _key_values(self, encoded: Encoded, plan: Plan | None) -> Memory:
         """Planned words pass through the encoder too, since the decoder copies from its states."""

@@ -9,7 +9,7 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.encoder_decoder import Words
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.conddl.config import Settings
-from kgdg_agents.models.conddl.given import Given, from_keywords, from_sketch
+from kgdg_agents.models.conddl.steering import Given, from_keywords, from_sketch
 
 _TITLE_TOKENS = 16
 # The reply says most of what the backward model needs, so it gets less of the history.

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 from kgdg_agents.models.backbones.encoder_decoder import Memory
 from kgdg_agents.models.backbones.sentence_encoder import cosines
-from kgdg_agents.models.conddl.clamping import Clamps
 from kgdg_agents.models.conddl.denoiser import PlanVocabulary
 from kgdg_agents.models.conddl.diffusion import MAX_LEVEL, Estimate, add_signal
 from kgdg_agents.models.conddl.generator import Encoded, Generator, Plan, Targets
+from kgdg_agents.models.conddl.planning import Clamps
 from kgdg_agents.models.conddl.selector import Selection, Selector
 from kgdg_agents.models.losses import Loss
 

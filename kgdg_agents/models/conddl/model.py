@@ -20,9 +20,8 @@ from kgdg_agents.models.conddl.cues import Cues
 from kgdg_agents.models.conddl.dual_loop import LoopState
 from kgdg_agents.models.conddl.generator import Generator
 from kgdg_agents.models.conddl.inputs import SourceLayout
-from kgdg_agents.models.conddl.replies import Recovered, Reply
 from kgdg_agents.models.conddl.selector import Selector
-from kgdg_agents.models.conddl.writer import Writer
+from kgdg_agents.models.conddl.writer import Generation, Recovered, Writer
 from kgdg_agents.models.decoding import Search
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.swapping import Swap
@@ -61,8 +60,8 @@ class Conddl(nn.Module):
     @torch.no_grad()
     def reply(
         self, examples: Sequence[Example], search: Search, write: bool = True, traces: bool = False
-    ) -> list[Reply]:
-        """Reply to each context. Only the gold mode lets an example's answers shape its reply.
+    ) -> list[Generation]:
+        """Generation to each context. Only the gold mode lets an example's answers shape its reply.
 
         Without `write`, text is generated only where the dual loop needs it. With `traces`,
         replies keep a trace of their plans.
@@ -129,7 +128,7 @@ class Conddl(nn.Module):
         logits = self.selector.prior(pool)
         return LoopState(example, pool, logits, pool.choose(logits, self.settings.num_evidence))
 
-    def _finished(self, turn: LoopState) -> Reply:
+    def _finished(self, turn: LoopState) -> Generation:
         assert turn.reply is not None
         reply, draft = turn.reply, turn.draft
         if draft is not None:

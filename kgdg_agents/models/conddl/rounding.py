@@ -7,16 +7,17 @@ from torch import Tensor, nn
 
 from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.encoder_decoder import Memory, Stack, Words
-from kgdg_agents.models.conddl.given import Given, spans
-from kgdg_agents.models.conddl.guessing import continuation
 from kgdg_agents.models.conddl.inputs import Source
+from kgdg_agents.models.conddl.steering import Given, spans
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import on_host, pack, pad, sent, unpack
 
-# Where a keyword could go in many places, none would be the likeliest, and search would put it off.
+# A keyword could go in many places, so the decoder would learn to find it unlikely in each.
 _KEYWORD_WEIGHT = 4.0
+# How many tokens prompt lookup proposes, by the number of last tokens that match the source.
+_LOOKAHEAD = (0, 3, 7, 11)
 
 
 class Rounder(nn.Module):
@@ -81,7 +82,9 @@ class Rounder(nn.Module):
 class RoundingInProgress:
     """The `Decoding` of a rounder, with cached keys and values.
 
-    With `guesses`, a single reply is scored ahead along the words that it seems to be copying.
+    With `prompt_lookup`, a single reply is scored ahead along the words that it seems to be
+    copying. On a CPU, a pass over several tokens costs little more than a pass over one. That only
+    saves passes: each token is still chosen from the decoder's own scores.
     """
 
     def __init__(
@@ -90,7 +93,7 @@ class RoundingInProgress:
         memory: Memory,
         task: Tensor,
         sources: Sequence[Source],
-        guesses: bool = False,
+        prompt_lookup: bool = False,
     ) -> None:
         given = [source.given for source in sources]
         self._given = given if any(given) else []
@@ -106,9 +109,9 @@ class RoundingInProgress:
         lacks = [words.unknown not in sum(source.given.runs, source.ids) for source in sources]
         self._lacks_unknown = torch.tensor(lacks, device=task.device)
         self._written = torch.tensor([words.start] * len(sources), device=task.device)
-        self._guesses = guesses and len(sources) == 1 and not self._given
+        self._prompt_lookup = prompt_lookup and len(sources) == 1 and not self._given
         self._reply: list[int] = []
-        # Guessed tokens that are in the cache already, each with the scores that follow it.
+        # Proposed tokens that are in the cache already, each with the scores that follow it.
         self._ahead: list[tuple[int, Tensor]] = []
         self._scores = self._feed(self._written)[:, 0]
 
@@ -127,11 +130,11 @@ class RoundingInProgress:
 
     def advance(self, parents: Tensor, tokens: Tensor) -> None:
         self._opening = []
-        self._guesses &= len(tokens) == 1
-        if self._guesses:
-            self._advance_alone(int(tokens))
+        self._prompt_lookup &= len(tokens) == 1
+        if self._prompt_lookup:
+            self._advance_with_lookup(int(tokens))
             return
-        self._forget_guesses()
+        self._drop_lookahead()
         if not keeps_rows(parents, len(self._scores)):
             source_of_row = self._source_of_row[parents]
             if not torch.equal(source_of_row, self._source_of_row):
@@ -142,16 +145,16 @@ class RoundingInProgress:
             self._written = torch.cat([self._written[parents], tokens[:, None]], dim=1)
         self._scores = self._feed(tokens[:, None])[:, 0]
 
-    def _advance_alone(self, token: int) -> None:
+    def _advance_with_lookup(self, token: int) -> None:
         self._reply.append(token)
         if not self._ahead or self._ahead[0][0] != token:
-            self._forget_guesses()
-            ids = [token, *continuation(self._reply, self.sources[0])]
+            self._drop_lookahead()
+            ids = [token, *look_up(self._reply, self.sources[0])]
             scores = self._feed(self._written.new_tensor([ids]), len(ids))
             self._ahead = list(zip(ids, scores.unbind(1), strict=True))
         _, self._scores = self._ahead.pop(0)
 
-    def _forget_guesses(self) -> None:
+    def _drop_lookahead(self) -> None:
         self._cache.length -= len(self._ahead)
         self._ahead = []
 
@@ -162,3 +165,15 @@ class RoundingInProgress:
         states = self._rounder.stack.extend(inputs, self._memory, self._cache)[:, -tail:]
         with in_float32(states.device):
             return self._rounder.words.logits(states.float().flatten(0, 1)).unflatten(0, (-1, tail))
+
+
+def look_up(reply: Sequence[int], source: Sequence[int]) -> Sequence[int]:
+    """What follows in the source after its first, longest match with the end of the reply."""
+
+    def matched(end: int) -> int:
+        pairs = list(zip(reversed(reply), reversed(source[:end]), strict=False))
+        return next((count for count, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+    ends = [index + 1 for index, token in enumerate(source) if token == reply[-1]]
+    end = max(ends, key=matched, default=0)
+    return source[end : end + _LOOKAHEAD[min(matched(end), len(_LOOKAHEAD) - 1)]]

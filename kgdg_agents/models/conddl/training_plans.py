@@ -9,11 +9,11 @@ from dataclasses import replace
 import torch
 
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
-from kgdg_agents.models.conddl import given
+from kgdg_agents.models.conddl import steering
 from kgdg_agents.models.conddl.config import Architecture
 from kgdg_agents.models.conddl.generator import Encoded, Generator, Plan, Targets
 from kgdg_agents.models.conddl.losses import Denoised
-from kgdg_agents.models.conddl.sketch import Mark, Sketch
+from kgdg_agents.models.conddl.planning import Mark, Sketch
 
 # Above this signal level, a plan gives its target away. Such rows get no planned words.
 MAX_TRAINING_LEVEL = 4.0
@@ -25,19 +25,19 @@ _MIN_CONFIDENCE, _MAX_CONFIDENCE = 0.4, 0.9
 
 
 def draw_given_words(
-    target: given.Run,
+    target: steering.Run,
     generator: Generator,
     tokenizer: Tokenizer,
     architecture: Architecture,
     rng: torch.Generator,
-) -> given.Given:
+) -> steering.Given:
     """For some rows, words of the target, as if a person had given them."""
     draw = torch.rand((), generator=rng)
     if draw >= _SHARE_WITH_GIVEN_WORDS:
-        return given.Given()
+        return steering.Given()
     if architecture.reads_sketches and draw < _SHARE_WITH_GIVEN_WORDS / 2:
-        return given.draw_sketch(target, generator.words.eos, tokenizer, rng)
-    return given.draw_keywords(target, tokenizer, architecture.plan_length, rng)
+        return steering.draw_sketch(target, generator.words.eos, tokenizer, rng)
+    return steering.draw_keywords(target, tokenizer, architecture.plan_length, rng)
 
 
 @torch.no_grad()

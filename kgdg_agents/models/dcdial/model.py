@@ -18,9 +18,8 @@ from kgdg_agents.models.dcdial.encoder import SemanticEncoder, Stack, WhitenedWo
 from kgdg_agents.models.dcdial.inputs import InputLayout, Prompt, Summary
 from kgdg_agents.models.dcdial.labels import KnowledgeLabeller
 from kgdg_agents.models.dcdial.pretrained_encoder import PretrainedEncoder
-from kgdg_agents.models.decoding import Decoding, Search
+from kgdg_agents.models.decoding import Decoding, Search, Unrepeated
 from kgdg_agents.models.losses import Loss, in_small_batches
-from kgdg_agents.models.repeats import Unrepeated
 from kgdg_agents.models.swapping import Swap
 from kgdg_agents.models.tensors import generator_for
 

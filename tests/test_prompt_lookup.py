@@ -4,7 +4,7 @@ import pytest
 import torch
 from tiny import EXAMPLES
 
-from kgdg_agents.models.conddl.guessing import continuation
+from kgdg_agents.models.conddl.rounding import look_up
 from kgdg_agents.models.runtime import int8
 
 SOURCE = (1, 2, 3, 9, 5, 2, 3, 4, *range(20, 40))
@@ -20,13 +20,13 @@ SOURCE = (1, 2, 3, 9, 5, 2, 3, 4, *range(20, 40))
         ([38, 39], ()),
     ],
 )
-def test_a_guess_follows_the_longest_match(reply, guess):
-    assert continuation(reply, SOURCE) == guess
+def test_a_lookup_follows_the_longest_match(reply, guess):
+    assert look_up(reply, SOURCE) == guess
 
 
-def scores_along_the_source(model, guesses):
+def scores_along_the_source(model, looks_up):
     """It copies, jumps and copies again, and then forks as a beam search does."""
-    model.generator._can_guess, scores, passes = guesses, [], []
+    model.generator.prompt_lookup, scores, passes = looks_up, [], []
     stack = model.generator.rounder.stack
     stack.extend = lambda *given: passes.append(1) or type(stack).extend(stack, *given)
 
@@ -43,7 +43,7 @@ def scores_along_the_source(model, guesses):
 
 
 @pytest.mark.parametrize("in_int8", [False, True])
-def test_guesses_save_passes_and_change_no_score(build, t5, in_int8):
+def test_lookup_saves_passes_and_changes_no_score(build, t5, in_int8):
     model = build(**t5, reads_passages=True, always_plan=False, knowledge_mode="gold")
     if in_int8:
         int8.load("models").quantize(model)
