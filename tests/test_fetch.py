@@ -12,7 +12,7 @@ import tiny
 from driving import write
 
 from kgdg_agents.agents.host import fetching
-from kgdg_agents.agents.prompted.flags import DEFAULT_MODEL
+from kgdg_agents.agents.prompted.agent import DEFAULT_MODEL
 from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError

@@ -8,7 +8,7 @@ import pytest
 from tiny import FACTS, SAMPLE, evaluate, load, replies
 
 from kgdg_agents import InputError
-from kgdg_agents.agents.prompted.journal import Journal
+from kgdg_agents.agents.prompted.agent import Journal
 from kgdg_agents.research.swaps import swap_table
 
 FIXTURES = Path(__file__).parent / "fixtures"

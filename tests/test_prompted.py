@@ -20,8 +20,7 @@ from test_scoring import evaluate
 
 from kgdg_agents import load
 from kgdg_agents.agents.prompted import prompt
-from kgdg_agents.agents.prompted.local import LocalChat
-from kgdg_agents.agents.prompted.remote import RemoteChat
+from kgdg_agents.agents.prompted.chat_models import LocalChat, RemoteChat
 from kgdg_agents.cli import main, reproduce
 from kgdg_agents.dialogue import Context, Piece, Turn
 from kgdg_agents.errors import InputError

@@ -124,6 +124,23 @@ def test_a_folder_of_format_1_still_opens(report, tmp_path):
     assert float(report(runs)("Scores: test", "Floor: echo the partner")[0]["F1"]) > 0
 
 
+def test_a_folder_of_format_2_still_opens_and_resumes(report, tmp_path, capsys):
+    runs = shutil.copytree(Path(__file__).parent / "fixtures/format-2/runs", tmp_path / "runs")
+    assert "as_before" in (runs / "floor-quote/test.jsonl").read_text()
+    # These need each turn's pool, which most messages of the log leave out.
+    keys, then = (
+        ["f1", "knowledge_acc", "knowledge_mrr"],
+        parlai_report(runs / "floor-quote/test.json"),
+    )
+    (row,) = report(runs, "--metrics", *keys)("Scores: test", "Floor: quote the TF-IDF pick")
+    assert [float(row[COLUMNS[k].title]) for k in keys] == pytest.approx(
+        [100 * then[k] for k in keys]
+    )
+    main(["reproduce", "dcdial", "-t", "kgdg:sample", "--only", "floor-quote", "--out", str(runs)])
+    said = capsys.readouterr().out
+    assert "test (done)" in said and "started" not in said
+
+
 def test_a_stock_agent_joins_a_folders_table(report, dcdial_runs, tmp_path):
     log = tmp_path / "parrot.jsonl"
     EvalModel.main(

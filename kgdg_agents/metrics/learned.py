@@ -5,8 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kgdg_agents.metrics.bertscore import BertScore
-    from kgdg_agents.metrics.entailment import Entailment
+    from kgdg_agents.metrics.neural import BertScore, Entailment
 
 KEYS = ("supported", "bertscore")
 FLAGS: dict[str, dict[str, Any]] = {
@@ -31,12 +30,12 @@ class Learned:
         return cls(frozenset(metrics).intersection(KEYS), **given)
 
     def entailment(self) -> "Entailment":
-        from kgdg_agents.metrics.entailment import load_entailment
+        from kgdg_agents.metrics.neural import load_entailment
 
         return load_entailment(self.supported_model)
 
     def bertscore(self) -> "BertScore":
-        from kgdg_agents.metrics.bertscore import load_bertscore
+        from kgdg_agents.metrics.neural import load_bertscore
 
         return load_bertscore(self.bertscore_model, self.bertscore_layer)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import add
 
-from nltk.translate.bleu_score import brevity_penalty, closest_ref_length, modified_precision
+import numpy as np
+from nltk.translate.bleu_score import closest_ref_length, modified_precision
 
 BLEU_ORDER = 4
 BLEU_EPSILON = 1e-12
@@ -78,12 +79,20 @@ class Bleu:
             self.reference_length + other.reference_length,
         )
 
+    @property
+    def counts(self) -> tuple[float, ...]:
+        return *self.matched, *self.possible, self.length, self.reference_length
+
     def value(self) -> float:
-        if not self.matched[0]:
-            return 0.0
-        counts = zip(self.matched, self.possible, strict=True)
-        logs = [math.log((matched or BLEU_EPSILON) / possible) for matched, possible in counts]
-        return brevity_penalty(self.reference_length, self.length) * math.exp(sum(logs) / len(logs))
+        return float(bleu(np.array(self.counts)))
+
+
+def bleu(sums: np.ndarray) -> np.ndarray:
+    """From `Bleu.counts` along the last axis, so that many resamples are scored at once."""
+    matched, possible = np.split(sums[..., :-2], 2, axis=-1)
+    precision = np.log(np.maximum(matched, BLEU_EPSILON) / possible).mean(-1)
+    brevity = np.minimum(0, 1 - sums[..., -1] / np.maximum(sums[..., -2], BLEU_EPSILON))
+    return np.where(matched[..., 0] > 0, np.exp(precision + brevity), 0.0)
 
 
 class PooledNgrams:

@@ -17,10 +17,9 @@ from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place
 from kgdg_agents.metrics.measures import RECALL_DEPTHS
 from kgdg_agents.metrics.scorer import Scorer
-from kgdg_agents.metrics.statistics import BLEU_EPSILON, Bleu, Mean, PooledNgrams
+from kgdg_agents.metrics.statistics import Bleu, Mean, PooledNgrams, bleu
 from kgdg_agents.research.experiments import FLOORS
 from kgdg_agents.research.resampling import (
-    Array,
     Tally,
     interval,
     paired_p_value,
@@ -193,25 +192,11 @@ def _score(key: str, by_dialogue: Mapping[str, Any], rows: Mapping[str, int]) ->
     first, *others = by_dialogue.values()
     if isinstance(first, PooledNgrams):
         return sum(others, first).value()
-    counts = np.zeros((len(rows), len(_counts(first))))
-    counts[[rows[name] for name in by_dialogue]] = list(map(_counts, by_dialogue.values()))
-    if isinstance(first, Bleu):
-        return Tally(counts, _bleu)
-    return Tally(counts, perplexity if key == "ppl" else ratio)
-
-
-def _counts(statistic: Mean | Bleu) -> tuple[float, ...]:
-    if isinstance(statistic, Mean):
-        return statistic.total, statistic.count
-    return *statistic.matched, *statistic.possible, statistic.length, statistic.reference_length
-
-
-def _bleu(sums: Array) -> Array:
-    """`Bleu.value`, for many resamples at once."""
-    matched, possible = np.split(sums[..., :-2], 2, axis=-1)
-    precision = np.log(np.maximum(matched, BLEU_EPSILON) / possible).mean(-1)
-    brevity = np.minimum(0, 1 - sums[..., -1] / np.maximum(sums[..., -2], BLEU_EPSILON))
-    return np.where(matched[..., 0] > 0, np.exp(precision + brevity), 0.0)
+    is_bleu = isinstance(first, Bleu)
+    found = [each.counts if is_bleu else (each.total, each.count) for each in by_dialogue.values()]
+    counts = np.zeros((len(rows), len(found[0])))
+    counts[[rows[name] for name in by_dialogue]] = found
+    return Tally(counts, bleu if is_bleu else perplexity if key == "ppl" else ratio)
 
 
 def _value(score: Score) -> float:

@@ -3,7 +3,6 @@
 python -m kgdg_projects.dcdial.attention -mf MODEL -t kgdg:cmu_dog --output attention.json
 """
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,9 +19,9 @@ from kgdg_agents.agents.dcdial.agent import DcdialAgent
 from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
-from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.backbones.gpt2 import Gpt2
 from kgdg_agents.models.dcdial.model import Dcdial
+from kgdg_agents.research.jobs import write_record
 
 _FORMAT = 1
 
@@ -84,8 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     shares = {key: fmean(t[key] for t in turns) for key in ("attention_share", "position_share")}
     # A fixed rule, so that nobody picks the turn: the third, which has some history.
     record = {"format": _FORMAT, "turns": len(turns), **shares, "shown": turns[:3][-1]}
-    with as_command_error(), replacing(Path(opt["output"])) as partial:
-        partial.write_text(json.dumps(record) + "\n")
+    with as_command_error():
+        write_record(Path(opt["output"]), record)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""A prompted chat model as a ParlAI agent."""
+"""A prompted chat model as a ParlAI agent, with its flags and its saved replies."""
 
+import hashlib
+import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,12 @@ from parlai.utils.misc import warn_once
 from kgdg_agents.agents import chatting
 from kgdg_agents.agents.chatting import Chatting
 from kgdg_agents.agents.flags.device import choose_device
+from kgdg_agents.agents.flags.shared import KNOWLEDGE_PATH_HELP, require
 from kgdg_agents.agents.host import terminal
 from kgdg_agents.agents.host.untrained import UntrainedAgent
 from kgdg_agents.agents.messages import clean
-from kgdg_agents.agents.prompted import flags, prompt
-from kgdg_agents.agents.prompted.journal import Journal
-from kgdg_agents.agents.prompted.local import LocalChat
-from kgdg_agents.agents.prompted.remote import RemoteChat
+from kgdg_agents.agents.prompted import prompt
+from kgdg_agents.agents.prompted.chat_models import KEY_VARIABLE, LocalChat, RemoteChat
 from kgdg_agents.chat.index import Index, default_encoder
 from kgdg_agents.chat.pipeline import Written
 from kgdg_agents.dialogue import Example, Piece
@@ -27,6 +29,10 @@ from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.files.reasoning import without_reasoning
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
 from kgdg_agents.models.runtime import int8
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_REPLY_FILE = "kgdg-runs/prompted.replies"
+_JOURNAL_FORMAT = 1
 
 
 class PromptedAgent(Chatting, UntrainedAgent):
@@ -36,7 +42,7 @@ class PromptedAgent(Chatting, UntrainedAgent):
 
     @classmethod
     def add_cmdline_args(cls, parser: ParlaiParser, partial_opt: Opt | None = None) -> ParlaiParser:
-        flags.add_prompted_flags(parser)
+        _add_flags(parser)
         chatting.add_chat_flags(parser)
         terminal.show_in_a_chat(parser, partial_opt or Opt(), "evidence,nearest,verified")
         return super().add_cmdline_args(parser, partial_opt)
@@ -48,7 +54,7 @@ class PromptedAgent(Chatting, UntrainedAgent):
             if shared:
                 self.index, self.cross_encoders, self._journal, self._chat = shared["prompted"]
             else:
-                flags.check_prompted_flags(opt)
+                _check_flags(opt)
                 knowledge, self._journal = chatting.read_knowledge(opt), _journal_for(opt)
                 self._chat = _chat_for(opt)
                 self.start_chatting(knowledge, "cpu", int8.is_available())
@@ -125,8 +131,132 @@ def _chat_for(opt: Opt) -> LocalChat | RemoteChat:
     return LocalChat(name, tokens, opt["precision"] == "bf16", choose_device(opt))
 
 
-def _journal_for(opt: Opt) -> Journal | None:
+def _journal_for(opt: Opt) -> "Journal | None":
     if opt.get("interactive_mode") or str(opt["reply_file"]) == "none":
         return None
     beside = opt.get("world_logs") and Path(opt["world_logs"]).with_suffix(".replies")
-    return Journal(Path(opt["reply_file"] or beside or flags.DEFAULT_REPLY_FILE).expanduser())
+    return Journal(Path(opt["reply_file"] or beside or DEFAULT_REPLY_FILE).expanduser())
+
+
+def _add_flags(parser: ParlaiParser) -> None:
+    add = parser.add_argument_group("Prompted model").add_argument
+    add(
+        "--chat-model",
+        default=DEFAULT_MODEL,
+        help="A Hugging Face chat model or its folder, or the model's name at --chat-url.",
+    )
+    add(
+        "--prompt",
+        default=prompt.DEFAULT,
+        help="The system message, in which {knowledge} and {topic} are filled in.",
+    )
+    add(
+        "--knowledge-mode",
+        choices=["pool", "gold", "none"],
+        default="pool",
+        help="Show the turn's whole pool, the corpus's answer, or nothing.",
+    )
+    add("--knowledge-path", type="nonestr", default=None, help=KNOWLEDGE_PATH_HELP)
+    add(
+        "--knowledge-words",
+        type=int,
+        default=2500,
+        help="A longer pool is cut to its closest sentences by TF-IDF.",
+    )
+    add("--history-size", type=int, default=16, help="The most turns that the model reads.")
+    add("--reply-tokens", type=int, default=96, help="The most tokens, with any reasoning.")
+    add(
+        "--reply-file",
+        default=None,
+        help="Keeps an evaluation's replies, so that a second try asks only for the rest. By "
+        f"default beside --world-logs, or else {DEFAULT_REPLY_FILE}. `none` keeps none.",
+    )
+    add("--precision", choices=["fp32", "bf16"], default="fp32", help="For a local model.")
+    add("--no-cuda", action="store_true", help="Run a local model on the CPU.")
+
+    add = parser.add_argument_group("Prompted model at an address").add_argument
+    add(
+        "--chat-url",
+        type="nonestr",
+        default=None,
+        help=f"Such as http://localhost:8000/v1. It is sent the key in {KEY_VARIABLE}, if any.",
+    )
+    add(
+        "--chat-options",
+        default="{}",
+        help="A JSON object that joins each request. null removes a field, such as temperature.",
+    )
+    add("--chat-timeout", type=float, default=120.0, help="Seconds to wait for a reply.")
+    add("--chat-retries", type=int, default=6, help="Tries after a timeout or a busy server.")
+
+
+def _check_flags(opt: Opt) -> None:
+    if opt.get("model_file"):  # Its flags could name any address, which would be sent the key.
+        raise InputError("A prompted model has no model file. Leave out -mf, and see --chat-model.")
+    for name in ("knowledge_words", "history_size", "reply_tokens", "chat_timeout"):
+        require(opt, name, lambda value: value > 0, "a number above 0")
+    require(opt, "chat_retries", lambda value: value >= 0, "0 or more")
+    if prompt.KNOWLEDGE not in opt["prompt"] and opt["knowledge_mode"] != "none":
+        raise InputError(
+            f"--prompt has no {prompt.KNOWLEDGE}, so the model would see none. Add it, or give "
+            '--knowledge-mode none. For a prompt in a file, write --prompt "$(cat FILE)".'
+        )
+    if opt["chat_options"] != "{}" and not opt["chat_url"]:
+        raise InputError("--chat-options is for a model at --chat-url. Add that, or leave it out.")
+
+
+class Journal:
+    """Saves each reply as it arrives, under a hash of its request. ParlAI logs only at the end."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._replies: dict[str, dict[str, Any]] = {}
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            lines = path.read_bytes().splitlines()
+        for line in filter(None, lines):
+            self._read(line)
+
+    def find(self, request: object) -> dict[str, Any] | None:
+        return self._replies.get(_digest(request))
+
+    def add(self, request: object, text: str, seconds: float) -> None:
+        record = {
+            "format": _JOURNAL_FORMAT,
+            "request": _digest(request),
+            "text": text,
+            "seconds": seconds,
+        }
+        with self._explained(), self.path.open("a", encoding="utf-8") as file:
+            # The break comes first, so that a line which a kill cut short spoils no other.
+            file.write(f"\n{json.dumps(record)}")
+
+    def _read(self, line: bytes) -> None:
+        start = b'{"format": '
+        if not (line.startswith(start) or start.startswith(line)):
+            raise InputError(
+                f"{self.path} is not a file of saved replies. Give another --reply-file."
+            )
+        with suppress(json.JSONDecodeError):
+            match json.loads(line):
+                case {"format": 1, "request": str(name), "text": str(text), "seconds": seconds}:
+                    self._replies[name] = {"text": text, "seconds": seconds}
+                case _:
+                    raise InputError(
+                        f"{self.path} is of another kind, or from a newer kgdg-agents. "
+                        "Give another --reply-file."
+                    )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep replies in {self.path}: {error.strerror}. Give another --reply-file."
+            ) from error
+
+
+def _digest(request: object) -> str:
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()

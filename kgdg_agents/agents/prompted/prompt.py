@@ -29,9 +29,9 @@ def within(context: Context, words: int) -> tuple[Piece, ...]:
     sizes = [len(piece.text.split()) for piece in context.pool]
     if sum(sizes) <= words:
         return context.pool
-    best = [place for place, _ in tfidf.ranked(context)]
-    count = sum(total <= words for total in accumulate(sizes[place] for place in best))
-    return tuple(context.pool[place] for place in sorted(best[: max(count, 1)]))
+    best = [index for index, _ in tfidf.ranked(context)]
+    count = sum(total <= words for total in accumulate(sizes[index] for index in best))
+    return tuple(context.pool[index] for index in sorted(best[: max(count, 1)]))
 
 
 def messages_for(prompt: str, context: Context, pieces: Sequence[Piece], turns: int) -> Messages:
