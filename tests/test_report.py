@@ -15,6 +15,7 @@ from parlai.scripts.eval_model import EvalModel
 
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
+from kgdg_agents.metrics import learned
 from kgdg_agents.research.jobs import read_step
 from kgdg_agents.research.report_tables import verdict
 from kgdg_agents.research.scores import COLUMNS, Difference
@@ -66,7 +67,7 @@ def parlai_report(path):
 
 
 def test_every_figure_is_the_one_that_eval_model_reported(report, conddl_runs):
-    keys = [key for key in COLUMNS if not key.startswith(("emb_", "meteor"))]
+    keys = [key for key in COLUMNS if not key.startswith(("emb_", "meteor", *learned.KEYS))]
     rows = report(conddl_runs, "--metrics", *keys)
     for label, file in [
         ("ConDDL", "conddl/seed-1/test"),

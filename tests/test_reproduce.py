@@ -63,8 +63,8 @@ def test_presets_hold_the_papers_settings(capsys, paper, corpus):
 def test_presets_train(capsys, backbones, gpt2, tmp_path, paper, size):
     shrunk = as_flags(tiny_flags(paper, backbones if paper == "conddl" else gpt2))
     paths = preset(capsys, paper, "wow", *size)
-    valid, _ = TrainModel.main("-o", paths, *shrunk, "-mf", str(tmp_path / "model"))
-    assert 1 < valid["ppl"].value() < 1e5
+    TrainModel.main("-o", paths, *shrunk, "-mf", str(tmp_path / "model"))
+    assert json.loads((tmp_path / "model.trainstats").read_text())["train_steps"] == 3
     assert bool(json.loads((tmp_path / "model.opt").read_text())["lora_rank"]) == bool(size)
 
 

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from logs import run_jobs_here
 from sklearn.metrics import roc_auc_score
 from tiny import ANSWERS, FACTS, QUESTIONS
 
-from kgdg_agents.cli import main
+from kgdg_agents.cli import main, reproduce
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.conddl import training as conddl
@@ -189,7 +190,11 @@ def test_no_batch_holds_two_turns_of_one_dialogue():
         ("dcdial", "trained_dcdial", {"Y_T", "gate"}),
     ],
 )
-def test_the_experiment_runs_on_any_checkpoint(request, tmp_path, capsys, paper, fixture, modules):
+def test_the_experiment_runs_on_any_checkpoint(
+    request, tmp_path, capsys, monkeypatch, paper, fixture, modules
+):
+    if paper == "conddl":  # One real process is enough.
+        monkeypatch.setattr(reproduce, "run_jobs", run_jobs_here)
     model, out = str(request.getfixturevalue(fixture)), str(tmp_path / "runs")
     task = ["-t", "kgdg:sample", "-dt", "train:evalmode", "--eval-dialogues", "8"]
     main(["reproduce", paper, "--checkpoint", model, "--out", out, *task])
@@ -212,7 +217,10 @@ def test_only_the_modules_that_are_asked_for_are_swapped(trained, tmp_path):
         swaps.main([*flags, "gate"])
 
 
-def test_too_few_dialogues_get_no_verdict_and_a_wrong_path_is_named(trained, tmp_path, capsys):
+def test_too_few_dialogues_get_no_verdict_and_a_wrong_path_is_named(
+    trained, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(reproduce, "run_jobs", run_jobs_here)
     flags = ["--out", str(tmp_path), "-t", "kgdg:sample", "-dt", "test"]
     with pytest.raises(InputError, match="missing is not a model file"):
         main(["reproduce", "conddl", "--checkpoint", "missing", *flags])
