@@ -13,9 +13,9 @@ export function replyView(turn, onShow, onRewrite) {
   if (turn.before) view.append(element("p", "before", "Before: ", turn.before));
   view.append(...reply.evidence.map((item) => passageView(item, "cited", reply, onShow)));
   if (reply.gate !== null) view.append(gateView(reply.gate));
+  if (onRewrite) view.append(sketchView(turn.sketch || reply.sketch, onRewrite));
   if (reply.nearest.length) view.append(element("p", "label", reply.evidence.length ? "Other passages" : "The nearest passages"));
   view.append(...reply.nearest.map((item) => passageView(item, "nearest", reply, onShow)));
-  if (onRewrite) view.append(sketchView(turn.sketch || reply.sketch, onRewrite));
   if (reply.plan.length || reply.draft) view.append(workingView(reply));
   return view;
 }
@@ -64,7 +64,7 @@ function sketchView(sketch, onRewrite) {
   input.setAttribute("aria-label", "Edit the words of this reply");
   const form = element(
     "form", "sketch",
-    element("p", "label", `${sketch ? "Edit the" : "Type a"} sketch to have this reply written again. ___ is a gap for the model to fill.`),
+    element("p", "label", `${sketch ? "Edit the" : "Type a"} sketch of this reply. ___ is a gap for the model to fill.`),
     element("div", "row", input, element("button", "", "Write again")),
   );
   form.onsubmit = (event) => { event.preventDefault(); onRewrite(input.value); };
