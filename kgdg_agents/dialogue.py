@@ -25,6 +25,12 @@ class Layout:
     gap: Gap = ""
     # The question that a FAQ's piece opens with. The rest of its text is the answer.
     question: str = ""
+    # Of the item that it opens, in a numbered list.
+    number: int | None = None
+
+    @property
+    def bullet(self) -> str:
+        return "- " if self.number is None else f"{self.number}. "
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,7 @@ def quoted(passage: Sequence[Piece]) -> str:
     text = ""
     for piece in passage:
         kind, gap = piece.layout.kind, piece.layout.gap
-        marker = "- " if kind == "item" and gap != " " and len(passage) > 1 else ""
+        marker = piece.layout.bullet if kind == "item" and gap != " " and len(passage) > 1 else ""
         separator = " " if gap == " " else "\n"
         text += (separator if text else "") + marker + piece.answer
     return text

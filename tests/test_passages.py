@@ -36,6 +36,22 @@ def test_an_item_is_shown_from_its_start_and_a_labelled_one_alone():
     assert shown(text, lambda p: completed(p, 2)) == "Install it:\n- Debian: apt install tea"
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "Go on:\n\n3) Lift it. Wait.\n4) Drop it."),
+        ("a.md", "Go on:\n\n3. Lift it. Wait.\n1. Drop it."),
+        ("a.rst", "Go on:\n\n1. Lift it. Wait.\n2. Drop it."),
+        ("a.html", "<p>Go on:</p><ol start=3><li>Lift it. Wait.<li><p>Drop it.</ol>"),
+    ],
+)
+def test_steps_keep_the_numbers_that_a_reader_sees(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    pieces, first = read_given(tmp_path / name, Notes()), 1 if name == "a.rst" else 3
+    assert quoted(pieces) == f"Go on:\n{first}. Lift it. Wait.\n{first + 1}. Drop it."
+    assert find_pinned(quoted(pieces[1:]), pieces) == [1, 2, 3]
+
+
 def test_passages_keep_to_a_heading_and_a_long_paragraph_is_cut_evenly():
     sentence = "Word " + "and word " * 9 + "end. "
     text = f"# A\n\nOne is here.\n\nTwo is here.\n\n# B\n\n{sentence * 8}"

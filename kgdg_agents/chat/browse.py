@@ -104,7 +104,7 @@ def find_pinned(pin: object, pool: Sequence[Piece]) -> list[int]:
 
 def _passage_from(start: int, text: str, pool: Sequence[Piece]) -> list[int]:
     """The pieces from there on that spell the text, if any do. A list may skip items."""
-    if not text.removeprefix("- ").startswith(tidy(pool[start].answer)):
+    if not text.removeprefix(pool[start].layout.bullet).startswith(tidy(pool[start].answer)):
         return []
     chosen = [start]
     for at in range(start + 1, min(start + _MOST_PIECES_OF_A_PIN, len(pool))):

@@ -41,6 +41,8 @@ class Block:
     is_local: bool = False
     # The question that it opens with, where the format says so.
     question: str = ""
+    # An item's, in a numbered list.
+    number: int | None = None
 
     @property
     def spot(self) -> Spot:

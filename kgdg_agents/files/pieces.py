@@ -48,13 +48,14 @@ def block_pieces(blocks: Sequence[Block]) -> Iterator[tuple[Spot, Piece]]:
         for names, part in parts:
             title = SUBHEADING.join(names)
             for block in part:
-                gap = _gap(previous, block)
+                gap, number = _gap(previous, block), block.number
+                kind = _KINDS.get(block.kind, "text")
                 for spot, text in _texts(block):
                     size += len(text) + len(title)
                     limits.check_expanded(size)
-                    layout = Layout(_KINDS.get(block.kind, "text"), gap, unshield(block.question))
+                    layout = Layout(kind, gap, unshield(block.question), number)
                     yield spot, Piece(text, title, layout=layout)
-                    previous, gap = block, "\n\n" if block.kind == "code" else " "
+                    previous, gap, number = block, "\n\n" if kind == "code" else " ", None
 
 
 def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], list[Block]]]:

@@ -59,7 +59,8 @@ def read_docx(path: Path) -> list[Block]:
         ignore_empty_paragraphs=False,
         transform_document=lambda document: _with_code_marked(_with_notes_in_place(document)),
     ).value
-    blocks = html_blocks(markup, is_page=False)
+    # Word's own numbers are already in the text.
+    blocks = html_blocks(re.sub(r"<(/?)ol>", r"<\1ul>", markup), is_page=False)
     if not blocks and any("media/" in name for name in parts):
         raise Place(path).error(f"the document is scanned: it holds only pictures. {RECOGNISE_IT}")
     return blocks

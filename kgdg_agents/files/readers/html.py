@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from bs4 import UnicodeDammit
@@ -12,7 +13,7 @@ from lxml.html import HtmlElement, HTMLParser
 from kgdg_agents.files import limits
 from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.readers.outline import may_be_bold_heading
-from kgdg_agents.files.readers.plain import Line, line_blocks
+from kgdg_agents.files.readers.plain import Line, line_blocks, list_marker
 from kgdg_agents.files.rows import looks_headed, table_blocks
 from kgdg_agents.files.text import Place, printable, raised, read_bytes, tidy
 
@@ -102,14 +103,16 @@ class _TreeWalker:
         self.blocks: list[Block] = []
         self._first_line, self._uses_anchors = first_line, uses_anchors
         self._lines: list[list[tuple[str, _Style]]] = [[]]
-        self._line, self._anchor, self._depth, self._opens_item = first_line, "", 0, False
+        self._line, self._anchor, self._depth = first_line, "", 0
+        # Of the item that the next text opens, if any.
+        self._marker = ""
 
-    def read(self, element: HtmlElement, style: _Style) -> None:
+    def read(self, element: HtmlElement, style: _Style, number: int | None = None) -> None:
         tag = element.tag
         if tag in _HEADINGS or tag in ("dt", "summary", "pre") or _holds_data(element):
             self.close()
             self._note_line(element)
-            self._opens_item = False
+            self._marker = ""
             self._add(list(self._whole(element)))
             return
         if tag == "br":
@@ -117,17 +120,24 @@ class _TreeWalker:
         if tag in _APART:
             self.close()
             self._note_line(element)
-        self._opens_item |= tag == "li"
+        if tag == "li":
+            self._marker = list_marker(number)
         is_deeper = tag in _DEEPER
         self._depth += STEP * is_deeper
         style = _styled(style, element)
         self._lines[-1].append((element.text or "", style))
+        start, is_numbered = (
+            element.get("start", ""),
+            tag == "ol" and element.get("type", "1") == "1",
+        )
+        numbers = count(int(start[:9]) if start.isdecimal() else 1)
         for child in element:
-            self.read(child, style)
+            self.read(child, style, next(numbers) if is_numbered and child.tag == "li" else None)
             self._lines[-1].append((child.tail or "", style))
         if tag in _APART:
             self.close()
-        self._opens_item &= tag != "li"
+        if tag == "li":
+            self._marker = ""
         self._depth -= STEP * is_deeper
 
     def close(self) -> None:
@@ -142,12 +152,12 @@ class _TreeWalker:
         self._lines = [[]]
         for before, line in zip([None, *lines], lines, strict=False):
             if line:
-                if self._opens_item:
-                    line = line._replace(text=f"- {line.text}", is_bold=False)
+                if self._marker:
+                    line = line._replace(text=self._marker + line.text, is_bold=False)
                 found = list(line_blocks([line._replace(is_bold=line.is_bold and not before)]))
                 for block in found:
                     block.gap = "\n" if before else "\n\n"
-                self._opens_item = False
+                self._marker = ""
                 self._add(found)
 
     def _as_line(self, runs: list[tuple[str, _Style]]) -> Line | None:

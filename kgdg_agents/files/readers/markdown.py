@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import count, groupby, repeat
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -13,7 +13,7 @@ from kgdg_agents.files.blocks import STEP, Block, Spot, shield
 from kgdg_agents.files.readers.code import code_block, indent_of, reads_as_text
 from kgdg_agents.files.readers.html import html_blocks
 from kgdg_agents.files.readers.outline import may_be_bold_heading, titled
-from kgdg_agents.files.readers.plain import Line, line_blocks, plain_blocks
+from kgdg_agents.files.readers.plain import Line, line_blocks, list_marker, plain_blocks
 from kgdg_agents.files.readers.sites import environment, front_matter, site_markup
 from kgdg_agents.files.rows import table_blocks
 from kgdg_agents.files.text import tidy
@@ -37,13 +37,23 @@ def markdown_blocks(markdown: str, is_mdx: bool = False) -> list[Block]:
     typed = markdown.split("\n")
     tokens = _parser(is_mdx).parse(markdown, environment(markdown, is_mdx))
     rows: list[tuple[Spot, list[str]]] = []
+    # For each open list, its items' numbers. Markdown counts on from the first, whatever is typed.
+    lists: list[Iterator[int | None]] = []
     depth = folds = 0
     for index, token in enumerate(tokens):
         first = token.map[0] + 1 if token.map else 0
         found: Sequence[Block] = ()
         match token.type:
-            case "list_item_open" | "list_item_close" | "blockquote_open" | "blockquote_close":
+            case "list_item_open":
+                depth, number = depth + STEP, next(lists[-1])
+            case "list_item_close" | "blockquote_open" | "blockquote_close":
                 depth += token.nesting * STEP
+            case "ordered_list_open":
+                lists.append(count(int(token.attrs.get("start", 1))))
+            case "bullet_list_open":
+                lists.append(repeat(None))
+            case "ordered_list_close" | "bullet_list_close":
+                lists.pop()
             case "label_open":
                 depth += STEP
                 if label := tidy(token.content):
@@ -57,7 +67,7 @@ def markdown_blocks(markdown: str, is_mdx: bool = False) -> list[Block]:
                 opener = tokens[index - 1]
                 lines = _lines(tokens[index + 1], typed)
                 if index and opener.type == "list_item_open":
-                    found = _item(lines, opener.info)
+                    found = _item(lines, opener.info, number)
                 elif lines:
                     found = list(line_blocks(lines))
                     if lines[0].is_bold and opener.type == "blockquote_open":
@@ -93,11 +103,11 @@ def _indented(lines: Sequence[str], first: int) -> Iterator[Block]:
         yield code_block(first, lines)
 
 
-def _item(lines: Sequence[Line], number: str) -> list[Block]:
+def _item(lines: Sequence[Line], typed: str, number: int | None) -> list[Block]:
     if not lines:
         return []
     # To Markdown, a year with a full stop is an item's number.
-    marker = f"- {number}: " if len(number) > 2 else "- "
+    marker = f"- {typed}: " if len(typed) > 2 else list_marker(number)
     # In a list, bold words are a label rather than a heading.
     head = lines[0]._replace(text=marker + lines[0].text, indent=0, is_bold=False)
     return list(line_blocks([head, *(line._replace(indent=2) for line in lines[1:])]))

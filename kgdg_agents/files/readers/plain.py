@@ -146,10 +146,16 @@ def _with_list_marked(lines: Sequence[Line]) -> Sequence[Line]:
     return [lead_in, *(line._replace(text=f"- {line.text}") for line in rest)]
 
 
+def list_marker(number: int | None) -> str:
+    """What opens an item, in a form that `LIST_MARKER` matches."""
+    return f"{number}. " if number in range(100) else "- "
+
+
 def _opened_by(line: Line) -> Block:
     marker = LIST_MARKER.match(line.text)
     text = line.text[marker.end() :] if marker else line.text
     block = Block("item" if marker else "paragraph", [(line.spot, text)], depth=line.indent)
+    block.number = int(marker[1][:-1]) if marker and marker[1][0].isdigit() else None
     if line.is_link or LEADERS.search(text):
         block.kind = "contents"
     elif (heading := _HEADING.fullmatch(text)) and (marker or line.indent < _INDENT_OF_A_COMMENT):

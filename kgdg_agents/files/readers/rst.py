@@ -39,7 +39,8 @@ _TAGS = {
     **dict.fromkeys(("term", "field_name", "option_group"), "dt"),
     **dict.fromkeys(("definition", "field_body", "description"), "dd"),
     **dict.fromkeys(("literal_block", "doctest_block"), "pre"),
-    **{"list_item": "li", "literal": "code", "strong": "b", "superscript": "sup"},
+    **{"enumerated_list": "ol", "list_item": "li"},
+    **{"literal": "code", "strong": "b", "superscript": "sup"},
     **{"table": "table", "thead": "thead", "tbody": "tbody", "row": "tr", "entry": "td"},
 }
 _SKIPPED = ("comment", "substitution_definition", "footnote_reference", "label", "image", "raw")
