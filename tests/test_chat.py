@@ -124,11 +124,12 @@ def test_a_short_question_on_a_new_matter_does_not_get_the_last_answer():
     assert [given.origin for given in talk(CAMPSITE, *asked)] == ["quote", "fallback", "fallback"]
 
 
-def test_a_question_with_its_own_subject_is_judged_as_it_would_be_alone():
+def test_an_open_question_after_another_gets_no_plain_answer():
     mill = "The windmill was raised in 1790. Its sails are of larch. Flour is sold on Fridays."
     asked = ["When is flour sold?", "Who insures the windmill?", "What are its sails made of?"]
     _, unknown, known = talk(mill, *asked)
-    assert unknown.origin == "fallback" and "larch" in known.text
+    assert unknown.text.partition("\n")[0] in (STOCK_FALLBACK, "This may not answer it:")
+    assert "larch" in known.text
 
 
 def test_a_follow_up_keeps_its_row_until_another_is_named():
@@ -247,6 +248,24 @@ def test_an_entry_comes_before_a_mention_and_any_part_of_it_has_its_name():
     assert talk(manual, "Do tapes stall in winter?").text == "-z:\nTapes may stall in winter."
 
 
+def test_close_passages_are_all_quoted_under_their_headings_and_none_as_the_answer():
+    given = talk(CAMPSITE, "How many people does a cabin sleep?")
+    opening, *parts = given.text.split("\n\n")
+    assert opening == "One of these may answer it:" and not talk.read
+    assert set(parts) == {
+        "The Willow cabin:\nIt sleeps four people.",
+        "The Alder cabin:\nIt sleeps six people.",
+    }
+    assert len(marked(given)) == len(given.evidence) == 2 and len(given.nearest) == 1
+
+
+def test_a_phrase_that_the_documents_lack_is_named():
+    text = "The head warden is Ida Marsh. The office opens at nine."
+    assert talk(text, "Who is the head warden?").text == "The head warden is Ida Marsh."
+    given = talk(text, "Who is the acting head warden?")
+    assert given.text.startswith('I found no "acting head". This may not answer it:\n')
+
+
 def test_an_open_question_is_declined_with_the_nearest_passages():
     given = talk(CAMPSITE, question := "Who owns the campsite?")
     assert (given.text, given.origin, given.evidence) == (STOCK_FALLBACK, "fallback", ())
@@ -279,8 +298,9 @@ def test_a_models_verdict_is_dropped_from_any_answer():
 
 
 def test_a_faqs_no_stands_under_its_own_question():
-    assert talk(FAQ, "What time is breakfast?").text == FAQ[1]["answer"]
-    assert talk(FAQ, "Is parking free?").text == "\n".join(FAQ[0].values())
+    assert talk(FAQ, "When is breakfast?").text == FAQ[1]["answer"]
+    assert talk(FAQ, FAQ[0]["question"]).text == (asked := "\n".join(FAQ[0].values()))
+    assert talk(FAQ, "Is parking free?").text == f"This may not answer it:\n{asked}"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """How a message is answered: retrieve, decide, write, verify. docs/chat.md tells it in prose."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ Origin = Literal["model", "quote", "fallback", "stock"]
 
 # A general model can decline for itself, so only a hopeless search is kept from it.
 _LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
+_MAYBE, _ONE_OF_THESE = "This may not answer it:", "One of these may answer it:"
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 _UNFILLED = "No reply with your words followed from the evidence, so that is quoted."
 _OWN_WORDS = "Your own words could not be verified against the evidence."
@@ -170,7 +171,10 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
         return (yield from _converse(request, query, models, evidence if request.pinned else ()))
 
     # Write.
-    quote = Answer(_quotation(found, query), "quote", evidence, nearest, verified=True)
+    quote = Answer(_quotation(evidence, query), "quote", evidence, nearest, verified=True)
+    is_unsure = not (found.is_sure or context.is_steered) and options.evidence_threshold is None
+    if is_unsure:
+        quote = _hedged(found, query)
     if is_general:
         return (yield from _write_freely(request, query, quote, models))
     # The search has used the history. A small model that reads it too mixes in earlier facts.
@@ -178,7 +182,7 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
     context = replace(context, turns=turns, needs_knowledge=True)
     if context.is_steered:
         return (yield from _write_steered(context, options, query, quote, models))
-    if options.checks and not (found.is_one_fact and passages.is_prose(best.marked)):
+    if options.checks and (is_unsure or not (found.is_one_fact and passages.is_prose(best.marked))):
         return quote
     text = (yield context.reading((passages.as_one(best.marked),))).text
 
@@ -307,15 +311,35 @@ def _with_notes(answer: Answer, request: Request) -> Answer:
     return replace(answer, notes=notes, dropped=dropped, pinned=pinned)
 
 
-def _quotation(found: Found, query: Query) -> str:
-    """A row or a part of an entry has its name, and a FAQ's "No" the question that it answers."""
+def _hedged(found: Found, query: Query) -> Answer:
+    """A quotation that says it may be beside the point, with any rivals after it."""
+    opening = _ONE_OF_THESE if found.rivals else _MAYBE
+    if found.unknown:
+        opening = f'I found no "{found.unknown}". {opening}'
+    if found.rivals:
+        shown = found.evidence + found.rivals
+        titles = {item.title for item in shown}
+        parts = [_quotation([item], query, titles) for item in shown]
+        text = "\n\n".join([opening, *dict.fromkeys(parts)])
+    else:
+        text = f"{opening}\n{_quotation(found.evidence, query)}"
+    nearest = found.nearest[len(found.rivals) :]
+    return Answer(text, "quote", found.evidence + found.rivals, nearest, verified=True)
+
+
+def _quotation(evidence: Sequence[Evidence], query: Query, titles: Collection[str] = ()) -> str:
+    """A row or a part of an entry has its name, and a FAQ's "No" the question that it answers.
+
+    Beside rivals, which have these `titles`, any passage needs its question or heading.
+    """
     lines, last = [], ""
-    for item in found.evidence:
+    for item in evidence:
         first, text = item.marked[0], quoted(item.marked)
         heading = first.title.rpartition(SUBHEADING)[2]
-        is_in_entry = passages.OPTION.match(heading) and not text.startswith(heading)
-        is_nameless = first.layout.kind == "row" or is_in_entry
-        if verify.split_verdict(text)[0] or (first.layout.question and query.is_polar):
+        is_ambiguous = passages.OPTION.match(heading) or len(titles) > 1
+        is_named = text.startswith(heading) or passages.is_entry(first)
+        is_nameless = first.layout.kind == "row" or (is_ambiguous and not is_named)
+        if verify.split_verdict(text)[0] or (first.layout.question and (query.is_polar or titles)):
             lines.append(first.layout.question or f"{heading or 'It says'}:")
         elif query.intent == OVERVIEW:
             lines.append(first.title.partition(SUBHEADING)[0])

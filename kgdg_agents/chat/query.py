@@ -17,7 +17,7 @@ from kgdg_agents.files.sentences import split_sentences
 QUESTION, MORE, OVERVIEW = "question", "more", "overview"
 
 _MOST_CHARACTERS, _MOST_WORDS = 4000, 70
-_MOST_EARLIER, _TURNS_SEARCHED, _MOST_TERMS_OF_A_FOLLOW_UP = 3, 12, 3
+_MOST_EARLIER, _TURNS_SEARCHED = 3, 12
 _CLAUSE = re.compile(r"(?<=[.!?,;])\s+|\s+[-\u2013\u2014]\s+")
 # The most words of a courtesy, of a fragment such as "Price?", and of a question about one fact.
 _COURTESY_WORDS, _FRAGMENT_WORDS, _FACT_WORDS = 12, 4, 30
@@ -110,13 +110,6 @@ class Query:
     @property
     def refers_back(self) -> bool:
         return bool(self.earlier and _ANAPHOR.search(self.text))
-
-    @property
-    def in_context(self) -> str:
-        """A short follow-up after the question before it."""
-        is_short = len(set(terms(self.text))) <= _MOST_TERMS_OF_A_FOLLOW_UP
-        follows_up = self.earlier and is_short and not self.repeated
-        return f"{self.earlier[0]} {self.text}" if follows_up else self.question
 
     @property
     def dependence(self) -> float:

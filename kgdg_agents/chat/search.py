@@ -4,9 +4,10 @@
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,31 +19,34 @@ from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import Index, titled
 from kgdg_agents.chat.query import Query
 from kgdg_agents.chat.verify import split_verdict
-from kgdg_agents.dialogue import SUBHEADING, Evidence, Piece
+from kgdg_agents.dialogue import SUBHEADING, Evidence
 from kgdg_agents.models.backbones.cross_encoder import Span
 
 WEIGHTS = {
     "passage": {"match": 3.4, "reranker": 0.53, "opens": 0.8, "earlier": 6.8, "cited": 2.2},
-    "sentence": {"match": 3.0, "reader": 0.22, "reader in context": 0.12},
+    "sentence": {"match": 3.0, "reader": 0.34},
     "answerable": {
-        "bias": -0.16,
+        "bias": -0.3,
         "reranker": 0.2,
         "reader": 0.07,
         "no fact": 0.6,
         "words": 1.2,
-        "follows up": 2.6,
+        "cited": 2.6,
         "refers back": 1.9,
     },
 }
 RERANKED, SHOWN = 10, 3
-# Before the reranker has read anything, the match stands in for it.
+# The weight of the match when candidates are chosen for the reranker.
 _MATCH_ALONE = 9.0
 _BEST_BM25 = 0.4
 # The reader's margins over "no answer": the lowest that counts, and the least for a short reply.
 _LOWEST_MARGIN, _LEAST_MARGIN = -15.0, -3.0
 # A short reply has the fewest sentences that hold the answer with this probability.
 _ENOUGH_PROBABILITY, _MOST_WORDS_OF_A_SHORT_REPLY = 0.8, 65
+# A sure answer has these log odds, and this share of the probability over the reranked passages.
+_SURE_LOG_ODDS, _SURE_SHARE, _LEAST_SHARE_OF_A_RIVAL = 1.0, 0.7, 0.05
 _MOST_ROWS, _ROWS_READ = 10, 100
+_HOW_MANY = re.compile(r"\bhow \w+", re.IGNORECASE)
 _MONTHS = "january february march april june july august september october november december"
 _DAYS = "monday tuesday wednesday thursday friday saturday sunday weekday weekend"
 _SCALES = dict.fromkeys(terms(_MONTHS), "a month") | dict.fromkeys(terms(_DAYS), "a day")
@@ -57,79 +61,83 @@ class Found:
     # Whether a sentence or two tell it all, and then the words that the reader took for the answer.
     is_one_fact: bool = False
     span: str = ""
-    # For fitting: what each stage weighed, after its candidates if it has any.
+    # False: the reply must say that it may not be the answer.
+    is_sure: bool = True
+    # The first of `nearest` again, with what to quote marked, where they may well be the answer.
+    rivals: tuple[Evidence, ...] = ()
+    # A phrase of the question that the documents lack.
+    unknown: str = ""
+    # For fitting: each stage's candidates and signals.
     signals: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 def search(index: Index, query: Query, cited: int | None, models: CrossEncoders) -> Found:
     """`cited` is the piece that the last reply rested on."""
     named, lacks_a_name = _named(index, query)
-    # A file's name has done its work, and the models would look for it in the text.
+    # `named` has the file's pieces. Left in, its name would be looked for in their text.
     query = replace(query, text=index.names.replace_files(query.text, "here"))
     pieces, question, weights = index.pieces, query.question, index.bm25.weights(query.text)
     cosines = index.vectors @ index.encode([question])[0]
 
-    # Passages, by their words and meaning, and then by the reranker. Those with a name come first.
+    # Rank passages by their words and meaning, and then rerank. Those with a name come first.
     of_passages, is_unnamed = _passage_signals(index, query, cited), ~index.best_in_passages(named)
     scores = _weighed("passage", of_passages | {"reranker": 0}, match=_MATCH_ALONE)
     top = np.lexsort((-scores, is_unnamed))[:RERANKED]
-    texts, wordings = [index.text(index.passages[p]) for p in top], {question, query.last_question}
-    logits = np.array([max(models.relevance(w, text) for w in wordings) for text in texts])
+    candidates, wordings = [index.passages[p] for p in top], {question, query.last_question}
+    logits = np.array(
+        [max(models.relevance(w, index.text(p)) for w in wordings) for p in candidates]
+    )
     of_passages = {name: each[top] for name, each in of_passages.items()} | {"reranker": logits}
-    is_astray = _answers_another_question(index, query, top, logits)
-    order = np.lexsort((-_weighed("passage", of_passages), is_astray, is_unnamed[top]))
-    (passage, logit), *others = [(index.passages[top[at]], logits[at]) for at in order]
+    # A FAQ's "No" would mislead under any question but its own, or a rewording of that.
+    differs = np.array([_is_another_verdict(index, query, p) for p in candidates])
+    scores, tiers = _weighed("passage", of_passages), 2 * is_unnamed[top] + (differs & (logits < 0))
+    first, *others = np.lexsort((-scores, tiers))
+    passage = candidates[first]
 
-    # Sentences of the best passage, by the reader.
+    # Read the best passage, to score its sentences.
     title = pieces[passage.start].title
-    parts = [titled(title, ""), *(pieces[at].text for at in passage)]
-    spans = {text: models.spans(text, parts)[1:] for text in {question, query.in_context}}
-    is_row = np.array([pieces[at].layout.kind == "row" for at in passage])
-    margins = {text: _margins(spans[text], is_row) for text in spans}
+    _, *spans = models.spans(question, [titled(title, ""), *(pieces[at].text for at in passage)])
+    margins = _margins(spans, np.array([pieces[at].layout.kind == "row" for at in passage]))
     of_sentences = {
-        "match": cosines[passage] + [_share(weights, index.text([at])) for at in passage],
-        "reader": margins[question],
-        "reader in context": margins[query.in_context],
+        "match": cosines[passage] + [_coverage(weights, index.text([at])) for at in passage],
+        "reader": margins,
     }
-    sentence_scores = _weighed("sentence", of_sentences)
     is_eligible = named[passage] | ~named[passage].any()
-    probabilities = softmax(np.where(is_eligible, sentence_scores, -np.inf))
-    best, span = passage[probabilities.argmax()], spans[question][probabilities.argmax()]
+    probabilities = softmax(np.where(is_eligible, _weighed("sentence", of_sentences), -np.inf))
+    best, span = passage[probabilities.argmax()], spans[probabilities.argmax()]
     is_a_row = pieces[best].layout.kind == "row"
     if rows := _rows_referred_to(index, query, passage, cited) if is_a_row else []:
         best = best if best in rows else rows[0]
     elif is_a_row and (query.asks_for_a_fact or (named[best] and not named[passage].all())):
         rows = _rows(index, query, best, named)
 
-    # Whether that answers. A sentence can, though the rest of its passage is on other matters.
+    # Judge whether that answers. A sentence can, though the rest of its passage is off the subject.
     core = " ".join(index.text([at]) for at in rows[:_MOST_ROWS] or [best])
-    unheaded = {term: w for term, w in weights.items() if term not in terms(title)} or weights
+    text = f"{index.text(passage)} {core}"
     of_answer = {
         "bias": 1.0,
-        "reranker": max(logit, models.relevance(question, core)),
-        "reader": margins[question].max() * query.asks_for_a_fact,
+        "reranker": max(logits[first], models.relevance(question, core)),
+        "reader": margins.max() * query.asks_for_a_fact,
         "no fact": not query.asks_for_a_fact,
-        "words": _share(unheaded, f"{index.text(passage)} {core}", _scale) if weights else 1.0,
-        "follows up": _follows_up(index, query, passage, cited, margins[question].max()),
+        "words": _coverage(weights, text, _scale) if weights else 1.0,
+        "cited": of_passages["cited"][first],
         "refers back": query.refers_back,
     }
-    # One row of many would pass for the whole answer.
-    is_hopeless = lacks_a_name or len(rows) > _MOST_ROWS or is_astray[order[0]]
-    log_odds = -math.inf if is_hopeless else float(_weighed("answerable", of_answer))
-    if named[best] and of_answer["words"] == 1 and not (is_hopeless or query.repeated):
-        log_odds = max(log_odds, 0)  # The models make little of a bare code, which is matched.
+    log_odds = float(_weighed("answerable", of_answer))
+    # A few rows of many would pass for the whole answer.
+    if is_hopeless := lacks_a_name or len(rows) > _MOST_ROWS or tiers[first] % 2:
+        log_odds = -math.inf
+    elif named[best] and of_answer["words"] == 1 and not query.repeated:
+        log_odds = max(log_odds, _SURE_LOG_ODDS)  # The models score a bare code low, even if found.
 
-    # How much of it to tell. A question that only names a heading asks for all that is under it.
-    names_heading = bool(weights) and _share(weights, title.rpartition(SUBHEADING)[2]) == 1
-    is_sure = query.is_polar or span.margin > _LEAST_MARGIN
-    is_short = query.asks_for_a_fact and not names_heading and (is_sure or len(spans) > 1)
+    # Choose how much to tell. A question that only names a heading asks for all that is under it.
+    names_heading = bool(weights) and _coverage(weights, title.rpartition(SUBHEADING)[2]) == 1
+    has_a_span = query.is_polar or span.margin > _LEAST_MARGIN
+    is_short = query.asks_for_a_fact and not names_heading and has_a_span
     if rows:
         marked = [at for at in rows if at in passage] or [best]
     elif is_short:
-        # A new question that only finds the last answer again has probably not found its own.
-        repeats = best == cited and not _share(weights, pieces[best].text)
-        enough = _ENOUGH_PROBABILITY if is_sure and not repeats else 1
-        marked = _fewest(index, query, passage, probabilities, enough)
+        marked = _fewest(index, query, passage, probabilities)
     else:
         marked = passages.with_whole_blocks(pieces, passage)
 
@@ -138,20 +146,38 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
         score = index.similarity(main, query.message)
         return index.evidence(main, whole, used, score, confidence)
 
-    evidence = [shown(best, passage, marked, logit)]
+    evidence = [shown(best, passage, marked, logits[first])]
     evidence += [shown(at, [at], [at]) for at in rows if at not in marked and not is_hopeless]
-    told = {*marked, *rows}
-    unshown = [(p, own) for p, own in others if is_hopeless or told.isdisjoint(p)]
-    room = max(0, SHOWN - len(evidence))
-    nearest = [shown(p[cosines[p].argmax()], p, (), own) for p, own in unshown[:room]]
+
+    # Offer the next best passages. Where the best is no clear winner, the likely ones are rivals.
+    shares = softmax(np.where(tiers == tiers[first], scores, -np.inf))
+    told, rivals, nearest = {*marked, *rows}, list[Evidence](), list[Evidence]()
+    is_torn = not rows and shares[first] < _SURE_SHARE
+    unshown = [at for at in others if is_hopeless or told.isdisjoint(candidates[at])]
+    for at in unshown[: max(0, SHOWN - len(evidence))]:
+        other, main = candidates[at], candidates[at][cosines[candidates[at]].argmax()]
+        nearest.append(shown(main, other, (), logits[at]))
+        if is_torn and shares[at] >= _LEAST_SHARE_OF_A_RIVAL:
+            used = passages.completed(pieces, main) if query.asks_for_a_fact else other
+            rivals.append(shown(main, other, used, logits[at]))
+
+    unknown = _unknown_phrase(index, query, text)
     is_quoted = query.is_polar or len(marked) > 1 or pieces[best].layout.question
-    is_one_fact = is_short and is_sure and not is_quoted
-    signals = {
-        "passage": ([index.passages[p] for p in top], of_passages),
-        "sentence": ([[at] for at in passage], of_sentences),
-        "answerable": of_answer,
-    }
-    return Found(tuple(evidence), tuple(nearest), log_odds, is_one_fact, span.text, signals)
+    return Found(
+        tuple(evidence),
+        tuple(nearest),
+        log_odds,
+        is_one_fact=is_short and not is_quoted,
+        span=span.text,
+        is_sure=log_odds >= _SURE_LOG_ODDS and not (is_torn or differs[first] or unknown),
+        rivals=tuple(rivals),
+        unknown=unknown,
+        signals={
+            "passage": (candidates, of_passages),
+            "sentence": ([[at] for at in passage], of_sentences),
+            "answerable": of_answer,
+        },
+    )
 
 
 def _passage_signals(index: Index, query: Query, cited: int | None) -> dict[str, np.ndarray]:
@@ -185,22 +211,27 @@ def _named(index: Index, query: Query) -> tuple[np.ndarray, bool]:
     return named, not all(holders)
 
 
-def _answers_another_question(
-    index: Index, query: Query, top: np.ndarray, logits: np.ndarray
-) -> np.ndarray:
-    """Which passages open with a FAQ's "Yes" or "No" to something that was not asked.
+def _is_another_verdict(index: Index, query: Query, passage: range) -> bool:
+    """Whether it opens with a FAQ's "Yes" or "No" to a question that lacks a word of this one."""
+    piece = index.pieces[passage.start]
+    is_verdict = (piece.layout.question or piece.title.endswith("?")) and split_verdict(
+        piece.answer
+    )[0]
+    own = terms(f"{piece.title} {piece.layout.question}")
+    return bool(is_verdict) and not set(terms(query.text)).issubset(own)
 
-    Such a one lacks a word of the question, and the reranker does not take it for a rewording.
+
+def _unknown_phrase(index: Index, query: Query, evidence: str) -> str:
+    """A word of the evidence after one that no document has, such as "assistant manager".
+
+    That often names another thing than the evidence does, yet the models score it highly.
     """
-    asked, found = set(terms(query.text)), [index.passages[p] for p in top]
-    has_verdict = [_is_a_faqs_verdict(index.pieces[p.start]) for p in found]
-    lacks_a_word = [not asked.issubset(terms(index.text(p))) for p in found]
-    return np.logical_and(has_verdict, lacks_a_word) & (logits < 0)
-
-
-def _is_a_faqs_verdict(piece: Piece) -> bool:
-    is_asked = piece.layout.question or piece.title.endswith("?")
-    return bool(is_asked and split_verdict(piece.answer)[0])
+    held = set(terms(evidence))
+    for modifier, head in pairwise(_HOW_MANY.sub("", query.text).split()):
+        is_new = modifier.isalpha() and any(not index.bm25.uses(term) for term in terms(modifier))
+        if is_new and held.intersection(terms(head)):
+            return f"{modifier} {head.rstrip('.,;:!?')}"
+    return ""
 
 
 def _margins(spans: Sequence[Span], is_row: np.ndarray) -> np.ndarray:
@@ -209,35 +240,14 @@ def _margins(spans: Sequence[Span], is_row: np.ndarray) -> np.ndarray:
     return np.where(is_row, margins.max(where=is_row, initial=_LOWEST_MARGIN), margins)
 
 
-def _follows_up(
-    index: Index, query: Query, passage: range, cited: int | None, margin: float
-) -> float:
-    """No model makes much of "Why?" alone, so low scores say little about a short follow-up.
-
-    One that leaves the last evidence, or has words that the documents lack, may be no follow-up.
-    One that names its own subject is clear enough, so the reader's "no answer" to it is believed.
-    """
-    if cited is None or query.is_polar:
-        return 0.0
-    between = range(min(cited, passage.stop), max(cited, passage.start))
-    if passages.length(index.pieces, between[: passages.PASSAGE_WORDS]) > passages.PASSAGE_WORDS:
-        return 0.0
-    asked = set(terms(query.text))
-    unknown = sum(not index.bm25.uses(term) for term in asked) / max(1, len(asked))
-    has_a_subject = not query.refers_back and not asked.isdisjoint(terms(index.text(passage)))
-    if has_a_subject and unknown and query.asks_for_a_fact and margin < _LEAST_MARGIN:
-        return 0.0
-    return min(1, 3 * query.dependence) * (1 - unknown / 2)
-
-
-def _fewest(
-    index: Index, query: Query, passage: range, probabilities: np.ndarray, enough: float
-) -> list[int]:
+def _fewest(index: Index, query: Query, passage: range, probabilities: np.ndarray) -> list[int]:
+    """The fewest sentences that probably hold the answer, each with what completes it."""
     order = np.argsort(-probabilities)
     pieces, asked, chosen = index.pieces, set(terms(query.text)), [passage[order[0]]]
     for at, so_far in zip(order[1:], probabilities[order].cumsum(), strict=False):
         longer = [*chosen, passage[at]]
-        if so_far < enough and passages.length(pieces, longer) <= _MOST_WORDS_OF_A_SHORT_REPLY:
+        fits = passages.length(pieces, longer) <= _MOST_WORDS_OF_A_SHORT_REPLY
+        if fits and so_far < _ENOUGH_PROBABILITY:
             chosen = longer
     shared = {at: asked & set(terms(pieces[at].text)) for at in passage}
     if query.is_polar and (subject := shared[chosen[0]]):
@@ -279,8 +289,8 @@ def _rows_referred_to(index: Index, query: Query, passage: range, cited: int | N
     return last if cited in last and not own else []
 
 
-def _share(weights: Mapping[str, float], text: str, kind: Callable[[str], str] = str) -> float:
-    """Of a query's terms, by their weights."""
+def _coverage(weights: Mapping[str, float], text: str, kind: Callable[[str], str] = str) -> float:
+    """The weighted share of a query's terms that the text has."""
     held = set(map(kind, terms(text)))
     matched = (weight for term, weight in weights.items() if kind(term) in held)
     return sum(matched) / (sum(weights.values()) or 1)
