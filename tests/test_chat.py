@@ -259,11 +259,11 @@ def test_close_passages_are_all_quoted_under_their_headings_and_none_as_the_answ
     assert len(marked(given)) == len(given.evidence) == 2 and len(given.nearest) == 1
 
 
-def test_a_phrase_that_the_documents_lack_is_named():
+def test_a_modifier_that_the_documents_lack_is_named():
     text = "The head warden is Ida Marsh. The office opens at nine."
     assert talk(text, "Who is the head warden?").text == "The head warden is Ida Marsh."
     given = talk(text, "Who is the acting head warden?")
-    assert given.text.startswith('I found no "acting head". This may not answer it:\n')
+    assert given.text.startswith('I did not find "acting". This may not answer it:\n')
 
 
 def test_an_open_question_is_declined_with_the_nearest_passages():
@@ -298,7 +298,7 @@ def test_a_models_verdict_is_dropped_from_any_answer():
 
 
 def test_a_faqs_no_stands_under_its_own_question():
-    assert talk(FAQ, "When is breakfast?").text == FAQ[1]["answer"]
+    assert talk(FAQ, "What time is breakfast?").text == FAQ[1]["answer"]
     assert talk(FAQ, FAQ[0]["question"]).text == (asked := "\n".join(FAQ[0].values()))
     assert talk(FAQ, "Is parking free?").text == f"This may not answer it:\n{asked}"
 

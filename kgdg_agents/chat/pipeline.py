@@ -315,7 +315,7 @@ def _hedged(found: Found, query: Query) -> Answer:
     """A quotation that says it may be beside the point, with any rivals after it."""
     opening = _ONE_OF_THESE if found.rivals else _MAYBE
     if found.unknown:
-        opening = f'I found no "{found.unknown}". {opening}'
+        opening = f'I did not find "{found.unknown}". {opening}'
     if found.rivals:
         shown = found.evidence + found.rivals
         titles = {item.title for item in shown}

@@ -1,6 +1,6 @@
 """Finds the passages that answer a question, the sentences that matter, and how sure that is.
 
-`python -m benchmarks.answers.fit` fits the weights, which are rounded here.
+`python -m benchmarks.answers.fit` fits such weights, as docs/development.md describes.
 """
 
 import math
@@ -43,10 +43,12 @@ _BEST_BM25 = 0.4
 _LOWEST_MARGIN, _LEAST_MARGIN = -15.0, -3.0
 # A short reply has the fewest sentences that hold the answer with this probability.
 _ENOUGH_PROBABILITY, _MOST_WORDS_OF_A_SHORT_REPLY = 0.8, 65
-# A sure answer has these log odds, and this share of the probability over the reranked passages.
+# A sure answer has these log odds, or a span that the reader prefers to "no answer". Its passage
+# has this share of the softmax over all that were reranked.
 _SURE_LOG_ODDS, _SURE_SHARE, _LEAST_SHARE_OF_A_RIVAL = 1.0, 0.7, 0.05
 _MOST_ROWS, _ROWS_READ = 10, 100
-_HOW_MANY = re.compile(r"\bhow \w+", re.IGNORECASE)
+# "Which birds" and "how tall" give the type of the answer, in a word that it need not have.
+_ANSWER_TYPE = re.compile(r"\b(how|what|which) \w+", re.IGNORECASE)
 _MONTHS = "january february march april june july august september october november december"
 _DAYS = "monday tuesday wednesday thursday friday saturday sunday weekday weekend"
 _SCALES = dict.fromkeys(terms(_MONTHS), "a month") | dict.fromkeys(terms(_DAYS), "a day")
@@ -65,7 +67,7 @@ class Found:
     is_sure: bool = True
     # The first of `nearest` again, with what to quote marked, where they may well be the answer.
     rivals: tuple[Evidence, ...] = ()
-    # A phrase of the question that the documents lack.
+    # A word of the question that the documents lack.
     unknown: str = ""
     # For fitting: each stage's candidates and signals.
     signals: Mapping[str, Any] = field(default_factory=dict, compare=False)
@@ -113,13 +115,13 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
 
     # Judge whether that answers. A sentence can, though the rest of its passage is off the subject.
     core = " ".join(index.text([at]) for at in rows[:_MOST_ROWS] or [best])
-    text = f"{index.text(passage)} {core}"
+    text, sought = f"{index.text(passage)} {core}", _ANSWER_TYPE.sub("", query.text)
     of_answer = {
         "bias": 1.0,
         "reranker": max(logits[first], models.relevance(question, core)),
         "reader": margins.max() * query.asks_for_a_fact,
         "no fact": not query.asks_for_a_fact,
-        "words": _coverage(weights, text, _scale) if weights else 1.0,
+        "words": _coverage(index.bm25.weights(sought), text, _scale) if terms(sought) else 1.0,
         "cited": of_passages["cited"][first],
         "refers back": query.refers_back,
     }
@@ -161,7 +163,8 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
             used = passages.completed(pieces, main) if query.asks_for_a_fact else other
             rivals.append(shown(main, other, used, logits[at]))
 
-    unknown = _unknown_phrase(index, query, text)
+    unknown = _unknown_modifier(index, sought, text)
+    is_likely = log_odds >= _SURE_LOG_ODDS or (is_short and not query.is_polar and span.margin > 0)
     is_quoted = query.is_polar or len(marked) > 1 or pieces[best].layout.question
     return Found(
         tuple(evidence),
@@ -169,7 +172,7 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
         log_odds,
         is_one_fact=is_short and not is_quoted,
         span=span.text,
-        is_sure=log_odds >= _SURE_LOG_ODDS and not (is_torn or differs[first] or unknown),
+        is_sure=is_likely and not (is_torn or differs[first] or unknown),
         rivals=tuple(rivals),
         unknown=unknown,
         signals={
@@ -221,16 +224,16 @@ def _is_another_verdict(index: Index, query: Query, passage: range) -> bool:
     return bool(is_verdict) and not set(terms(query.text)).issubset(own)
 
 
-def _unknown_phrase(index: Index, query: Query, evidence: str) -> str:
-    """A word of the evidence after one that no document has, such as "assistant manager".
+def _unknown_modifier(index: Index, question: str, evidence: str) -> str:
+    """A word that no document has, just before one of the evidence, as in "assistant manager".
 
-    That often names another thing than the evidence does, yet the models score it highly.
+    The two often name another thing than the evidence does, yet the models score it highly.
     """
     held = set(terms(evidence))
-    for modifier, head in pairwise(_HOW_MANY.sub("", query.text).split()):
+    for modifier, head in pairwise(question.split()):
         is_new = modifier.isalpha() and any(not index.bm25.uses(term) for term in terms(modifier))
         if is_new and held.intersection(terms(head)):
-            return f"{modifier} {head.rstrip('.,;:!?')}"
+            return modifier
     return ""
 
 
