@@ -83,10 +83,12 @@ def test_a_gap_in_a_sketch_is_filled_only_from_the_persona():
     assert given.text == true and "made something up" in given.notes[0]
 
 
-def test_a_persona_answers_beside_documents_and_declines_only_when_told():
+def test_a_persona_answers_beside_documents_but_makes_up_nothing_for_them():
     shop = read_given("# Shop\n\nThe shop opens at nine. Tea costs two pounds.", Notes())
     assert "nine" in talk("When does the shop open?", "Hmm.", documents=shop)[0].text
     assert talk("What is your job?", "I'm a nurse.", documents=shop)[0].text == "I'm a nurse."
+    assert talk("Is there a car park?", "It is behind.", documents=shop)[0].origin == "fallback"
+    assert talk("What a day!", "It sure is.", documents=shop)[0].text == "It sure is."
     for told in ({"strict": True}, {"fallback_reply": "Pass."}):
         assert talk("Who rules Peru?", "No idea!", **told)[0].origin == "fallback"
 
@@ -122,7 +124,7 @@ def test_synthetic_dialogues_leave_out_blanks_and_the_personas_that_are_scored(
 ):
     scored = (Piece("i row ."), Piece("i sing ."), Piece("i knit ."))
     episodes = [Episode("a", [Utterance("hi", True, scored)])]
-    monkeypatch.setattr(personachat, "read", lambda *_: episodes)
+    monkeypatch.setattr(personachat, "_read_lines", lambda *_: episodes)
     said = "User 1: Hi!\nUser 2: I am [name].\n\nUser 1: Do you row?\nUser 2: Yes, I do."
     for fold in ("train", "valid", "test"):
         with (tmp_path / f"Synthetic-Persona-Chat_{fold}.csv").open("w", newline="") as file:

@@ -106,7 +106,7 @@ class Chatting:
     def prepare_for(self, index: Index) -> None:
         """Does now what the first message would wait for."""
         index.build()
-        if self.searches_documents and len(index.persona) < len(index.pieces):
+        if self.searches_documents and index.has_documents:
             self.cross_encoders.prepare()
 
     def read_steering(self, message: Mapping[str, Any]) -> dict[str, Any]:

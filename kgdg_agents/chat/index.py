@@ -120,6 +120,10 @@ class Index:
         given = [at for at, piece in enumerate(pieces) if _NO_FILE.fullmatch(piece.source)]
         return given if all(_is_plain(pieces[at]) for at in given) else []
 
+    @property
+    def has_documents(self) -> bool:
+        return len(self.persona) < len(self.pieces)
+
     def text(self, chosen: Sequence[int]) -> str:
         """On one line, after the title, and with any FAQ's question."""
         return titled(self.pieces[chosen[0]].title, " ".join(self.pieces[at].text for at in chosen))

@@ -21,6 +21,8 @@ _PROMPTS = ("I see. Tell me more.", "Oh, really?", "How do you feel about that?"
 _EVASIONS = ("I'd rather not say. What about you?", "That's hard to say. And you?")
 _CORPORA = ("personachat", "convai2", "synthetic_persona_chat", "persona_facts")
 _MOST_FACTS = 12
+# More than a model reads of the history, and so more than it can take over.
+_MOST_TURNS_HEARD, _MOST_CLAIMS_HEARD = 40, 200
 # Cosine similarities: of a message to a fact that it may be about, of a question to the fact that
 # it surely asks for, and of two claims on one subject.
 RELATED, _ASKED_FOR, _SAME_SUBJECT = 0.25, 0.4, 0.45
@@ -57,6 +59,10 @@ def are_persona_tasks(tasks: str) -> bool:
     return all(name in _CORPORA for name in names)
 
 
+def asks(message: str) -> bool:
+    return bool(_ASKS.search(message))
+
+
 def nearest_facts(index: Index, message: str) -> list[Evidence]:
     facts = [index.evidence(at, [at], [at], index.similarity(at, message)) for at in index.persona]
     return sorted(facts, key=lambda fact: -fact.score)
@@ -86,12 +92,14 @@ class Talk:
         models: CrossEncoders,
     ) -> None:
         self._context, self._facts, self._index, self._models = context, facts, index, models
-        self._message, self._given = query.message, " ".join([context.sketch, *context.keywords])
+        self._message = query.message
         self._courtesy = query.stock_reply if query.intent in _COURTESIES else ""
-        self._is_pinned, self._asks = is_pinned, bool(_ASKS.search(self._message))
+        self._is_pinned, self._asks = is_pinned, asks(self._message)
         score = 0.0 if self._courtesy else facts[0].score
         self._is_related = is_pinned or score >= RELATED
-        self._needs_fact = is_pinned or (self._asks and score >= _ASKED_FOR)
+        # Beside documents, an answer that is made up would pass for theirs.
+        least = RELATED if index.has_documents else _ASKED_FOR
+        self._needs_fact = is_pinned or (self._asks and score >= least)
 
     def readings(self) -> list[Context]:
         """What the model reads at each try. With less of the history, it has less to take over."""
@@ -118,7 +126,7 @@ class Talk:
             else:
                 kept.append(sentence)
                 stated += [each for each in judged if isinstance(each, Evidence)]
-        text, is_steered = " ".join(kept), self._context.is_steered
+        text, is_steered = " ".join(kept) if fault else rest, self._context.is_steered
         if is_steered and self._is_pinned:
             stated.insert(0, self._facts[0])
         if self._needs_fact and not is_steered and self._facts[0] not in stated:
@@ -140,20 +148,19 @@ class Talk:
     def _judge(self, claim: str) -> Evidence | str:
         """The fact that the claim follows from, or else its fault. A harmless claim has neither.
 
-        The checker is sure of entailment. It sees a contradiction in many a change of subject, and
-        misses some true ones, so a new claim must also be far from all that it could garble.
+        The checker's entailments are reliable, but it misses some contradictions. So a claim that
+        is new must also be on another subject than the facts and the partner's statements.
         """
         if _ELLIPSIS.search(claim) and set(content_stems(claim)) <= {"not", "either", "neither"}:
             return "agreed with what the persona does not say"
-        turns, texts = self._context.turns, [fact.text for fact in self._facts]
+        turns, texts = self._context.turns[-_MOST_TURNS_HEARD:], [fact.text for fact in self._facts]
         heard = [each for turn in turns if not turn.by_bot for each in _claims(turn.text)]
-        vectors = self._index.encode([claim, *texts, *heard])
+        vectors = self._index.encode([claim, *texts, *heard[-_MOST_CLAIMS_HEARD:]])
         similarities = vectors[1:] @ vectors[0]
         to_facts, to_heard = similarities[: len(texts)], similarities[len(texts) :]
         order = (-to_facts).argsort()[:_MOST_FACTS]
-        nearest = (
-            self._models.inference(texts[order[0]], claim) if to_facts.max() >= RELATED else {}
-        )
+        is_related = to_facts.max() >= RELATED
+        nearest = self._models.inference(texts[order[0]], claim) if is_related else {}
         if nearest.get("entailment", 0) >= _LEAST_PROBABILITY:
             return self._facts[order[0]]
         if to_heard.max(initial=0) >= max(_SAME_SUBJECT, to_facts.max()):
@@ -162,13 +169,13 @@ class Talk:
         if max(whole["contradiction"], nearest.get("contradiction", 0)) >= _LEAST_PROBABILITY:
             return "seemed to contradict the persona"
         if self._context.is_steered:  # The user may ask for words that the persona lacks.
-            known = content_stems(" ".join([*texts, self._given]))
+            known = content_stems(" ".join([*texts, self._context.given_text]))
             return "" if set(content_stems(claim)) <= set(known) else "made something up"
         return "changed a fact of the persona" if to_facts.max() >= _SAME_SUBJECT else ""
 
     def _bears_out(self, text: str, verdict: str) -> bool:
         """Whether the text settles the question as its opening "yes" or "no" does."""
-        if verdict in plain_words(self._given):
+        if verdict in plain_words(self._context.given_text):
             return True
         polar = _POLAR.search(self._message)
         if not polar or verify.denies(text) != (verdict == "no"):

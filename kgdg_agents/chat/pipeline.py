@@ -143,7 +143,7 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
         found = browse.pinned(index, request.pinned)
     elif not (searches and index.pieces and index.encoder):
         return (yield from _unaided(request, query, models))
-    elif len(index.persona) == len(index.pieces) and not options.strict:
+    elif not (index.has_documents or options.strict):
         return (yield from _converse(request, query, models))
     elif query.intent == QUESTION:
         found = search(index, query, browse.last_cited(index, context.turns), models)
@@ -260,7 +260,8 @@ def _converse(
     index, options = request.index, request.options
     facts = persona.nearest_facts(index, query.message)
     threshold = options.evidence_threshold
-    may_decline = not pinned and (threshold is not None or options.fallback_reply)
+    is_told_to = threshold is not None or options.fallback_reply
+    may_decline = not pinned and (is_told_to or (index.has_documents and persona.asks(query.text)))
     is_far = facts[0].score < (persona.RELATED if threshold is None else threshold)
     if may_decline and is_far and query.intent in (QUESTION, OVERVIEW):
         return _declined(options, facts)
@@ -273,11 +274,11 @@ def _converse(
             used = {item.piece for item in written.evidence}
             cited = pinned or [fact for fact in facts if fact.piece in used]
             return Answer(written.text, "model", tuple(cited))
-        checked = talk.check(written.text)
-        faults += [checked.fault] * bool(checked.fault)
-        if checked.text:
-            notes = tuple(f"A draft {fault}, so that was left out." for fault in faults[:1])
-            return Answer(checked.text, "model", checked.evidence, notes=notes)
+        for checked in map(talk.check, written.texts):
+            faults += [checked.fault] * bool(checked.fault)
+            if checked.text:
+                notes = tuple(f"A draft {fault}, so that was left out." for fault in faults[:1])
+                return Answer(checked.text, "model", checked.evidence, notes=notes)
     text, evidence = talk.last_resort()
     notes = (f"The model's reply {faults[0]}, so it was replaced.",)
     origin: Origin = "quote" if evidence else "stock"
