@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
@@ -42,7 +43,7 @@ _CLAUSE = re.compile(rf"(?:,|,? (?:and|but|so|because)) (?={_PRONOUN}|they|it)",
 def read_persona(given: str | Sequence[str | Piece]) -> tuple[Piece, ...]:
     """A piece for each sentence of a text, or of a list of texts."""
     items = given if isinstance(given, list | tuple) else [given]
-    texts = [item.text if isinstance(item, Piece) else item for item in items]
+    texts: list[Any] = [item.text if isinstance(item, Piece) else item for item in items]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"The persona is {given!r:.80}. Give a text, or a list of sentences.")
     text = "\n".join(texts).replace("your persona:", "\n")
