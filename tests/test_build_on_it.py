@@ -153,5 +153,12 @@ def test_a_bad_file_of_experiments_is_explained_before_anything_runs(tmp_path, o
     assert not (tmp_path / "out").exists()
 
 
+def test_a_class_that_cannot_be_imported_is_named_before_anything_runs(tmp_path):
+    path = write(tmp_path / "mine.toml", TEXT.replace("myidea.agent", "myidea_typo"))
+    with pytest.raises(InputError, match=r"myidea_typo:MineAgent.*PYTHONPATH"):
+        main(["reproduce", str(path), "--out", str(tmp_path / "out")])
+    assert not (tmp_path / "out").exists()
+
+
 if __name__ == "__main__":
     follow_the_guide(*json.loads(sys.argv[1]))
