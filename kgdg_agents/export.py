@@ -79,6 +79,7 @@ def export(model_file: str, folder: Path, arguments: Sequence[str] = ()) -> list
     with torch.no_grad():
         take = _from_conddl if kind == "conddl" else _from_dcdial
         network, vectors, facts = take(agent.model, backbone.network.config)
+        vectors = {segment: vector.clone() for segment, vector in vectors.items()}
     network.generation_config = transformers.GenerationConfig(
         max_new_tokens=agent.label_truncate - 1,
         min_new_tokens=agent.beam_min_length,
@@ -92,26 +93,18 @@ def export(model_file: str, folder: Path, arguments: Sequence[str] = ()) -> list
     (ours,) = agent.model.reply([Example(_EXAMPLE)], agent.search)
     spans = spans if ours.evidence or kind == "dcdial" else spans[1:]  # A selector may pick none.
     template = (files(__package__) / "export_card.md").read_text(encoding="utf-8")
-    card = Template(template, trim_blocks=True, undefined=StrictUndefined).render(
-        facts,
-        kind=kind,
-        backbone=Path(name).name if Path(name).is_absolute() else name,
-        flags=f"--inference greedy {off}".strip(),
-        settings=agent.model.settings,
-        left_out=left_out,
-        spans=spans,
-    )
+    facts |= {"kind": kind, "settings": agent.model.settings, "left_out": left_out, "spans": spans}
+    facts["backbone"] = re.sub(r"[^\w./-]", "_", Path(name).name if Path(name).anchor else name)
+    facts["flags"] = f"--inference greedy {off}".strip()
+    card: Any = Template(template, trim_blocks=True, undefined=StrictUndefined).make_module(facts)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:
             network.save_pretrained(scratch)
             _save_tokenizer(backbone.serialized_tokenizer, facts["tokens"], scratch)
-            save_file(
-                {k: v.detach().clone() for k, v in vectors.items()},
-                f"{scratch}/segments.safetensors",
-            )
-            Path(scratch, "README.md").write_text(card, encoding="utf-8")
-            if (theirs := _reply_of_card(card, scratch)) != ours.text:
+            save_file(vectors, f"{scratch}/segments.safetensors")
+            Path(scratch, "README.md").write_text(str(card), encoding="utf-8")
+            if (theirs := _reply_of(card.code, scratch)) != ours.text:
                 raise InputError(
                     f"Nothing was written, since transformers replies {theirs!r} where this model "
                     f"replies {ours.text!r}. Share the model file itself."
@@ -129,7 +122,9 @@ def export(model_file: str, folder: Path, arguments: Sequence[str] = ()) -> list
 def _from_conddl(model: Any, config: Any) -> tuple[Any, dict[str, Tensor], dict[str, Any]]:
     """The network, the vectors that are added to its embeddings, and what the card says."""
     generator, words = model.generator, model.generator.words
-    network = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    network = transformers.AutoModelForSeq2SeqLM.from_config(
+        config, trust_remote_code=False
+    ).float()
     # These stacks are laid out as ours are, and hold the new network's own parameters.
     parts = encoder_decoder(network.base_model, model.tokenizer.vocabulary())
     _copy_merged(generator.encoder, parts.encoder(0))
@@ -155,7 +150,7 @@ def _from_conddl(model: Any, config: Any) -> tuple[Any, dict[str, Tensor], dict[
 
 def _from_dcdial(model: Any, config: Any) -> tuple[Any, dict[str, Tensor], dict[str, Any]]:
     language = model.decoder.language
-    network = transformers.AutoModelForCausalLM.from_config(config)
+    network = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False).float()
     _copy_merged(language.network, network)
     types = model.decoder.token_types
     vectors = {
@@ -200,9 +195,8 @@ def _save_tokenizer(serialized: str, tokens: dict[str, Any], folder: str) -> Non
     Path(folder, "tokenizer.json").write_text(readable_everywhere(serialized), encoding="utf-8")
 
 
-def _reply_of_card(card: str, folder: str) -> str:
-    """Runs the card's own code on the files as they were written."""
-    (code,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
+def _reply_of(code: str, folder: str) -> str:
+    """Runs the card's code on the written files. A model file puts only numbers in that code."""
     names: dict[str, Any] = {"__name__": "card"}
     exec(code.replace('FOLDER = "."', f"FOLDER = {folder!r}"), names)
     return names["reply"](names["EXAMPLE"])

@@ -1,6 +1,7 @@
 """`kgdg export`, judged by running its card's code beside our own models."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -101,6 +102,15 @@ def test_a_model_whose_backbone_cannot_work_alone_is_refused(trained_dcdial, bac
         with pytest.raises(InputError, match=reason):
             main(["export", str(path), str(tmp_path / "out")])
         assert not (tmp_path / "out").exists()
+
+
+def test_a_backbones_name_stays_text_on_the_card(trained, tmp_path):
+    path = shutil.copytree(trained.parent, tmp_path / "copy") / "model"
+    contents = read_model_file(path, "conddl")
+    contents["architecture"]["backbone"] = "a`\n```python\nprint(1)\n```"
+    write_model_file(path, "conddl", contents)
+    main(["export", str(path), str(tmp_path / "out")])
+    assert (tmp_path / "out/README.md").read_text().count("```") == 2
 
 
 def test_a_folder_that_would_reply_otherwise_is_not_written(trained, tmp_path, monkeypatch):

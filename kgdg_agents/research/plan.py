@@ -124,7 +124,7 @@ def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator
     )
     if trains:
         common["model_file"] = f"{FOLDER}/model"
-        options = training | common | {"seed": seed}
+        options = {**training, **common, "seed": seed}
         yield replace(first, command=["parlai", "train_model", *as_flags(options)])
         if ":" in training["model"]:  # A model file alone never imports a user's class.
             common["model"] = training["model"]
