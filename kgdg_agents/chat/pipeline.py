@@ -201,24 +201,28 @@ def _write_steered(
 ) -> _Steps:
     """The best of the writer's texts that follows from the passage, or whose filling does."""
     best = quote.evidence[0]
-    # A sketch may ask for more of the passage than the message did.
-    wanted = likely_sources(context.given_text, best.passage or best.marked)
+    passage = best.passage or best.marked
     is_short = len(best.marked) <= _MOST_MARKED_READ
-    wanted += best.marked if is_short else likely_sources(query.text, best.marked)
-    read = [piece for piece in best.passage if piece in wanted] or list(best.marked)
+    wanted = list(best.marked) if is_short else likely_sources(query.text, best.marked)
+    wanted += likely_sources(context.given_text, passage)
+    read = [piece for piece in passage if piece in wanted] or list(best.marked)
+    if context.sketch:  # It may ask for any of the passage. A model cuts what it reads at the end.
+        read += [piece for piece in passage if piece not in read]
     written = yield context.reading((passages.as_one(read),))
 
     def chosen(text: str, verified: bool) -> Answer:
-        marked = tuple(verify.sources(text, read) or read)
+        marked = tuple(verify.sources(text, passage)) or best.marked
         evidence = (replace(best, marked=marked), *quote.evidence[1:])
         return Answer(text, "model", evidence, quote.nearest, verified)
 
     if not options.checks:
         return chosen(written.text, verified=False)
-    for text in written.texts:
+    for rank, text in enumerate(written.texts):
         verdict, rest = verify.split_verdict(text)
         text = text if verdict in plain_words(context.given_text) else rest
-        if verify.is_supported(text, query.text, read, models, context.given_text):
+        is_supported = verify.is_supported(text, query.text, read, models, context.given_text)
+        # Of many tries, one is apt to fool the checker, so those after the first face more.
+        if is_supported and (not rank or verify.can_fill(text, context.sketch, read, models)):
             return chosen(text, verified=True)
         if not options.strict and verify.adds_nothing(text, query.text, read, models, context):
             return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))

@@ -11,11 +11,11 @@ from kgdg_agents.dialogue import Context, Piece
 from kgdg_agents.files.sentences import has_stop, split_sentences
 from kgdg_agents.files.text import wording
 from kgdg_agents.models.conddl.steering import GAPS, editable_sketch
-from kgdg_agents.words import content_stems, likely_sources, plain_words
+from kgdg_agents.words import best_support, content_stems, likely_sources, plain_words
 
 _LEAST_PROBABILITY = 0.5
-# For a claim with words of the user's that its source lacks. Several such claims may be tried.
-_LEAST_PROBABILITY_WITH_GIVEN_WORDS = 0.9
+# For a claim with words of the user's that its source lacks.
+_LEAST_PROBABILITY_WITH_GIVEN_WORDS = 0.95
 _FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12
 _SHARE_OF_NEW_WORDS = 0.2
 _VERDICT = re.compile(r"\W*(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
@@ -53,7 +53,21 @@ def is_supported(
     claims = split_sentences(reply)
     if split_verdict(reply)[0] or not 0 < len(claims) <= _MOST_CLAIMS:
         return False
-    return all(_follows(claim, question, sources(claim, read), models, given) for claim in claims)
+    # The checker would let a filled gap join the subject of one sentence to the figure of another.
+    find = best_support if GAPS.search(given) else sources
+    return all(_follows(claim, question, find(claim, read), models, given) for claim in claims)
+
+
+def can_fill(reply: str, sketch: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
+    """Whether the evidence speaks of what each gap asks for: "It was designed by something"."""
+    fixed = (re.escape(part.strip()) for part in GAPS.split(editable_sketch(reply, sketch)))
+    found = re.fullmatch(r"\s*(.+?)\s*".join(fixed), reply)
+    premise = _premise(sources(reply, read))
+    if not found or set(content_stems(sketch)) <= set(content_stems(premise)):
+        return True
+    fillings = (found.span(gap + 1) for gap in range(found.re.groups))
+    claims = (f"{reply[:start]}something{reply[end:]}" for start, end in fillings)
+    return all(models.inference(premise, c)["entailment"] >= _LEAST_PROBABILITY for c in claims)
 
 
 def adds_nothing(
@@ -133,32 +147,16 @@ def _follows(
     # It also passes a loop, a cut, and words from nowhere.
     said, known = Counter(content_stems(claim)), Counter(content_stems(premise))
     new = said.keys() - known.keys() - set(content_stems(question))
-    own = (said.keys() - known.keys()) & set(content_stems(given))
-    loops = any(count > max(1, known[stem]) for stem, count in said.items())
+    typed = Counter(content_stems(given))
+    own = (said.keys() - known.keys()) & typed.keys()
+    loops = any(count > max(1, known[stem] + typed[stem]) for stem, count in said.items())
     most_new = 0 if given else max(1, _SHARE_OF_NEW_WORDS * len(said))
     if loops or not (has_stop(claim) or given) or len(new - own) > most_new:
         return False
     if invents(claim, read, question):
         return False
-
-    def entailment(text: str) -> float:
-        return models.inference(premise, text)["entailment"]
-
-    if not own:
-        return entailment(claim) >= _LEAST_PROBABILITY
-    # Words from the source sway the checker, so it must also accept "It was designed by something".
-    if any(entailment(each) < _LEAST_PROBABILITY for each in _unfilled(claim, given)):
-        return False
-    return entailment(claim) >= _LEAST_PROBABILITY_WITH_GIVEN_WORDS
-
-
-def _unfilled(claim: str, sketch: str) -> list[str]:
-    """The claim with "something" in place of each gap's filling in turn."""
-    fixed = (re.escape(part.strip()) for part in GAPS.split(editable_sketch(claim, sketch)))
-    if not (GAPS.search(sketch) and (found := re.fullmatch(r"\s*(.+?)\s*".join(fixed), claim))):
-        return []
-    fillings = (found.span(gap + 1) for gap in range(found.re.groups))
-    return [f"{claim[:start]}something{claim[end:]}" for start, end in fillings]
+    least = _LEAST_PROBABILITY_WITH_GIVEN_WORDS if own else _LEAST_PROBABILITY
+    return models.inference(premise, claim)["entailment"] >= least
 
 
 def _particulars(text: str) -> set[str]:
