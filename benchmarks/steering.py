@@ -9,7 +9,7 @@ from parlai.core.agents import create_agent
 from parlai.core.opt import Opt
 from parlai.scripts.eval_model import EvalModel
 
-from kgdg_agents.agents.host.loading import quiet_log
+from kgdg_agents.agents.loading import quiet_log
 from kgdg_agents.dialogue import Example
 from kgdg_agents.metrics.measures import stutters
 from kgdg_agents.research.swaps import read_turns

@@ -12,7 +12,7 @@ from warnings import warn
 
 from kgdg_agents.agents.chatting import Chatting, as_message
 from kgdg_agents.agents.host.history import MOST_TURNS
-from kgdg_agents.agents.host.loading import load_agent
+from kgdg_agents.agents.loading import load_agent
 from kgdg_agents.agents.messages import clean
 from kgdg_agents.chat.index import PERSONA
 from kgdg_agents.chat.persona import read_persona

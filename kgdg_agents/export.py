@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from kgdg_agents.agents.host.loading import load_agent
+from kgdg_agents.agents.loading import load_agent
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.encoder_decoder import encoder_decoder
@@ -71,8 +71,8 @@ def export(model_file: str, folder: Path, arguments: Sequence[str] = ()) -> list
         agent = load_agent(model_file, [*flags, *off.split()])
     agent.stop_training()
     name, role, built = agent.opt["backbone"], agent.backbone_roles["backbone"], agent.built
-    if "backbone" in built.blueprints:
-        backbone = rebuild_backbone(name, built.blueprints["backbone"], role, "")
+    if "backbone" in built.backbone_configs:
+        backbone = rebuild_backbone(name, built.backbone_configs["backbone"], role, "")
     else:
         backbone = load_backbone(name, "--backbone", role, built.revisions.get(name))
     backbone.network.config.name_or_path = ""  # It may be a path on this machine.

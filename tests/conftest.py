@@ -102,13 +102,15 @@ def t5(backbones, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def judges(tmp_path_factory):
+def cross_encoders(tmp_path_factory):
     heads = {
         "reranker": ("SequenceClassification", ["relevance"]),
         "reader": ("QuestionAnswering", ["start", "end"]),
         "checker": ("SequenceClassification", ["contradiction", "entailment", "neutral"]),
     }
-    return {name: tiny.save_judge(tmp_path_factory.mktemp(name), *heads[name]) for name in heads}
+    return {
+        name: tiny.save_cross_encoder(tmp_path_factory.mktemp(name), *heads[name]) for name in heads
+    }
 
 
 @pytest.fixture(scope="session")
@@ -175,13 +177,13 @@ def trained_for_keywords(backbones, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def conddl_bot(trained_for_keywords, judges):
-    return load(trained_for_keywords, **judges)
+def conddl_bot(trained_for_keywords, cross_encoders):
+    return load(trained_for_keywords, **cross_encoders)
 
 
 @pytest.fixture(scope="session")
-def dcdial_bot(trained_dcdial, judges):
-    return load(trained_dcdial, **judges)
+def dcdial_bot(trained_dcdial, cross_encoders):
+    return load(trained_dcdial, **cross_encoders)
 
 
 @pytest.fixture

@@ -15,20 +15,20 @@ KGDG = str(Path(sys.executable).with_name("kgdg"))
 
 
 @contextmanager
-def serving(model_file, judges, *flags):
-    with started(model_file, judges, *flags) as (_, address):
+def serving(model_file, cross_encoders, *flags):
+    with started(model_file, cross_encoders, *flags) as (_, address):
         yield address
 
 
 @contextmanager
-def started(model_file, judges, *flags):
+def started(model_file, cross_encoders, *flags):
     """The process, and its address."""
     reading, writing = os.pipe()
 
     def serve():
         log_to(open(writing, "w", buffering=1))  # noqa: SIM115
         model = ["-mf", str(model_file)] if model_file else []
-        main(["serve", *model, "--port", "0", *tiny.as_flags(judges), *flags])
+        main(["serve", *model, "--port", "0", *tiny.as_flags(cross_encoders), *flags])
 
     server = fork(serve)
     os.close(writing)

@@ -36,9 +36,11 @@ def test_importing_the_package_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_python_and_interactive_give_the_same_replies(trained_for_keywords, judges, tmp_path):
+def test_python_and_interactive_give_the_same_replies(
+    trained_for_keywords, cross_encoders, tmp_path
+):
     path = write(tmp_path / "notes.txt", "\n".join(FACTS))
-    flags = judges | {"strict": "false", "evidence-threshold": "-1"}
+    flags = cross_encoders | {"strict": "false", "evidence-threshold": "-1"}
     chat = load(trained_for_keywords, **flags).chat(path)
     agent = interactive(trained_for_keywords, "--knowledge-path", str(path), *tiny.as_flags(flags))
     for fact in FACTS:
@@ -81,8 +83,10 @@ def test_chats_in_threads_reply_as_they_would_alone(bot):
     assert len({replies[0].text for replies in alone}) > 1
 
 
-def test_a_clone_has_the_knowledge_but_not_the_history_of_its_parent(trained_dcdial, judges):
-    parent = interactive(trained_dcdial, "--persona", FACTS[0], *tiny.as_flags(judges))
+def test_a_clone_has_the_knowledge_but_not_the_history_of_its_parent(
+    trained_dcdial, cross_encoders
+):
+    parent = interactive(trained_dcdial, "--persona", FACTS[0], *tiny.as_flags(cross_encoders))
     parent.observe({"text": "A secret.", "episode_done": False})
     clone = parent.clone()
     context = clone.history.context()
@@ -202,7 +206,7 @@ def test_parlais_markers_in_a_message_are_text(bot):
 
 def test_keywords_stand_in_every_step_of_the_plan(conddl_bot):
     reply = conddl_bot.chat(FACTS).reply(FACTS[0], keywords=["tea", "ferry"])
-    plans = ["".join(text for text, chance in step if chance == 1) for step in reply.plan]
+    plans = ["".join(text for text, probability in step if probability == 1) for step in reply.plan]
     assert plans == [" tea ferry"] * 3
 
 
@@ -213,8 +217,9 @@ def test_keywords_need_a_model_that_learned_them():
         )
 
 
-def test_each_model_shows_its_own_working(trained_for_keywords, judges, dcdial_bot):
-    conddl_bot = load(trained_for_keywords, draft_ratio=1e-6, **judges)  # Both facts get a draft.
+def test_each_model_shows_its_own_working(trained_for_keywords, cross_encoders, dcdial_bot):
+    # With so low a ratio, both facts get a draft.
+    conddl_bot = load(trained_for_keywords, draft_ratio=1e-6, **cross_encoders)
     persona = ["I surf.", "I am tall."]
     chats = (bot.chat(persona=persona, strict=False) for bot in (conddl_bot, dcdial_bot))
     planned, gated = (chat.reply("Hello") for chat in chats)
@@ -222,8 +227,8 @@ def test_each_model_shows_its_own_working(trained_for_keywords, judges, dcdial_b
     assert 0 < gated.gate < 1 and (gated.plan, gated.draft) == ((), None)
 
 
-def test_evaluation_scores_the_model_alone_unless_asked(trained, judges):
-    flags = ["-ne", "4", "--meteor", "false", *tiny.as_flags(judges)]
+def test_evaluation_scores_the_model_alone_unless_asked(trained, cross_encoders):
+    flags = ["-ne", "4", "--meteor", "false", *tiny.as_flags(cross_encoders)]
     whole = ["--whole-path", "true", "--evidence-threshold", "-1"]
     # Random weights write nothing that passes a check, so the whole path quotes.
     assert tiny.evaluate(trained, *flags)["grounding"] < 0.2

@@ -14,10 +14,10 @@ from kgdg_agents.web.service import Service
 
 @pytest.mark.parametrize("model", ["trained", "trained_dcdial"])
 def test_a_batch_gives_each_chat_the_replies_that_it_would_get_alone(
-    request, judges, monkeypatch, model
+    request, cross_encoders, monkeypatch, model
 ):
     flags = {"precision": "fp32", "strict": False, "evidence_threshold": -1}
-    bot, sizes = load(request.getfixturevalue(model), **flags, **judges), []
+    bot, sizes = load(request.getfixturevalue(model), **flags, **cross_encoders), []
     # The first chat speaks twice.
     said = [(0, QUESTIONS[0]), (1, QUESTIONS[1]), (0, QUESTIONS[3]), (2, QUESTIONS[2])]
     alone, together = ([bot.chat(FACTS[start:]) for start in range(4)] for _ in range(2))

@@ -25,10 +25,10 @@ EXAMPLE = ROOT / "examples/myidea"
 GUIDE, MINE = "build-on-it.md", "myidea.agent:MineAgent"
 
 
-def follow_the_guide(backbones, judges):
+def follow_the_guide(backbones, cross_encoders):
     """Runs in a process of its own. All commands share it, since each start would take seconds."""
     patch, load = pytest.MonkeyPatch(), kgdg_agents.load
-    shell = Shell({}, judges, patch)
+    shell = Shell({}, cross_encoders, patch)
     patch.setattr(reproduce, "run_jobs", run_jobs_here)
     patch.setattr(kgdg_agents, "load", lambda *a, **flags: load(*a, **flags, **shell.chat_options))
     shrunk = as_flags(tiny_flags("conddl", backbones) | {"batchsize": 2, "meteor": False})
@@ -42,7 +42,7 @@ def follow_the_guide(backbones, judges):
 
 
 @pytest.fixture(scope="module")
-def work(backbones, judges, tmp_path_factory):
+def work(backbones, cross_encoders, tmp_path_factory):
     source, site, work = (tmp_path_factory.mktemp(name) for name in ("source", "site", "work"))
     # A copy, since building writes into the tree. The zoo's weights would only slow it down.
     for name in ("kgdg_agents", "projects", "tasks", "zoo"):
@@ -54,7 +54,7 @@ def work(backbones, judges, tmp_path_factory):
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
     shutil.copytree(EXAMPLE, work / "myidea")
     path = os.pathsep.join(map(str, [site, work, os.environ["PYTHONPATH"]]))
-    command = [sys.executable, __file__, json.dumps([backbones, judges])]
+    command = [sys.executable, __file__, json.dumps([backbones, cross_encoders])]
     done = subprocess.run(
         command, cwd=work, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
     )

@@ -11,12 +11,12 @@ from parlai.core.agents import create_agent_from_model_file
 from tiny import EXAMPLES, FACTS, POOL, QUESTIONS, load, replies
 
 from kgdg_agents.agents.flags.speed import replay_steps
-from kgdg_agents.agents.host.search import tree_search
+from kgdg_agents.agents.host.generating import tree_search
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
+from kgdg_agents.models.backbones import cuda_graphs as replay
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.conddl import training
 from kgdg_agents.models.decoding import greedy
-from kgdg_agents.models.runtime import cuda_graphs as replay
 from kgdg_agents.models.runtime.lru_cache import LruCache
 from kgdg_agents.models.runtime.threads import all_cores, lending_cores
 

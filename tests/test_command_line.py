@@ -27,7 +27,7 @@ def output(folder, *command, **options):
     return result.stdout
 
 
-def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
+def test_train_evaluate_and_chat(backbones, cross_encoders, parlai, tmp_path):
     flags = [*training_flags(backbones, None), "-lstep", "1", "-vstep", "2"]
     log = output(tmp_path, PARLAI, "train_model", *flags)
     model = tmp_path / "kgdg-runs" / "conddl-kgdg-sample" / "model"
@@ -47,7 +47,7 @@ def test_train_evaluate_and_chat(backbones, judges, parlai, tmp_path):
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = f"{FACTS[1]}\n\n[DONE]\n{FACTS[2]}\nWhat is --zap?\n"
     flags = ["-mf", model, "--knowledge-path", "notes.txt", "--evidence-threshold", "0.5"]
-    chat = output(tmp_path, PARLAI, "interactive", *flags, *as_flags(judges), typed=typed)
+    chat = output(tmp_path, PARLAI, "interactive", *flags, *as_flags(cross_encoders), typed=typed)
     assert FACTS[1] in chat.split("[evidence]: ")[1].split("(score ")[0]
     assert chat.index("notes.txt:2") < chat.index("CHAT DONE") < chat.rindex("notes.txt:3")
     assert len(chat.splitlines()) < 30

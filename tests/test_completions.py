@@ -10,12 +10,12 @@ KEY, ORIGIN = "sesame", "app://notes.invalid"
 
 
 @pytest.fixture(scope="module")
-def address(trained_for_keywords, judges, tmp_path_factory):
+def address(trained_for_keywords, cross_encoders, tmp_path_factory):
     document = tmp_path_factory.mktemp("knowledge") / "facts.txt"
     document.write_text("\n".join(f"# Part {n}\n{fact}" for n, fact in enumerate(FACTS)))
     flags = ["--knowledge-path", str(document), "--api-key", KEY, "--evidence-threshold", "0.9"]
     flags += ["--allow-origin", f"{ORIGIN}/", "--append-source"]
-    with serving(trained_for_keywords, judges, *flags) as address:
+    with serving(trained_for_keywords, cross_encoders, *flags) as address:
         yield address
 
 

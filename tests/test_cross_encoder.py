@@ -21,27 +21,31 @@ def theirs(folder, head, first, second):
         return network(input_ids=encoding["input_ids"]), encoding
 
 
-def ours(judges, name, in_int8):
-    backbone = load_backbone(judges[name], name, ROLES[name])
+def ours(cross_encoders, name, in_int8):
+    backbone = load_backbone(cross_encoders[name], name, ROLES[name])
     return CrossEncoder(backbone, torch.device("cpu"), in_int8)
 
 
 @pytest.mark.parametrize("name", ["reranker", "checker"])
 @pytest.mark.parametrize(("in_int8", "tolerance"), [(False, 1e-5), (True, 0.08)])
-def test_a_pairs_logits_are_those_of_transformers(judges, name, in_int8, tolerance):
-    encoder, pairs = ours(judges, name, in_int8), list(zip(QUESTIONS, FACTS, strict=True))
-    expected = torch.cat([theirs(judges[name], "SequenceClassification", *p)[0][0] for p in pairs])
+def test_a_pairs_logits_are_those_of_transformers(cross_encoders, name, in_int8, tolerance):
+    encoder, pairs = ours(cross_encoders, name, in_int8), list(zip(QUESTIONS, FACTS, strict=True))
+    expected = torch.cat(
+        [theirs(cross_encoders[name], "SequenceClassification", *p)[0][0] for p in pairs]
+    )
     found = torch.stack([encoder.classify(*pair, LIMITS) for pair in pairs])
     assert (found - expected).abs().max() < tolerance < expected.std(0).max()
 
 
 @pytest.mark.parametrize(("in_int8", "tolerance"), [(False, 1e-4), (True, 0.2)])
-def test_each_parts_span_is_the_best_pair_of_tokens_in_it(judges, in_int8, tolerance):
+def test_each_parts_span_is_the_best_pair_of_tokens_in_it(cross_encoders, in_int8, tolerance):
     parts = FACTS[2:]
-    out, encoding = theirs(judges["reader"], "QuestionAnswering", QUESTIONS[2], " ".join(parts))
+    out, encoding = theirs(
+        cross_encoders["reader"], "QuestionAnswering", QUESTIONS[2], " ".join(parts)
+    )
     starts, ends, offsets = out.start_logits[0], out.end_logits[0], encoding["offset_mapping"][0]
     passage = [place for place, text in enumerate(encoding.sequence_ids()) if text == 1]
-    spans = ours(judges, "reader", in_int8).find_spans(QUESTIONS[2], parts, LIMITS)
+    spans = ours(cross_encoders, "reader", in_int8).find_spans(QUESTIONS[2], parts, LIMITS)
     for number, span in enumerate(spans):
         inside = [place for place in passage if (offsets[place][1] > len(parts[0])) == number]
         best = max(starts[a] + ends[b] for a in inside for b in inside if 0 <= b - a <= 30)
@@ -49,8 +53,8 @@ def test_each_parts_span_is_the_best_pair_of_tokens_in_it(judges, in_int8, toler
         assert span.text in parts[number]
 
 
-def test_a_model_for_another_job_is_refused(judges):
+def test_a_model_for_another_job_is_refused(cross_encoders):
     with pytest.raises(InputError, match=r"--reader .* no head"):
-        CrossEncoders(**judges | {"reader": judges["checker"]}).prepare()
+        CrossEncoders(**cross_encoders | {"reader": cross_encoders["checker"]}).prepare()
     with pytest.raises(InputError, match="entailment and contradiction"):
-        CrossEncoders(**judges | {"checker": judges["reranker"]}).prepare()
+        CrossEncoders(**cross_encoders | {"checker": cross_encoders["reranker"]}).prepare()

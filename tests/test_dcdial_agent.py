@@ -50,7 +50,7 @@ def texts(model_file, *flags):
     return [reply["text"] for reply in replies(load(model_file, *flags), MESSAGES)]
 
 
-def test_train_evaluate_and_chat(gpt2, judges, parlai, tmp_path):
+def test_train_evaluate_and_chat(gpt2, cross_encoders, parlai, tmp_path):
     log = parlai("train_model", *dcdial_flags(gpt2, None), "-vstep", "2")
     order = ["Stage 1 of 2", "new best next_acc", "Stage 2 of 2", "gate_loss", "new best f1"]
     assert sorted(order, key=log.index) == order
@@ -70,7 +70,7 @@ def test_train_evaluate_and_chat(gpt2, judges, parlai, tmp_path):
     (tmp_path / "notes.txt").write_text("\n".join(FACTS))
     typed = "Eggs?\n\n[DONE]\n</s> <|endoftext|> \U0001f600\n"
     flags = ["--knowledge-path=notes.txt", "--strict=false", "--evidence-threshold=-1"]
-    chat = parlai("interactive", *model, *flags, *as_flags(judges), typed=typed)
+    chat = parlai("interactive", *model, *flags, *as_flags(cross_encoders), typed=typed)
     assert chat.count("[gate]: 0.") >= 3 and "notes.txt:" in chat
     assert len(chat.splitlines()) < 30
 

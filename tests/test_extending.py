@@ -13,17 +13,38 @@ from kgdg_agents import InputError
 from kgdg_agents.models import backbones as backbone_package
 
 PACKAGE = Path(kgdg_agents.__file__).parent
-# An import of one of these from the folder would run against the flow.
-FORBIDDEN = {
-    "models": ["parlai", "kgdg_agents.agents", "kgdg_agents.chat", "kgdg_agents.metrics"],
-    "agents": ["kgdg_agents.research", "kgdg_agents.cli"],
-    "research": ["kgdg_agents.cli"],
-    "models/backbones": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
-    "models/storage": ["kgdg_agents.models.conddl", "kgdg_agents.models.dcdial"],
-    "chat": ["parlai", "kgdg_agents.agents"],
-    "agents/host": ["kgdg_agents.agents.conddl", "kgdg_agents.agents.dcdial"],
-    "files/readers": ["kgdg_agents.files.pieces", "kgdg_agents.files.formats"],
-}
+# The lowest layer comes first. A module belongs to the longest name that it starts with. It may
+# import from there and from earlier rows, but not from another name of its own row.
+LAYERS = [
+    "_discovery dialogue errors",
+    "words files",
+    "files.readers",
+    "files.pieces",
+    "files.formats",
+    "files.records",
+    "files.sources",
+    "files.knowledge",
+    "models models.runtime",
+    "models.backbones",
+    "models.storage models.runtime.int8.graph metrics",
+    "models.conddl models.dcdial models.runtime.int8.layers models.runtime.int8.encoder",
+    "models.runtime.int8.models chat",
+    "parlai",
+    "agents.host.downloads agents.host.stock_messages agents.host.terminal",
+    "agents.messages agents.flags",
+    "agents.host agents.reporting",
+    "agents.chatting",
+    "agents.base",
+    "agents",
+    "agents.conddl agents.dcdial agents.prompted",
+    "agents.conddl_backward agents.dcdial_stage1",
+    "api export research",
+    "web",
+    "cli",
+]
+HEIGHT = {name: height for height, row in enumerate(LAYERS) for name in row.split()}
+# Imports inside a function, from code that ParlAI calls before any agent is known.
+EXCEPTIONS = {("agents.host.saved_flags", "agents.base")}
 
 
 @pytest.fixture
@@ -55,14 +76,25 @@ def test_a_backbone_family_is_one_file(added_to, backbones, build, tmp_path):
     assert build(backbone=str(folder)).generator.encoder.depth == config["encoder_layers"]
 
 
-@pytest.mark.parametrize(("folder", "forbidden"), FORBIDDEN.items(), ids=FORBIDDEN)
-def test_no_import_runs_against_the_flow(folder, forbidden):
-    imported = {
-        (f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip("."), path.name)
-        for path in (PACKAGE / folder).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-    }
-    assert imported
-    assert not [found for found in imported if found[0].startswith(tuple(forbidden))]
+def layer_of(module):
+    return max((name for name in HEIGHT if f"{module}.".startswith(f"{name}.")), key=len)
+
+
+def imports_of(path):
+    """Those of ParlAI and of our own modules, as `LAYERS` names them."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (start + alias.name for alias in node.names)
+            ours = (name for name in names if name.startswith(("kgdg_agents.", "parlai")))
+            yield from (name.removeprefix("kgdg_agents.") for name in ours)
+
+
+def test_imports_run_downward():
+    against_the_flow = set()
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        module = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+        own = layer_of(module)
+        others = set(map(layer_of, imports_of(path))) - {own}
+        against_the_flow |= {(module, other) for other in others if HEIGHT[other] >= HEIGHT[own]}
+    assert against_the_flow == EXCEPTIONS

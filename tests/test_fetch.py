@@ -11,7 +11,7 @@ import pytest
 import tiny
 from driving import write
 
-from kgdg_agents.agents.host import fetching
+from kgdg_agents.agents import fetching
 from kgdg_agents.agents.prompted.agent import DEFAULT_MODEL
 from kgdg_agents.chat.cross_encoders import ROLES, CrossEncoders
 from kgdg_agents.cli import main
@@ -35,8 +35,8 @@ sys.addaudithook(block)
 from parlai.scripts.train_model import TrainModel
 import kgdg_agents
 TrainModel.main("-o", sys.argv[1], "-mf", "model")
-judges = {name: f"tiny/{name}" for name in ("reranker", "reader", "checker")}
-kgdg_agents.load("model", **judges).chat(["Tea is hot."]).reply("Tea?")
+cross_encoders = {name: f"tiny/{name}" for name in ("reranker", "reader", "checker")}
+kgdg_agents.load("model", **cross_encoders).chat(["Tea is hot."]).reply("Tea?")
 import uvicorn
 from fastapi.testclient import TestClient
 from kgdg_agents.cli import main
@@ -46,7 +46,7 @@ def visit(server, *_, **__):
         client.post("/v1/chat/completions", json=asked).raise_for_status()
     print("served")
 uvicorn.Server.run = visit
-main(["serve", "-mf", "model", "--port", "0", *(f"--{k}={v}" for k, v in judges.items())])
+main(["serve", "-mf", "model", "--port", "0", *(f"--{k}={v}" for k, v in cross_encoders.items())])
 open("said.txt", "w").write("Tea is hot.")
 main(["score", "said.txt", "said.txt", "--evidence", "said.txt", "--no-meteor", "--metrics", "supported", "--supported-model", "tiny/checker"])
 assert not tries, tries
@@ -54,9 +54,9 @@ assert not tries, tries
 
 
 @pytest.fixture
-def hub(backbones, judges):
+def hub(backbones, cross_encoders):
     """Serves the tiny models as the Hugging Face hub would. Its first large download breaks off."""
-    folders, broken = backbones | judges, []
+    folders, broken = backbones | cross_encoders, []
 
     class Files(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -83,7 +83,7 @@ def hub(backbones, judges):
         server.shutdown()
 
 
-def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
+def test_after_a_fetch_nothing_touches_the_network(hub, cross_encoders, tmp_path):
     options = {"model": "kgdg_agents/conddl", "task": "kgdg:sample", "meteor": False}
     options |= {"backbone": "tiny/backbone", "selector_backbone": "tiny/selector_backbone"}
     options |= {"lora_rank": 2, "max_train_steps": 1, "plan_length": 8, "plan_vocabulary": 300}
@@ -91,7 +91,7 @@ def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
     preset = write(tmp_path / "preset.opt", json.dumps(options))
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
     environment |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1"}
-    fetch = [KGDG, "fetch", *tiny.as_flags({name: f"tiny/{name}" for name in judges}), "-o"]
+    fetch = [KGDG, "fetch", *tiny.as_flags({name: f"tiny/{name}" for name in cross_encoders}), "-o"]
 
     def run(*command):
         return subprocess.run(
@@ -102,8 +102,8 @@ def test_after_a_fetch_nothing_touches_the_network(hub, judges, tmp_path):
         assert "Cannot load --backbone" in first.stderr and "Traceback" not in first.stderr
         assert run(*fetch).returncode == 0
     # The branch moves on, as another program's download would show it.
-    moved = "open('hf/hub/models--tiny--backbone/refs/main', 'w').write('2' * 40)\njudges ="
-    result = run(sys.executable, "-c", WITHOUT_A_NETWORK.replace("judges =", moved))
+    moved = "open('hf/hub/models--tiny--backbone/refs/main', 'w').write('2' * 40)\ncross_encoders ="
+    result = run(sys.executable, "-c", WITHOUT_A_NETWORK.replace("cross_encoders =", moved))
     assert result.returncode == 0 and "served" in result.stdout, result.stderr[-2000:]
     recorded = read_model_file(tmp_path / "model", "conddl", "revisions")["revisions"]
     assert recorded == dict.fromkeys(["tiny/backbone", "tiny/selector_backbone"], "1" * 40)
@@ -118,14 +118,14 @@ def test_every_default_model_is_pinned():
 
 
 def test_a_model_file_says_which_backbones_it_needs(
-    trained, trained_for_keywords, backbones, judges, capsys
+    trained, trained_for_keywords, backbones, cross_encoders, capsys
 ):
-    main(["fetch", "-mf", str(trained), *tiny.as_flags(judges)])
+    main(["fetch", "-mf", str(trained), *tiny.as_flags(cross_encoders)])
     own, *others = capsys.readouterr().out.splitlines()
     assert own.endswith("holds its own backbones")
-    assert others == [f"{name} is ready" for name in judges.values()]
-    main(["fetch", "-mf", str(trained_for_keywords), *tiny.as_flags(judges)])
-    names = (backbones | judges).values()
+    assert others == [f"{name} is ready" for name in cross_encoders.values()]
+    main(["fetch", "-mf", str(trained_for_keywords), *tiny.as_flags(cross_encoders)])
+    names = (backbones | cross_encoders).values()
     assert capsys.readouterr().out.splitlines() == [f"{name} is ready" for name in names]
 
 

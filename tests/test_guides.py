@@ -32,7 +32,7 @@ MARKDOWN = MarkdownIt().enable("table")
 CONDDL, DCDIAL = "zoo:kgdg/conddl_docs/model", "zoo:kgdg/dcdial_chat/model"
 ON_BART = "zoo:kgdg/conddl_wow/model"
 PUFFINS = "Puffins nest on the cliffs below the tower."
-# Tiny judges have random weights, so their decision to decline would be random too.
+# Tiny cross-encoders have random weights, so their decision to decline would be random too.
 NEVER_DECLINE = {"evidence_threshold": -1}
 
 
@@ -54,9 +54,9 @@ def parlai(words):
 class Shell:
     """As much of a shell as the guides use, in this process."""
 
-    def __init__(self, models, judges, monkeypatch):
+    def __init__(self, models, cross_encoders, monkeypatch):
         self.models, self._monkeypatch = models, monkeypatch
-        self.chat_options = judges | NEVER_DECLINE
+        self.chat_options = cross_encoders | NEVER_DECLINE
         # Flags that go last in a command, by the command's second word, or that and its third.
         chat = as_flags(self.chat_options)
         self.added = {"interactive": chat, "serve": [*chat, "--port", "0"]}
@@ -87,14 +87,14 @@ class Shell:
 
 
 @pytest.fixture
-def shell(trained_for_keywords, judges, tmp_path, monkeypatch):
+def shell(trained_for_keywords, cross_encoders, tmp_path, monkeypatch):
     (tmp_path / "tasks").symlink_to(ROOT / "tasks")
     monkeypatch.chdir(tmp_path)
     level = logging.logger.level
     # Like the zoo's models, their stand-in has no record of the sample corpus.
     model = shutil.copytree(trained_for_keywords.parent, tmp_path / "zoo") / "model"
     write_model_file(model, "conddl", read_model_file(model, "conddl") | {"data": None})
-    yield Shell(dict.fromkeys([CONDDL, ON_BART], model), judges, monkeypatch)
+    yield Shell(dict.fromkeys([CONDDL, ON_BART], model), cross_encoders, monkeypatch)
     logging.logger.setLevel(level)  # A chat quiets ParlAI's log.
 
 
@@ -147,7 +147,7 @@ def test_the_training_guide(shell):
     assert "Harwick" in printed_by(transcript, "parlai display_data")[0]
     assert json.loads(Path("chats/model.trainstats").read_text())["train_steps"] == 2
     f1 = scores("comparison", "F1")
-    assert f1["Quote"] > f1["Model"] >= 0
+    assert f1["Quote"] > f1["Model"]
     assert "Quote" in Path("comparison/report.html").read_text(encoding="utf-8")
     assert PUFFINS in printed_by(transcript, "parlai interactive")[0]
 

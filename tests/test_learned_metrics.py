@@ -82,11 +82,13 @@ def test_eval_model_agrees_with_kgdg_score(tmp_path, score, backbones, agent):
         ({}, False),
     ],
 )
-def test_a_checker_that_marks_its_own_work_is_named(tmp_path, score, judges, options, warns):
+def test_a_checker_that_marks_its_own_work_is_named(
+    tmp_path, score, cross_encoders, options, warns
+):
     log = world_log(tmp_path / "log.jsonl", references(dialogues=1))
-    recorded = {"opt": {"checker": judges["checker"]} | options}
+    recorded = {"opt": {"checker": cross_encoders["checker"]} | options}
     (tmp_path / "log.metadata").write_text(json.dumps(recorded))
-    flags = ["--metrics", "supported", "--supported-model", judges["checker"]]
+    flags = ["--metrics", "supported", "--supported-model", cross_encoders["checker"]]
     score(log, *flags)
     assert ("marks its own work" in score.notes) == warns
     main(["report", log, *flags, "--no-meteor", "--out", str(tmp_path)])
@@ -103,10 +105,13 @@ def test_bertscore_is_the_packages(tmp_path):
     assert ours.f1(" ", ["Yes."]) == 0
 
 
-def test_a_model_that_cannot_score_is_refused_before_any_reply(judges, backbones):
+def test_a_model_that_cannot_score_is_refused_before_any_reply(cross_encoders, backbones):
     encoder = ("--metrics", "bertscore", "--bertscore-model", backbones["selector_backbone"])
     for flags, message in [
-        (("--metrics", "supported", "--supported-model", judges["reranker"]), "label entailment"),
+        (
+            ("--metrics", "supported", "--supported-model", cross_encoders["reranker"]),
+            "label entailment",
+        ),
         (encoder, "needs --bertscore-layer"),
         ((*encoder, "--bertscore-layer", 2), "Give 0 to 1"),
     ]:

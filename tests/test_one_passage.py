@@ -111,8 +111,10 @@ def test_dstc9_leaves_yes_and_no_to_the_reply(tmp_path):
     ]
 
 
-def test_t5_trains_on_passages_from_the_real_search(t5, judges, tmp_path, monkeypatch):
-    monkeypatch.setattr(searching, "CrossEncoders", lambda **given: CrossEncoders(**given | judges))
+def test_t5_trains_on_passages_from_the_real_search(t5, cross_encoders, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        searching, "CrossEncoders", lambda **given: CrossEncoders(**given | cross_encoders)
+    )
     write(tmp_path / "dev.jsonl", boolq_lines(range(20), each=2))
     flags = ["-t", "kgdg:boolq", "--corpus-path", str(tmp_path), "--one-passage", "true"]
     valid, _ = tiny.train(t5, tmp_path / "model", *flags, "--plan-share", "0.5")

@@ -27,9 +27,9 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def address(trained_for_keywords, judges):
+def address(trained_for_keywords, cross_encoders):
     flags = ["--max-request-bytes", "5000", "--evidence-threshold", "0.9", "--draft-ratio", "1e-6"]
-    with serving(trained_for_keywords, judges, *flags) as address:
+    with serving(trained_for_keywords, cross_encoders, *flags) as address:
         yield address
 
 
@@ -291,8 +291,12 @@ def test_a_refused_file_is_explained_and_stops_no_other(browser, address):
     expect(page.locator(".piece")).to_have_text("Fine.")
 
 
-def test_dcdial_behind_a_key_shows_its_persona_and_its_gate(browser, trained_dcdial, judges):
-    with serving(trained_dcdial, judges, "--persona", FACTS[0], "--api-key", "sesame") as address:
+def test_dcdial_behind_a_key_shows_its_persona_and_its_gate(
+    browser, trained_dcdial, cross_encoders
+):
+    with serving(
+        trained_dcdial, cross_encoders, "--persona", FACTS[0], "--api-key", "sesame"
+    ) as address:
         page = browser.new_page()
         page.goto(address)
         for key, shown in [("barley", "key is wrong"), ("sesame", "1 piece")]:

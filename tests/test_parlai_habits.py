@@ -12,7 +12,7 @@ from parlai.tasks.blended_skill_talk.build import _create_parlai_format
 from tiny import FACTS, as_flags, evaluate, load, replies, train_dcdial
 
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.loading import parse_flags
+from kgdg_agents.agents.loading import parse_flags
 from kgdg_agents.agents.messages import read_gold
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
@@ -270,9 +270,9 @@ def test_the_whole_pool_is_ranked_with_the_evidence_first(agent):
 
 
 @pytest.mark.parametrize("flags", ["--knowledge-mode gold", "--whole-path true"])
-def test_there_is_no_ranking_where_the_selector_does_not_choose(trained, judges, flags):
+def test_there_is_no_ranking_where_the_selector_does_not_choose(trained, cross_encoders, flags):
     turn = asked(eval_labels=["No."], gold=FACTS[:1])
-    agent = load(trained, *flags.split(), *as_flags(judges))
+    agent = load(trained, *flags.split(), *as_flags(cross_encoders))
     assert "ranking" not in replies(agent, [turn])[0]
 
 

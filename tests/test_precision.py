@@ -152,8 +152,8 @@ def test_an_int8_chat_gets_the_same_from_a_kept_document(build_dcdial):
 
 @needs_int8
 @pytest.mark.parametrize("trains", [False, True])
-def test_int8_encoders_stay_close_and_do_not_depend_on_the_batch(build, judges, trains):
-    model = build(selector_reranker=judges["reranker"])
+def test_int8_encoders_stay_close_and_do_not_depend_on_the_batch(build, cross_encoders, trains):
+    model = build(selector_reranker=cross_encoders["reranker"])
     encoder, reranker = model.selector.encoder, model.selector.cues.reranker
     exact, fits, name = encoder(FACTS), reranker(QUESTIONS[0], FACTS), encoder.fingerprint()
     weights = set(model.state_dict())

@@ -322,7 +322,9 @@ def test_a_model_that_is_not_for_chat_is_refused(llama):
         evaluate(*PROMPTED, "--chat-model", llama["backbone"], "--reply-file", "none")
 
 
-def test_one_command_compares_systems_with_the_floors(trained, judges, tmp_path, monkeypatch):
+def test_one_command_compares_systems_with_the_floors(
+    trained, cross_encoders, tmp_path, monkeypatch
+):
     ran = []
 
     def run_here(jobs, *_):
@@ -334,7 +336,7 @@ def test_one_command_compares_systems_with_the_floors(trained, judges, tmp_path,
     chat = f"--chat-model {save_chat_model(tmp_path / 'chat')} --reply-tokens 4"
     flags = ["compare", "-t", "kgdg:sample", "-dt", "train:evalmode", "--eval-dialogues", "2"]
     flags += ["--train-fraction", "0.2", "--out", str(tmp_path / "out"), "--no-meteor"]
-    flags += ["--supported-model", judges["checker"], "--system", f"Ours=-mf {trained}"]
+    flags += ["--supported-model", cross_encoders["checker"], "--system", f"Ours=-mf {trained}"]
     main(flags)
     main([*flags, "--system", f"Chat=-m kgdg_agents/prompted {chat} --prompt 'Use {{knowledge}}'"])
     assert ran == ["Ours", "Chat"]

@@ -11,7 +11,7 @@ from kgdg_agents.agents.conddl.agent import ConddlAgent
 from kgdg_agents.agents.host import sampling
 from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.sampling import Selection, Shuffle, serve
+from kgdg_agents.agents.host.sampling import Shuffle, SinglePass, serve
 
 QUICK = ["--skip-generation", "true", "--meteor", "false", "--lr-scheduler", "none"]
 
@@ -136,7 +136,7 @@ def contexts(source):
 def test_a_turn_that_is_drawn_alone_has_its_whole_context(small_corpora, name):
     source = teacher(*name.split(), datatype="valid")
     lengths = [len(list(sampling.messages_of(source, episode))) for episode in range(3)]
-    serve(source, selection := Selection(lengths, range(3)))
+    serve(source, selection := SinglePass(lengths, range(3)))
     whole = contexts(source)
     selection.draws = selection.turns
     source.reset()

@@ -93,13 +93,18 @@ def test_the_cues_learn_to_pass_over_what_was_said_already(build):
     assert selector.prior(pools[3]).argmax() == fresh[3]
 
 
-def test_the_reranker_adds_its_own_scores_of_the_last_message(build, judges):
-    selector, context = build(selector_reranker=judges["reranker"]).selector, EXAMPLES[0].context
+def test_the_reranker_adds_its_own_scores_of_the_last_message(build, cross_encoders):
+    selector, context = (
+        build(selector_reranker=cross_encoders["reranker"]).selector,
+        EXAMPLES[0].context,
+    )
     pool = selector.read(context)
     before = selector.prior(pool)
     selector.cues.reranker_weights[0] = 12
-    tokenizer = transformers.AutoTokenizer.from_pretrained(judges["reranker"])
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(judges["reranker"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(cross_encoders["reranker"])
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(
+        cross_encoders["reranker"]
+    )
     pairs = [tokenizer.encode(context.turns[-1].text, piece.text) for piece in pool.pieces]
     scores = torch.cat([network.eval()(torch.tensor([pair])).logits[0] for pair in pairs])
     gains = selector.prior(pool) - before

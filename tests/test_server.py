@@ -21,11 +21,13 @@ from kgdg_agents.web.limits import Limits, Queue
 
 
 @pytest.fixture(scope="module")
-def api(trained_for_keywords, judges):
+def api(trained_for_keywords, cross_encoders):
     """In fp32, where no reply depends on its batch."""
     flags = ["--max-chats", "40", "--max-request-bytes", "5000", "--persona", "I surf."]
     flags += ["--max-upload-seconds", "2", "--precision", "fp32"]
-    with serving(trained_for_keywords, judges, "--evidence-threshold", "0.9", *flags) as address:
+    with serving(
+        trained_for_keywords, cross_encoders, "--evidence-threshold", "0.9", *flags
+    ) as address:
         yield f"{address}/api/v1"
 
 
@@ -94,7 +96,7 @@ def test_files_are_added_listed_and_removed_beside_text_and_a_persona(api):
 
 
 def test_closing_its_chat_or_the_server_stops_the_reading_of_a_file(
-    trained_for_keywords, judges, tmp_path, monkeypatch
+    trained_for_keywords, cross_encoders, tmp_path, monkeypatch
 ):
     def until(condition):
         assert any(condition() or time.sleep(0.02) for _ in range(3000))
@@ -103,7 +105,10 @@ def test_closing_its_chat_or_the_server_stops_the_reading_of_a_file(
     long = "\n\n".join(f"Locker *{n}* opens. It is [blue](#{n})." for n in range(200_000))
     monkeypatch.setattr(tempfile, "tempdir", None)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with started(trained_for_keywords, judges) as (server, address), ThreadPoolExecutor() as pool:
+    with (
+        started(trained_for_keywords, cross_encoders) as (server, address),
+        ThreadPoolExecutor() as pool,
+    ):
         for status in (404, 503):
             chat = open_chat(f"{address}/api/v1")
             upload = pool.submit(requests.post, f"{chat}/files?name=long.md", long)

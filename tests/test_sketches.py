@@ -154,7 +154,7 @@ def test_the_placement_is_the_best_of_all_that_keep_the_order():
 def test_given_words_stay_in_every_step_of_the_plan_and_in_the_sketch(model):
     (reply,) = model.reply([sketched(EXAMPLES[0], "The ferry ___ island ___")], search, traces=True)
     for step in reply.plan:
-        text = "".join(word for word, chance in step if chance == 1)
+        text = "".join(word for word, probability in step if probability == 1)
         assert text.startswith("The ferry") and " island" in text
     assert reply.sketch.startswith("The ferry") and " island" in reply.sketch
 

@@ -183,7 +183,7 @@ def test_one_batch_whose_states_are_no_numbers_is_skipped(
     agent_class = {"conddl": ConddlAgent, "dcdial": DcdialAgent}[kind]
     compute_loss, batches = agent_class.compute_loss, iter(range(9))
 
-    def spoiled(agent, batch):
+    def corrupted(agent, batch):
         layers = agent.model.large_layers()[-1].modules() if next(batches) == 2 else ()
         norms = [layer for layer in layers if isinstance(layer, torch.nn.LayerNorm)]
         with ExitStack() as hooks:
@@ -191,7 +191,7 @@ def test_one_batch_whose_states_are_no_numbers_is_skipped(
                 hooks.enter_context(norm.register_forward_hook(lambda *io: io[2] * float("nan")))
             return compute_loss(agent, batch)
 
-    monkeypatch.setattr(agent_class, "compute_loss", spoiled)
+    monkeypatch.setattr(agent_class, "compute_loss", corrupted)
     train, parts = (tiny.train, backbones) if kind == "conddl" else (tiny.train_dcdial, gpt2)
     valid, _ = train(parts, tmp_path / "model", *QUICK, "-tstep", "5", "-bs", "8")
     assert updates(tmp_path / "model", kind) == 4 and valid["ppl"].value() < 1e5
@@ -269,10 +269,10 @@ def test_weights_that_are_no_numbers_are_never_saved(backbones, tmp_path, monkey
     tiny.train(backbones, model, *QUICK)
     content = Path(f"{model}.checkpoint").read_bytes()
 
-    def spoil(agent):
+    def corrupt(agent):
         next(p for p in agent.model.parameters() if p.requires_grad).data.fill_(float("nan"))
 
-    monkeypatch.setattr(GroundedAgent, "update_params", spoil)
+    monkeypatch.setattr(GroundedAgent, "update_params", corrupt)
     with pytest.raises(InputError, match="no longer finite"):
         tiny.train(backbones, model, *QUICK, "-tstep", "4")
     assert Path(f"{model}.checkpoint").read_bytes() == content

@@ -128,11 +128,13 @@ def test_a_whole_model_runs_without_its_backbone(backbones, either, tmp_path):
 @pytest.mark.parametrize(
     "flags", [[], ["--plan-input", "embeddings", "--reselection", "vector"]], ids=["ours", "vector"]
 )
-def test_adapters_train_every_linear_layer_and_the_model_chats(t5, judges, tmp_path, flags):
+def test_adapters_train_every_linear_layer_and_the_model_chats(t5, cross_encoders, tmp_path, flags):
     tiny.train(t5, tmp_path / "model", "--lora-rank", "2", "--learn-keywords", "true", *flags)
     saved = read_model_file(tmp_path / "model", "conddl", "weights")["weights"]
     ups = [tensor for name, tensor in saved.items() if name.endswith(".up")]
     assert len(ups) == 2 * (7 + 11 + 11) and all(tensor.any() for tensor in ups)
     assert not [name for name in saved if ".words." in name]
-    chat = load(tmp_path / "model", **judges).chat(tiny.FACTS, evidence_threshold=-1, strict=False)
+    chat = load(tmp_path / "model", **cross_encoders).chat(
+        tiny.FACTS, evidence_threshold=-1, strict=False
+    )
     assert chat.reply(tiny.QUESTIONS[0], keywords=["pounds"]).text

@@ -152,8 +152,8 @@ def test_drafts_replace_gold_replies_as_training_goes_on(build):
 
     model = build(teacher_forcing_updates=100, pseudo_share=1.0, backward_share=1.0)
     early, late = step(model, updates=0), step(model, updates=200)
-    assert early.drafted == [False] * 4 and not early.losses["pseudo_loss"].count.any()
-    assert late.drafted == [True] * 4 and late.losses["pseudo_loss"].count.all()
+    assert early.has_pseudo_pair == [False] * 4 and not early.losses["pseudo_loss"].count.any()
+    assert late.has_pseudo_pair == [True] * 4 and late.losses["pseudo_loss"].count.all()
     late.losses["pseudo_loss"].mean().backward()
     assert model.generator.rounder.stack.layers[0].expand.weight.grad.any()
 

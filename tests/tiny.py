@@ -150,8 +150,8 @@ def save_sentence_encoder(folder):
     return str(folder)
 
 
-def save_judge(folder, head, labels):
-    """BERT for one label, and otherwise RoBERTa, as the default judges are."""
+def save_cross_encoder(folder, head, labels):
+    """BERT for one label, and otherwise RoBERTa, as the default cross-encoders are."""
     config = transformers.AutoConfig.for_model(
         "bert" if len(labels) == 1 else "roberta",
         vocab_size=_save_tokenizer(folder),

@@ -35,10 +35,10 @@ from kgdg_agents.agents.flags.speed import (
 from kgdg_agents.agents.host import eval_loop, held_out, train_loop
 from kgdg_agents.agents.host.data_record import DataRecord
 from kgdg_agents.agents.host.dictionary import BackboneDictionary
+from kgdg_agents.agents.host.generating import Generating
 from kgdg_agents.agents.host.history import Conversation
 from kgdg_agents.agents.host.saving import RunFiles, check_resumed_flags, starting_file
 from kgdg_agents.agents.host.scoring import add_metric_flags, missing_metrics, scorer_for
-from kgdg_agents.agents.host.search import Searching
 from kgdg_agents.agents.host.stock_messages import is_told_to_flatten, refuse_gold_in_text
 from kgdg_agents.agents.host.trainable import TrainableAgent
 from kgdg_agents.agents.messages import EvidenceField, clean, read_gold, read_message
@@ -56,7 +56,7 @@ from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.storage.building import Built
 
 
-class GroundedAgent(chatting.Chatting, Reporting, Searching, TrainableAgent):
+class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
     # Names the default model folder.
     run_name: ClassVar[str]
     # The dataclass that a model file records, and those of its fields that name backbones.

@@ -19,8 +19,8 @@ from kgdg_agents.dialogue import NO_KNOWLEDGE, Evidence, Piece, quoted
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.sentences import split_sentences
 
-PERSONA = "your persona:"
-_PARTNER_PERSONA = "partner's persona:"
+PERSONA_PREFIX = "your persona:"
+_PARTNER_PERSONA_PREFIX = "partner's persona:"
 SILENCE = "__SILENCE__"
 # A turn that is drawn alone brings the messages of its episode so far.
 EARLIER_MESSAGES = "earlier_messages"
@@ -55,7 +55,9 @@ def read_message(
     if text == message.get("available_knowledge_text"):
         text = ""
     lines = [line.strip() for line in text.split("\n")]
-    persona = [line[len(PERSONA) :].strip() for line in lines if line.startswith(PERSONA)]
+    persona = [
+        line[len(PERSONA_PREFIX) :].strip() for line in lines if line.startswith(PERSONA_PREFIX)
+    ]
     is_flat = opens_episode and is_flattened(message, told_to_flatten, bool(persona))
 
     described = restored_objects(message.get("text_lines")) or ()
@@ -69,7 +71,9 @@ def read_message(
         lines = lines[1:]  # CMU_DoG opens with its first section.
     if persona:
         pool = (*(pool or ()), *(Piece(line) for line in persona if line))
-    spoken = [line for line in lines if not line.startswith((PERSONA, _PARTNER_PERSONA))]
+    spoken = [
+        line for line in lines if not line.startswith((PERSONA_PREFIX, _PARTNER_PERSONA_PREFIX))
+    ]
     # Blended Skill Talk opens with two turns from another corpus, after any topic that they had.
     seeded_from = message.get("context_dataset") if opens_episode else None
     if seeded_from == "wizard_of_wikipedia" and len(spoken) > 1:

@@ -51,7 +51,7 @@ def _add_fetch_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _fetch(flags: argparse.Namespace) -> None:
-    from kgdg_agents.agents.host.fetching import fetch
+    from kgdg_agents.agents.fetching import fetch
 
     for news in fetch(flags.others):
         print(news, flush=True)

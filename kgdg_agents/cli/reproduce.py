@@ -84,7 +84,7 @@ def run(flags: argparse.Namespace) -> None:
     jobs = [[step.resumed() for step in job] for job in planned]
     own_classes = {name for job in jobs if ":" in (name := job[0].options.get("model", ""))}
     if own_classes and not flags.commands:  # Those commands may be for another machine.
-        from kgdg_agents.agents.host.loading import import_agent
+        from kgdg_agents.agents.loading import import_agent
 
         for name in own_classes:  # One clear error now, and not a failure of each run.
             import_agent(name)

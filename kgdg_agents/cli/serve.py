@@ -73,7 +73,7 @@ def run(flags: argparse.Namespace) -> None:
     if key is not None and not (key.isascii() and key.isprintable() and key.split() == [key]):
         raise InputError("The API key is empty, or has a space or an accent. Give another.")
     listener = _listen(flags.host, flags.port)  # First, as a model takes seconds to load.
-    from kgdg_agents.agents.host.loading import load_agent
+    from kgdg_agents.agents.loading import load_agent
     from kgdg_agents.api import Bot
     from kgdg_agents.files.limits import MOST_KNOWLEDGE_BYTES
     from kgdg_agents.web.app import Server, create_app

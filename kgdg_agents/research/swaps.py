@@ -17,7 +17,7 @@ from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 from parlai.utils import logging
 
-from kgdg_agents.agents.host.loading import parse_flags
+from kgdg_agents.agents.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.measures import cites_gold

@@ -16,7 +16,7 @@ from parlai.core.teachers import create_task_agent_from_taskname
 from torch import Tensor
 
 from kgdg_agents.agents.dcdial.agent import DcdialAgent
-from kgdg_agents.agents.host.loading import parse_flags
+from kgdg_agents.agents.loading import parse_flags
 from kgdg_agents.dialogue import Example
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.gpt2 import Gpt2

@@ -14,7 +14,7 @@ from parlai.core.params import ParlaiParser
 from parlai.core.teachers import create_task_agent_from_taskname
 
 from kgdg_agents.agents.host.history import Conversation
-from kgdg_agents.agents.host.loading import parse_flags
+from kgdg_agents.agents.loading import parse_flags
 from kgdg_agents.agents.messages import clean, read_gold
 from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.models.backbones.pretrained import Role, load_backbone

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from parlai.utils.misc import warn_once
 
 from kgdg_agents.agents.flags.shared import is_train_model
-from kgdg_agents.agents.messages import PERSONA, SILENCE, clean
+from kgdg_agents.agents.messages import PERSONA_PREFIX, SILENCE, clean
 from kgdg_agents.dialogue import Piece
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.text import Place, read_text, tidy, wording
@@ -110,8 +110,8 @@ def _read_lines(datapath: str, fold: str, edition: str, personas: str) -> list[E
         position, _, rest = line.partition(" ")
         if position == "1":
             dialogues.append(([], []))
-        if dialogues and rest.startswith(PERSONA):
-            dialogues[-1][0].append(rest.removeprefix(PERSONA))
+        if dialogues and rest.startswith(PERSONA_PREFIX):
+            dialogues[-1][0].append(rest.removeprefix(PERSONA_PREFIX))
         elif dialogues and "\t" in rest:
             said, reply, _, candidates, *_ = *rest.split("\t"), "", ""
             dialogues[-1][1].append((said, reply, candidates.split("|") if candidates else ()))

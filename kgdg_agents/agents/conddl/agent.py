@@ -128,7 +128,7 @@ class ConddlAgent(ExtensibleAgent):
         if forward.selections:
             self.record_selection(batch.examples, [each.picked for each in forward.selections])
             self.record_knowledge_cuts(forward.knowledge_cut)
-            self.record_local_metric("drafted", AverageMetric.many(list(forward.drafted)))
+            self.record_local_metric("drafted", AverageMetric.many(list(forward.has_pseudo_pair)))
         return self._total_loss(training.objective(forward.losses, settings), forward)
 
     def reply_to(self, batch: Batch) -> Output | None:

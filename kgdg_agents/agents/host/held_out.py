@@ -24,8 +24,8 @@ from kgdg_agents.agents.flags.shared import is_scored, is_train_model, spelled, 
 from kgdg_agents.agents.host.data_record import DataRecord, Exchange
 from kgdg_agents.agents.host.run_data import data_fingerprint, teachers_of
 from kgdg_agents.agents.host.sampling import (
-    Selection,
     Shuffle,
+    SinglePass,
     has_random_access,
     messages_of,
     serve,
@@ -200,7 +200,7 @@ def _keep_seen_out(teacher: Any, record: DataRecord, opt: Opt) -> int:
         logging.warning(f"{news}. They are left out of its scores.")
     if is_indexed and (seen or is_train_model(opt)):
         kept = [index for index in range(len(dialogues)) if index not in seen]
-        serve(teacher, Selection(list(map(len, dialogues)), kept))
+        serve(teacher, SinglePass(list(map(len, dialogues)), kept))
     teacher.held_out = dialogues
     return count
 

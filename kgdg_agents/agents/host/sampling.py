@@ -45,7 +45,7 @@ class Shuffle:
         return self.turns[(self._blocks[index] + number % size) % len(self)]
 
 
-class Selection:
+class SinglePass:
     """One pass over some episodes, or over a sample of their turns."""
 
     def __init__(self, lengths: Sequence[int], episodes: Sequence[int]) -> None:
@@ -87,7 +87,7 @@ def messages_of(teacher: Any, episode: int) -> Iterator[Message]:
             return
 
 
-def serve(teacher: Any, sampler: Shuffle | Selection) -> None:
+def serve(teacher: Any, sampler: Shuffle | SinglePass) -> None:
     """Call this before the teacher is cloned for a batch."""
     stock: Any = type(teacher)
     teacher.__class__ = type(stock)(stock.__name__, (_Sampled, stock), {"sampler": sampler})
@@ -124,7 +124,7 @@ def find_place(world: Any, turns: int) -> None:
 
 
 class _Sampled(FixedDialogTeacher):
-    sampler: Shuffle | Selection
+    sampler: Shuffle | SinglePass
 
     def num_examples(self) -> int:
         return len(self.sampler)
@@ -142,7 +142,7 @@ class _Sampled(FixedDialogTeacher):
             self._waiting = self._messages(draw)
         self.entry_idx += 1
         message = self._waiting.pop(0)
-        ends = isinstance(self.sampler, Selection) and not self.sampler.get(self.index.value + 1)
+        ends = isinstance(self.sampler, SinglePass) and not self.sampler.get(self.index.value + 1)
         return message, ends and not self._waiting
 
     def _messages(self, draw: Draw) -> list[Message]:

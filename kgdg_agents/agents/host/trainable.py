@@ -27,7 +27,7 @@ from kgdg_agents.models.storage.model_file import load_weights
 _MOST_SKIPS_IN_A_ROW = 10
 
 
-class _Losses(nn.Module):
+class _ForwardWrapper(nn.Module):
     """DDP must see each forward pass, and our models have no single `forward`."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -133,7 +133,7 @@ class TrainableAgent(TorchGeneratorAgent):
         self._number_grad_accum = (self._number_grad_accum + 1) % batches
         try:
             with self._sharing_gradients():
-                (self._losses(lambda: self.compute_loss(batch)) / batches).backward()
+                (self._forward(lambda: self.compute_loss(batch)) / batches).backward()
         except torch.OutOfMemoryError as error:
             # ParlAI would skip the batch, and so train on short dialogues alone.
             raise CommandError(
@@ -148,15 +148,17 @@ class TrainableAgent(TorchGeneratorAgent):
                 self.update_params()
 
     @cached_property
-    def _losses(self) -> Any:
-        losses = _Losses(self.model)
+    def _forward(self) -> Any:
+        wrapper = _ForwardWrapper(self.model)
         if not is_distributed():
-            return losses
-        return DistributedDataParallel(losses, broadcast_buffers=False, find_unused_parameters=True)
+            return wrapper
+        return DistributedDataParallel(
+            wrapper, broadcast_buffers=False, find_unused_parameters=True
+        )
 
     def _sharing_gradients(self) -> AbstractContextManager[object]:
         is_early = is_distributed() and not self.is_between_updates
-        return self._losses.no_sync() if is_early else nullcontext()
+        return self._forward.no_sync() if is_early else nullcontext()
 
     def _has_finite_gradients(self) -> bool:
         """Workers hold the same gradients by now, so they all decide alike."""

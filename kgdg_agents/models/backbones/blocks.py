@@ -23,7 +23,7 @@ from kgdg_agents.models.backbones.attention import (
     run_layer,
 )
 from kgdg_agents.models.backbones.causal import LanguageModel, Past, tail_mask
-from kgdg_agents.models.runtime.cuda_graphs import replay_step
+from kgdg_agents.models.backbones.cuda_graphs import replay_step
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import indices_of, on_host, sent
 

@@ -23,8 +23,8 @@ from kgdg_agents.models.backbones.attention import (
     causal_mask,
     run_layer,
 )
+from kgdg_agents.models.backbones.cuda_graphs import replay_step
 from kgdg_agents.models.backbones.pretrained import family_of
-from kgdg_agents.models.runtime.cuda_graphs import replay_step
 from kgdg_agents.models.runtime.kernels import dropped, linear
 from kgdg_agents.models.tensors import precast
 

@@ -48,7 +48,7 @@ class ConddlPass(ForwardPass):
     selections: Sequence[Selection]
     # For the training log: the tokens of knowledge that were cut, and the rows with a pseudo pair.
     knowledge_cut: Sequence[int]
-    drafted: Sequence[bool]
+    has_pseudo_pair: Sequence[bool]
 
 
 def training_step(
@@ -126,7 +126,7 @@ def training_step(
         knowledge=knowledge,
         selections=selections,
         knowledge_cut=[source.knowledge_cut for source in sources[:size]],
-        drafted=[row in pseudo for row in range(size)],
+        has_pseudo_pair=[row in pseudo for row in range(size)],
     )
 
 

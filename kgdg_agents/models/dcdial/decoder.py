@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel, Past
-from kgdg_agents.models.dcdial.inputs import InputLayout, Prompt, Segment, Span, Summary
+from kgdg_agents.models.dcdial.inputs import InputLayout, Prompt, Segment, Summary, TokenSpan
 from kgdg_agents.models.dcdial.prefix_cache import PrefixCache
 from kgdg_agents.models.decoding import keeps_rows
 from kgdg_agents.models.losses import Loss
@@ -101,7 +101,7 @@ class Decoder(nn.Module):
         first = torch.full_like(tags, self._line_break)
         return ReplyDecoding(self, [prompt.ids for prompt in prompts], past, tags, first)
 
-    def _before_summary(self, prompt: Prompt, summaries: object) -> tuple[Span, ...]:
+    def _before_summary(self, prompt: Prompt, summaries: object) -> tuple[TokenSpan, ...]:
         """All that other turns may have in common with this one."""
         is_history_first = summaries is None or self._is_summary_last
         return (prompt.document, *prompt.history) if is_history_first else (prompt.document,)
@@ -109,7 +109,7 @@ class Decoder(nn.Module):
     def _embed_prompts(
         self, prompts: Sequence[Prompt], summaries: Sequence[Summary] | None
     ) -> list[Tensor]:
-        cls = [Span(Segment.GATE, (self._line_break,))] if self.gate else []
+        cls = [TokenSpan(Segment.GATE, (self._line_break,))] if self.gate else []
         rows = []
         for index, prompt in enumerate(prompts):
             parts = [self._embed_span(span) for span in (prompt.document, *prompt.history, *cls)]
@@ -117,12 +117,12 @@ class Decoder(nn.Module):
                 summary, place = summaries[index], len(self._before_summary(prompt, summaries))
                 parts[place:place] = [
                     self.from_summary(summary.states) + self.token_types[Segment.SUMMARY],
-                    self._embed_span(Span(Segment.SUMMARY, summary.recalled)),
+                    self._embed_span(TokenSpan(Segment.SUMMARY, summary.recalled)),
                 ]
             rows.append(torch.cat(parts))
         return rows
 
-    def _embed_span(self, span: Span) -> Tensor:
+    def _embed_span(self, span: TokenSpan) -> Tensor:
         ids = torch.tensor(span.ids, dtype=torch.long, device=self.language.device)
         return self.language.embed(ids) + self.token_types[span.segment]
 

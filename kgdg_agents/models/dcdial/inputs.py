@@ -154,7 +154,7 @@ class Segment(IntEnum):
 
 
 @dataclass(frozen=True)
-class Span:
+class TokenSpan:
     segment: Segment
     ids: tuple[int, ...]
 
@@ -172,8 +172,8 @@ class EncoderInput:
 class Prompt:
     """What the decoder reads. Y_T goes before the history or behind it, by the layout."""
 
-    document: Span  # D_T+1
-    history: tuple[Span, ...]
+    document: TokenSpan  # D_T+1
+    history: tuple[TokenSpan, ...]
     pieces: tuple[Piece, ...]
     knowledge_cut: int
 
@@ -226,7 +226,7 @@ class InputLayout:
 
     def prompt(self, context: Context) -> Prompt:
         excerpt = self._cutter.cut(context.pool, context, *self._document_budgets)
-        document = Span(Segment.KNOWLEDGE, (self._start, *self._joined(excerpt.lines)))
+        document = TokenSpan(Segment.KNOWLEDGE, (self._start, *self._joined(excerpt.lines)))
         history = (*self._topic(context), *self._turns(context))
         return Prompt(document, history, excerpt.pieces, excerpt.tokens_cut)
 
@@ -260,24 +260,24 @@ class InputLayout:
         """Its tokens inside a sentence."""
         return self._encode(" " + word)
 
-    def _topic(self, context: Context) -> list[Span]:
+    def _topic(self, context: Context) -> list[TokenSpan]:
         ids = self._encode(context.topic)[: min(_TOPIC_TOKENS, self._settings.text_truncate // 4)]
-        return [Span(Segment.KNOWLEDGE, self._joined([ids]))] if ids else []
+        return [TokenSpan(Segment.KNOWLEDGE, self._joined([ids]))] if ids else []
 
-    def _turns(self, context: Context) -> list[Span]:
+    def _turns(self, context: Context) -> list[TokenSpan]:
         room = self._settings.text_truncate - sum(len(span.ids) for span in self._topic(context))
         longest = self._settings.utterance_truncate
         if self.is_shared:
             # The window's start jumps by half its size, and then stays for several turns.
             total = sum(min(len(self._encode(turn.text)) + 1, longest) for turn in context.turns)
             room -= (room - total) % max(room // 2, 1) if total > room else 0
-        latest_first: list[Span] = []
+        latest_first: list[TokenSpan] = []
         for turn in reversed(context.turns):
             limit = room if latest_first and not self.is_shared else min(room, longest)
             if limit < 2:
                 break
             ids = self._joined([self._encode(turn.text)[1 - limit :]])
-            latest_first.append(Span(Segment.BOT if turn.by_bot else Segment.PARTNER, ids))
+            latest_first.append(TokenSpan(Segment.BOT if turn.by_bot else Segment.PARTNER, ids))
             room -= len(ids)
         return latest_first[::-1]
 

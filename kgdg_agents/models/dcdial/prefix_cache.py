@@ -11,9 +11,9 @@ from kgdg_agents.models.backbones.attention import KeyValueCache
 from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import Past
 from kgdg_agents.models.backbones.gpt2 import Gpt2
-from kgdg_agents.models.dcdial.inputs import Span
+from kgdg_agents.models.dcdial.inputs import TokenSpan
 
-Spans = tuple[Span, ...]
+Spans = tuple[TokenSpan, ...]
 _FEWEST_KEPT = 4
 
 

@@ -24,7 +24,8 @@ class Built(Generic[Model]):
     architecture: dict[str, Any]
     # With adapters, only the weights that can be trained. Without, all that is needed to run.
     stored: frozenset[str]
-    blueprints: dict[str, Any]
+    # By field, for a model that holds its backbones whole. The file's key is "blueprints".
+    backbone_configs: dict[str, Any]
     fingerprint: str
     revisions: dict[str, str]
     # Of each sentence encoder that does not take the mean, by its field.
@@ -34,7 +35,7 @@ class Built(Generic[Model]):
         return {
             "architecture": self.architecture,
             "weights": {n: p for n, p in self.model.named_parameters() if n in self.stored},
-            "blueprints": self.blueprints,
+            "blueprints": self.backbone_configs,
             "fingerprint": self.fingerprint,
             "revisions": self.revisions,
             "poolings": self.poolings,

@@ -32,7 +32,7 @@ class Word:
     is_monospace: bool = False
 
 
-class Span(NamedTuple):
+class TextSpan(NamedTuple):
     left: float
     right: float
     text: str
@@ -54,7 +54,7 @@ class Printed:
     is_monospace: bool = False
     # Its words in the columns that they have in a monospace font.
     spaced: str = ""
-    words: Sequence[Span] = ()
+    words: Sequence[TextSpan] = ()
     # A cell keeps its line breaks.
     rows: Sequence[list[str]] = ()
     # How far down its page it stands, from 0 to 1.
@@ -145,16 +145,16 @@ def printed(words: Sequence[Word], page: int, page_height: float) -> Printed:
     size = max(lengths, key=lengths.__getitem__)
     usual = next(word for word in words if word.size == size)
     letter = max(1, (usual.right - usual.left) / len(usual.text))
-    spaced, spans = words[0].text, [Span(words[0].left, words[0].right, words[0].text)]
+    spaced, spans = words[0].text, [TextSpan(words[0].left, words[0].right, words[0].text)]
     for last, word in pairwise(words):
         space = word.left - last.right
         if word.is_joined and space < 2 * _SPACE * size:
-            spans[-1] = Span(spans[-1].left, word.right, spans[-1].text + word.text)
+            spans[-1] = TextSpan(spans[-1].left, word.right, spans[-1].text + word.text)
         else:
-            spans.append(Span(word.left, word.right, word.text))
+            spans.append(TextSpan(word.left, word.right, word.text))
         spaced += " " * min(80, round(space / letter)) + word.text
     if not spaced.isprintable():
-        spans = [Span(left, right, printable(text)) for left, right, text in spans]
+        spans = [TextSpan(left, right, printable(text)) for left, right, text in spans]
     worded, top = _worded(words), usual.base - 0.8 * size
     return Printed(
         page,

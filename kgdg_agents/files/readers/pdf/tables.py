@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kgdg_agents.files.readers.outline import LEADERS
-from kgdg_agents.files.readers.pdf.lines import Printed, Span, Word, is_bold, lines_of, printed
+from kgdg_agents.files.readers.pdf.lines import Printed, TextSpan, Word, is_bold, lines_of, printed
 
 # What stands apart before an item, a heading or a question.
 _MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\d{1,2}(\.\d{1,2})*\.?|[QA]\d*:|o")
@@ -146,7 +146,7 @@ def _may_open_a_table(line: Printed) -> bool:
     return len(cells) > 1 and not (is_item or is_header or line.is_monospace)
 
 
-def _cells(line: Printed, columns: Sequence[Span]) -> list[Span]:
+def _cells(line: Printed, columns: Sequence[TextSpan]) -> list[TextSpan]:
     cells = list(line.words[:1])
     for word in line.words[1:]:
         space = (word.left - cells[-1].right) / max(line.size, 1)
@@ -154,12 +154,12 @@ def _cells(line: Printed, columns: Sequence[Span]) -> list[Span]:
         if space > GUTTER or opens_column:
             cells.append(word)
         else:
-            cells[-1] = Span(cells[-1].left, word.right, f"{cells[-1].text} {word.text}")
+            cells[-1] = TextSpan(cells[-1].left, word.right, f"{cells[-1].text} {word.text}")
     return cells
 
 
 class _Cell(NamedTuple):
-    span: Span
+    span: TextSpan
     line: Printed
 
 
@@ -167,7 +167,7 @@ class _Grid:
     """Cells are drawn one after the other, so a step back to the left starts a new row."""
 
     def __init__(self) -> None:
-        self._columns: list[Span] = []
+        self._columns: list[TextSpan] = []
         self._rows: list[list[_Cell]] = []
 
     def takes(self, line: Printed) -> bool:
@@ -185,7 +185,7 @@ class _Grid:
         self._rows[-1] += [_Cell(span, line) for span in spans]
         return True
 
-    def _follows(self, line: Printed, spans: Sequence[Span]) -> bool:
+    def _follows(self, line: Printed, spans: Sequence[TextSpan]) -> bool:
         """Whether the line is in the last row or opens the next one, which is then added."""
         row = self._rows[-1]
         last, bottom = row[-1], max(cell.line.bottom for cell in row)
@@ -246,15 +246,15 @@ class _Grid:
         )
 
 
-def _overlap(one: Span, other: Span) -> bool:
+def _overlap(one: TextSpan, other: TextSpan) -> bool:
     return one.left <= other.right and other.left <= one.right
 
 
-def _united(spans: Sequence[Span]) -> list[Span]:
-    united: list[Span] = []
+def _united(spans: Sequence[TextSpan]) -> list[TextSpan]:
+    united: list[TextSpan] = []
     for span in sorted(spans):
         if united and _overlap(united[-1], span):
-            united[-1] = Span(united[-1].left, max(united[-1].right, span.right), "")
+            united[-1] = TextSpan(united[-1].left, max(united[-1].right, span.right), "")
         else:
             united.append(span)
     return united

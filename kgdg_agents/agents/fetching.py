@@ -13,8 +13,8 @@ from parlai.tasks.tasks import ids_to_tasks
 
 from kgdg_agents.agents.chatting import add_cross_encoder_flags
 from kgdg_agents.agents.flags.shared import flag, typed_flags
-from kgdg_agents.agents.host.loading import parse_flags
 from kgdg_agents.agents.host.saved_flags import flags_beside, grounded_agent
+from kgdg_agents.agents.loading import parse_flags
 from kgdg_agents.chat.cross_encoders import ROLES as CHAT_ROLES
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.learned import Learned

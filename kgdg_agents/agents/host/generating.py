@@ -10,7 +10,7 @@ from kgdg_agents.models.decoding import Decoding, greedy
 from kgdg_agents.models.tensors import generator_for
 
 
-class Searching(TorchGeneratorAgent):
+class Generating(TorchGeneratorAgent):
     """A part of an agent, which turns its decoding flags into a search."""
 
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
