@@ -67,7 +67,8 @@ class Training:
     def _tokens(self, example: Example) -> Pair:
         layout = self._agent.model.layout
         if self._agent.kind == "dcdial":
-            # A long document is whole only because we share it, so the peer is spared its end.
+            # We read a long document whole only because turns share it. To be fair, the peer gets
+            # it cut.
             prompt = layout.prompt(example.context)
             start = prompt.document.ids[: 1 + CUT_DOCUMENT_TOKENS]
             source = replace(prompt, document=replace(prompt.document, ids=start))

@@ -75,7 +75,8 @@ def dcdial_replies(options: Namespace) -> Iterator[str]:
         fitting = [size for size in sections if size <= CUT_DOCUMENT_TOKENS]
         return sections[max(fitting)] if fitting else []
 
-    corpus = islice(dialogues.read(options.dcdial_task), 0, None, 2)  # Each comes from both sides.
+    # The corpus has each dialogue twice, once from each side.
+    corpus = islice(dialogues.read(options.dcdial_task), 0, None, 2)
     chats = [
         dialogues.as_chat(each[:_TURNS_OF_A_CHAT], document)
         for each in islice(corpus, options.turns)

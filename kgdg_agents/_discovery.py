@@ -65,7 +65,8 @@ class _PatchingImporter:
                 import warnings
                 from importlib import import_module
 
-                with warnings.catch_warnings():  # Of ParlAI's import, which no user can mend.
+                # Importing ParlAI gives a warning that no user can act on.
+                with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
                     run(module)
                 for patch in _PATCHES[name]:

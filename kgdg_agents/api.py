@@ -154,7 +154,7 @@ class Chat:
         return self._agent.request(Example(context), index, options, pin)
 
     def _change(self, combine: Callable[[Pieces], Pieces], new: Pieces) -> None:
-        """`combine` is one of the methods below, which the server calls too."""
+        """Replaces the knowledge by `combine(new)`. The server shares the `_with_` methods."""
         with self._changing:
             index = self._agent.new_index(combine(new))
             index.build(self._index)  # Before the bot's lock, so that other chats go on meanwhile.
@@ -169,7 +169,7 @@ class Chat:
         return new + tuple(piece for piece in self.knowledge if piece.source == PERSONA)
 
     def _with_text(self, new: Pieces) -> Pieces:
-        """In place of the documents that came from no file."""
+        """The new pieces replace those of the documents that came from no file."""
         return _joined(self._with_documents(new), tuple(p for p in self.knowledge if p.file))
 
     def _with_persona(self, new: Pieces) -> Pieces:
@@ -230,7 +230,7 @@ class Bot:
         fallback_reply: str | None = None,
         strict: bool | None = None,
     ) -> Chat:
-        """What is left out is as `load` had it."""
+        """Opens a chat. An argument that is left out keeps the value that `load` gave it."""
         given: dict[str, Any] = {
             "evidence_threshold": evidence_threshold,
             "fallback_reply": fallback_reply,
@@ -239,7 +239,7 @@ class Bot:
         chosen = {name: value for name, value in given.items() if value is not None}
         chat = Chat(self._agent, self._lock, replace(self._agent.options, **chosen))
         if knowledge is not None and persona is not None:
-            chat._change(tuple, _read(knowledge) + read_persona(persona))
+            chat._change(lambda both: both, _read(knowledge) + read_persona(persona))
         elif knowledge is not None:
             chat.knowledge = knowledge
         elif persona is not None:

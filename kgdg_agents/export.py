@@ -134,7 +134,8 @@ def _from_conddl(model: Any, config: Any) -> tuple[Any, dict[str, Tensor], dict[
         network.lm_head.weight = words.outputs
     segments = generator.segment_embedding / words.scale
     vectors = {segment.name.lower(): segments[segment] for segment in ConddlSegment}
-    # The segment of that name is the backward model's. The decoder's tokens take this instead.
+    # `Segment.REPLY` marks a reply in the backward model's input. The decoder's tokens get the
+    # forward direction's embedding instead.
     vectors["reply"] = generator.direction_embedding[0] / words.scale
     tokens = {"eos_token_id": words.eos, "pad_token_id": words.pad}
     tokens["decoder_start_token_id"] = words.start[0]

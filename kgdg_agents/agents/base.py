@@ -57,6 +57,18 @@ from kgdg_agents.models.storage.building import Built
 
 
 class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
+    """The base of ConDDL's and DcDial's agents. ParlAI calls most of these methods.
+
+    Every message goes from `observe` to `vectorize`, which makes its `Example`, and then to
+    `batch_act`. From there it takes one of three ways:
+
+    - With `labels`, it goes to `train_step` in `host/trainable.py`, and on to the model agent's
+      `compute_loss`.
+    - In an evaluation, it goes to `eval_step`, and on to the model agent's `reply_to`.
+    - In a chat, it goes to `answer` in `chatting.py`, and through `chat/pipeline.py`. That calls
+      `write`, which takes the evaluation's way. `Chat.reply` in `api.py` starts at `answer`.
+    """
+
     # Names the default model folder.
     run_name: ClassVar[str]
     # The dataclass that a model file records, and those of its fields that name backbones.
@@ -138,7 +150,7 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
             typed_flags(opt)["load_from_checkpoint"] = False
 
     def _check_flags_of_subclass(self) -> None:
-        """Those that a user's class adds are part of its run."""
+        """Refuses to resume under other values of the flags that a user's class adds."""
         ours = next(c for c in type(self).__mro__ if c.__module__.startswith("kgdg_agents."))
         if ours is not type(self):
             defaults, known = (flag_defaults(each, self.opt) for each in (type(self), ours))
@@ -178,7 +190,7 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
     # Messages in.
 
     def build_history(self) -> Conversation:
-        # A clone has its index by now. Any other agent makes it from the finished model.
+        # A clone already has its index. Any other agent gets one later, once its model is built.
         document = self.index.pieces if hasattr(self, "index") else ()
         return Conversation(document, self.histsz, is_told_to_flatten(self.opt))
 
@@ -190,7 +202,7 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
         context = replace(history.context(), **self.read_steering(obs))
         reference = None if choice is None else clean(choice)
         example = Example(context, reference, read_gold(obs, context.pool))
-        # Replies are finished by whichever agent runs the batch, so the message carries all.
+        # In a batch, a clone observes and its parent replies, so the message carries the pool.
         obs.force_set("pool", context.pool)
         if "labels" not in obs:
             request = self.request(example, self.index, self.options, obs.get("pinned"))
@@ -199,7 +211,7 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
         return self._with_example(obs, example)
 
     def _with_example(self, obs: Message, example: Example) -> Message:
-        """And with the vectors by which ParlAI sizes batches and counts cuts."""
+        """Adds the example, and the fields by which ParlAI sizes batches and counts truncation."""
         obs.force_set("example", example)
         kept, whole_length = self.history_ids(example.context)
         obs.force_set("text_vec", torch.tensor(kept, dtype=torch.long))
@@ -280,6 +292,7 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
         ]
 
     def write(self, examples: Sequence[Example], explains: bool) -> list[Written]:
+        # ParlAI's `batch_act` leads to `reply_to`, and puts its output and metrics in messages.
         messages = [self._with_example(Message(text="", explain=explains), e) for e in examples]
         return [
             Written(r.get("text") or "", tuple(f.evidence() for f in r.get("evidence") or ()), r)
@@ -292,7 +305,8 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
             reply.pop("text", None)
         elif reply.get("text") is not None:
             reply.setdefault("origin", "model")
-        # A log has only the teacher's pool, so indices into a document of ours would name nothing.
+        # A world log has only the teacher's pool, so a ranking that includes the user's documents
+        # is left out.
         add_pool_ranking(reply, message, self.searches_documents or bool(self.index.pieces))
         if self.rank_candidates:
             with torch.no_grad(), self.in_precision():

@@ -41,7 +41,11 @@ _JOBS = {
 
 
 class Chatting:
-    """A part of an agent. The agent's own `act`, the Python API and the server all reply by it."""
+    """The mixin that joins an agent to `chat/pipeline.py`.
+
+    `parlai interactive`, the Python API and the server all make a `request` and pass it to
+    `answer`. The pipeline calls `write` back whenever it wants a text from the model.
+    """
 
     kind: ClassVar[str]
     # See `Writer`.
@@ -49,7 +53,7 @@ class Chatting:
     opt: Opt
     options: Options
     cross_encoders: CrossEncoders
-    # Of the knowledge that the flags give, which may be none.
+    # The index of --knowledge-path and --persona. It may be empty.
     index: Index
 
     @abstractmethod
@@ -84,7 +88,7 @@ class Chatting:
 
     @property
     def searches_documents(self) -> bool:
-        """Whether knowledge of the person's own takes the whole pipeline."""
+        """Whether the user's documents are searched, and the replies checked (--whole-path)."""
         chosen = self.opt.get("whole_path")
         return bool(self.opt.get("interactive_mode")) if chosen is None else chosen
 
@@ -97,20 +101,20 @@ class Chatting:
             self.prepare_for(self.index)
 
     def new_index(self, pieces: tuple[Piece, ...]) -> Index:
-        """One that is not built yet."""
+        """An index of the pieces, which is not built yet."""
         index = Index(pieces, self.sentence_encoder(), store_of(self.opt), self.is_persona_model)
         if pieces:
             index.check_encoder()
         return index
 
     def prepare_for(self, index: Index) -> None:
-        """Does now what the first message would wait for."""
+        """Does the slow work now, so that the first message need not wait."""
         index.build()
         if self.searches_documents and index.has_documents:
             self.cross_encoders.prepare()
 
     def read_steering(self, message: Mapping[str, Any]) -> dict[str, Any]:
-        """Its `keywords` and `sketch`, as a `Context` takes them."""
+        """The message's `keywords` and `sketch`, checked, as a `Context` takes them."""
         if keywords := _read_keywords(message):
             self.check_keywords(keywords)
         if sketch := _read_sketch(message):
@@ -118,7 +122,11 @@ class Chatting:
         return {"keywords": keywords, "sketch": sketch}
 
     def request(self, example: Example, index: Index, options: Options, pin: object) -> Request:
-        """A corpus's pool goes to the model whole, as in training, unless a flag or a pin says."""
+        """The input of `answer`.
+
+        A corpus's pool goes to the model unsearched, as in training, unless a flag asks for a
+        search or a piece is pinned.
+        """
         pool = example.context.pool
         is_whole = self.searches_documents and bool(index.pieces or self.opt.get("whole_path"))
         if index.pieces is not pool:
@@ -256,11 +264,12 @@ def _read_sketch(message: Mapping[str, Any]) -> str:
 
 
 def as_message(answer: Answer) -> Message:
-    """The fields of a reply: the writer's own, under those of the answer."""
+    """The reply as a ParlAI message. The answer's fields override those that the model gave."""
     fields = dict(answer.written.fields if answer.written else {})
     fields |= {"text": answer.text, "origin": answer.origin, "verified": answer.verified}
     fields |= {"notes": list(answer.notes), "dropped": list(answer.dropped)}
-    fields["reply_pinned"] = answer.pinned  # An agent that heard `pinned` would take it for a pin.
+    # Not named `pinned`, which an agent that observes this reply would take for a pin.
+    fields["reply_pinned"] = answer.pinned
     fields["evidence"] = [EvidenceField.of(item, answer.pinned) for item in answer.evidence]
     if answer.nearest:
         fields["nearest"] = list(map(EvidenceField.of, answer.nearest))

@@ -20,6 +20,8 @@ _MODULES, _CUES = "extra_modules.", "selector.extra_cues."
 
 
 class ExtensibleAgent(GroundedAgent):
+    """Adds the hooks that docs/build-on-it.md describes."""
+
     def extra_losses(self, forward: Any) -> Mapping[str, tuple[float, Tensor]]:
         """Override this to add losses. It gets the `ForwardPass` of each training batch.
 

@@ -99,7 +99,7 @@ def _checked(path: Path) -> Path:
     if not (model := flags_beside(path).get("model")):
         raise InputError(f"{path}.opt is missing, or names no agent. Copy it along with its model.")
     found = grounded_agent(model)
-    # Those that share another's kind of file, such as the backward model, do not chat.
+    # An agent for a part of a model, such as the backward model, cannot chat.
     is_a_part = found and str(model).startswith(OURS) and model != f"{OURS}{found.kind}"
     if is_a_part or not (found or kind_of(path)):
         raise InputError(f"{path} is not a model that kgdg-agents can chat with. Give one that is.")

@@ -17,7 +17,7 @@ CandidateLosses = Callable[[Context, Sequence[Piece], Sequence[str]], Loss]
 
 
 class Reporting(TorchGeneratorAgent):
-    """A part of an agent. Each method takes a value for every turn of the batch."""
+    """The mixin that records an agent's metrics. Each method takes a value for every turn."""
 
     def record_losses(self, losses: Mapping[str, Loss]) -> None:
         read = read_together(

@@ -84,7 +84,8 @@ def run(flags: argparse.Namespace) -> None:
     named = ["--model", flags.model] if flags.model and flags.model_file else []
     agent = load_agent(model, [*named, *flags.others], loglevel="report")
     if agent.searches_documents:
-        agent.cross_encoders.prepare()  # Or the first visitor would wait for them.
+        # Otherwise the first visitor would wait for these models to load.
+        agent.cross_encoders.prepare()
     bot = Bot(agent)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback

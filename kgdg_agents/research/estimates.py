@@ -30,7 +30,8 @@ _TRIAL = {
     **{"eval_dialogues": 2, "validation_max_exs": 2},
 }
 _TRIAL_OF_KIND = {
-    "conddl": {"teacher_forcing_updates": 0},  # The first updates are the cheap ones.
+    # Teacher forcing makes the first updates cheaper than the rest.
+    "conddl": {"teacher_forcing_updates": 0},
     "dcdial": {"stage1_max_train_steps": 4},
 }
 _OF_THE_DATA = (*TEACHER_FLAGS, "task", "datapath", "corpus_", "train_fraction", "eval_dialogues")
@@ -102,7 +103,8 @@ def _count(*flags: str) -> float:
     try:
         opt = ParlaiParser(True, False).parse_args(list(flags))
         return create_task_agent_from_taskname(opt)[0].num_examples()
-    except (InputError, OSError, RuntimeError) as error:  # A plan is of use without its corpus.
+    # The plan is still worth printing if the corpus is missing.
+    except (InputError, OSError, RuntimeError) as error:
         print(f"Cannot count the turns of {' '.join(flags)}: {error}", file=sys.stderr)
         return math.nan
 

@@ -87,7 +87,7 @@ def checkpoint_job(request: Request, model_file: str) -> Job:
 
 
 def _on_fold(evaluations: Sequence[Evaluation], fold: str) -> list[Evaluation]:
-    """Those on validation data get names of their own, so that the test set can follow."""
+    """Evaluations on validation data are renamed, so that test ones can join their folder."""
     if fold != "valid":
         return list(evaluations) if fold == "test" else []
     return [

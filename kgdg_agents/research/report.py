@@ -212,7 +212,7 @@ def _attention_map(steps: Sequence[JobStep]) -> Drawing:
 
 
 def _plain(label: str) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
+    """Escapes dollar signs, between which Matplotlib reads text as mathematics."""
     return label.replace("$", r"\$")
 
 

@@ -135,7 +135,7 @@ def _by_cut(systems: Sequence[System]) -> list[_Column]:
     title = COLUMNS["ppl"].title
     if len(groups) == 1:
         return [_Column("ppl", title)]
-    # The papers state no cut for it, so theirs go with the longest.
+    # The papers state no cut, so their perplexities go in the column with the longest.
     cuts = sorted(groups, key=lambda cut: cut or float("inf"))
     return [
         _Column("ppl", title + f", cut at {cut}" * bool(cut), groups[cut], cut == cuts[-1])

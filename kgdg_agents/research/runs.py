@@ -33,7 +33,7 @@ _RECORD = Schema(
     text="reply response prediction output",
     **dict.fromkeys(("evidence", "ranking", "text_candidates", "declined", "seconds"), ""),
 )
-# How the names start of what only a log's own record can tell, whatever its model was trained with.
+# Prefixes of the options that come from a log's own record, never from its model's saved flags.
 _OF_THE_COMMAND = (
     *TEACHER_FLAGS,
     *("task", "datatype", "eval_dialogues", "knowledge_in_text", "kept_out", "score_seen"),

@@ -29,7 +29,8 @@ from kgdg_agents.research.resampling import (
 from kgdg_agents.research.runs import Case, ComparisonGroup, Run, System, SystemReply
 from kgdg_agents.research.tables import Estimate
 
-# A float is a measure of diversity. Resampling repeats replies, which would only lower it.
+# A measure of diversity is a plain float with no interval, since resampling repeats replies and
+# would only lower it.
 Score = Tally | float
 
 
@@ -77,7 +78,8 @@ COLUMNS = {
 class Difference:
     estimate: Estimate
     p_value: float
-    # For each seed that both have. With none, each run of the side with more, against the other.
+    # The difference at each seed that both systems have. If they share none, each run of the system
+    # with more runs is compared with the other system.
     by_seed: list[float]
 
 

@@ -140,7 +140,7 @@ def design_study(
 
 
 def _evenly_styled(text: str) -> str:
-    """Lower case and spaced punctuation would tell raters which system they are reading."""
+    """Evens out case and spaced punctuation, which would tell raters which system wrote it."""
     text = re.sub(r" (?=[.,!?;:](?: |$)|n't\b|'(?:s|m|d|re|ve|ll)\b)", "", tidy(text))
     return re.sub(r"(?:^|(?<=[.!?] ))\w|\bi\b(?!\.\w)", lambda letter: letter[0].upper(), text)
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 _CSV_FORMAT = 1
 _LATEX = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},  # After a row's end, they would be its options.
+    # At the start of a row, LaTeX would read these as options of the line break before it.
+    **{char: f"{{{char}}}" for char in "[]*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -118,5 +119,5 @@ def as_csv(tables: Sequence[Table]) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run it as a formula."""
+    """Escapes text that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

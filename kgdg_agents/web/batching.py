@@ -44,7 +44,7 @@ class Batcher:
                     requests[asked] = asked.chat._request(
                         asked.text, asked.pin, asked.keywords, asked.sketch, asked.strict
                     )
-                except Exception as error:  # It is that request's, and spoils no other.
+                except Exception as error:  # The error goes to that request alone.
                     asked.answer.set_exception(error)
             if requests:
                 _answer(requests)

@@ -107,7 +107,7 @@ def chat_routes(service: Service) -> APIRouter:
 
     @routes.post("/chats/{key}/files")
     async def add_file(key: str, name: str, request: Request) -> Json:
-        """The same, but the other documents stay. Any file of that name is replaced."""
+        """Adds the file in the body to the documents, in place of any file of that name."""
         session = sessions.get(key)
         read = partial(read_upload, read_as_one_of_many, name, await request.body())
         notes = await service.change(session, session.chat._with_files, read, is_long=True)

@@ -65,7 +65,7 @@ def completion_routes(service: Service, name: str, appends_source: bool) -> APIR
 
     @routes.get("/models/{asked:path}")
     async def get_model(asked: str) -> Json:
-        """The same, by its name."""
+        """The server's one model, by its name."""
         if asked != name:
             raise HTTPException(404, f"There is no such model. This server has {name}.")
         return model
@@ -134,7 +134,7 @@ def _said(messages: Sequence[Message]) -> list[tuple[str, bool]]:
 def _after_context(text: str) -> str:
     """A client with a search of its own puts instructions and a <context> before what was typed.
 
-    Questions in those would pass for the user's.
+    A question in that text would be taken for the user's own.
     """
     _, closing, typed = text.rpartition("</context>\n")
     # Some repeat the question between tags.

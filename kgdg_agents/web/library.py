@@ -24,7 +24,7 @@ class Entry:
     indexing: "asyncio.Task[None]" = field(init=False)
 
     async def indexed(self) -> None:
-        """One holder's leaving must not stop it for the others."""
+        """Waits for the index. A waiter that is cancelled does not stop it for the others."""
         await asyncio.shield(self.indexing)
 
 

@@ -19,7 +19,8 @@ from .published import Files, PublishedTeacher, Split
 # Whether the system spoke, and what was said.
 _Log = tuple[tuple[bool, str], ...]
 _Key = tuple[str, str]
-# With fewer, an empty pool would give away that the reply needs none.
+# A pool is filled up to this many, since an empty one would give away that the reply needs no
+# knowledge.
 _FEWEST_PLACES = 2
 
 

@@ -21,7 +21,7 @@ from .published import Files, PublishedTeacher, Split
 _Task = Mapping[str, Any]
 # The most that MTRAG-UN gives a task.
 _PASSAGES_OF_A_POOL = 10
-# A partial answer, a request to clarify and small talk are neither.
+# A partial answer, a request to clarify and small talk count as neither of these.
 _ANSWERABLE = {"ANSWERABLE": True, "UNANSWERABLE": False}
 _OFFSETS = re.compile(r"(_\d+-\d+)?-\d+-\d+$")
 

@@ -58,7 +58,10 @@ def around_phrase(phrase: str, question: str, sentence: str) -> str:
 
 
 def supported_part(reply: str, known: str) -> str:
-    """Its first statements, as far as what is known bears them out. The rest would teach lies."""
+    """The reply's first sentences, as far as `known` supports them.
+
+    Training on the rest would teach a model to state what its evidence does not say.
+    """
     kept: list[str] = []
     for sentence in split_sentences(_SPACED_MARK.sub("", reply)):
         is_long = len(" ".join([*kept, sentence]).split()) > MOST_WORDS

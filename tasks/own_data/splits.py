@@ -144,7 +144,8 @@ def _extended(routes: Sequence[_Route]) -> dict[_Route, bool]:
 
 def _root_of_group(route: _Route, extended_ends: set[_Node]) -> _Node | None:
     """The first node that only related logs reach. A greeting or a stock opening has none."""
-    letters = {True: 0, False: 0}  # Outside greetings, by the bot and by the partner.
+    # The letters of content words so far, by whether the bot said them.
+    letters = {True: 0, False: 0}
     for count, node in enumerate(route.nodes, 1):
         for turn in route.exchange(count - 1):
             letters[turn.by_bot] += sum(map(len, _content_words(turn)))
@@ -166,7 +167,7 @@ def _root_of_group(route: _Route, extended_ends: set[_Node]) -> _Node | None:
 
 def _merged(group: list[_Route]) -> list[Log]:
     """The logs that stay, changed in place. One branch learns what all share."""
-    if len({route.log.fingerprint for route in group}) == 1:  # Copies share a fold as they are.
+    if len({route.log.fingerprint for route in group}) == 1:  # Exact copies already share a fold.
         return [route.log for route in group]
     # The fingerprint breaks ties, so that the order of the file does not.
     group.sort(key=lambda route: (len(route.nodes), len(route.log.turns), route.log.fingerprint))
@@ -308,7 +309,8 @@ def _known_folds(
 ) -> tuple[list[int | None], bool]:
     """Each dialogue's fold by its words or else its id, and whether one that was seen is gone."""
     present = {words for words, _ in keys}
-    rows = sorted(rows, key=lambda row: -row[2])  # Of two folds, the earlier holds.
+    # A dialogue that is recorded in two folds keeps the earlier one.
+    rows = sorted(rows, key=lambda row: -row[2])
     by_words = {words: fold for words, _, fold in rows}
     by_id = {name: fold for words, name, fold in rows if words not in present}
     gone = by_id.keys() - {name for _, name in keys}
@@ -333,7 +335,10 @@ class _Exchange(NamedTuple):
 
 
 def keep_out_overlap(folds: Mapping[str, Sequence[Log]], notes: Notes) -> None:
-    """Such a reply becomes history. `folds` is in the order train, valid, test."""
+    """Turns a held-out reply that an earlier fold gives away into history, which is not scored.
+
+    `folds` is in the order train, valid, test.
+    """
     exchanges = {fold: list(_exchanges(logs)) for fold, logs in folds.items()}
     for earlier, later in combinations(exchanges, 2):
         keys = {each.key for each in exchanges[earlier]}

@@ -59,6 +59,7 @@ class ConddlAgent(ExtensibleAgent):
         if trains and settings.reads_passages and "beam_block_ngram" not in typed_flags(self.opt):
             # Blocking would misspell a name or a command that its passage has twice.
             self.opt["beam_block_ngram"] = -1
+        # These two fields of the architecture are not flags.
         del self.opt["selects_knowledge"], self.opt["length_head"]
         if architecture.selects_knowledge and (cues := self.extra_cues()):
             self.built.model.selector.extra_cues = ExtraCues(cues)

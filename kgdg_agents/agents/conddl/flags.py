@@ -124,7 +124,8 @@ def configure(
         values |= {"selects_knowledge": selects, "dual_learning": selects and opt["dual_learning"]}
         architecture = Architecture(**values)
     else:
-        if saved.reads_sketches and typed.get("learn_keywords"):  # It has learned them anyway.
+        # A model that reads sketches takes keywords too, so this flag is no conflict.
+        if saved.reads_sketches and typed.get("learn_keywords"):
             saved = replace(saved, learn_keywords=True)
         architecture = config_flags.reconcile(saved, opt, _HINTS)
     values = config_flags.settings_values(opt, Settings)

@@ -147,7 +147,7 @@ def _stage_1_opt(opt: Opt) -> Opt:
         own["max_train_time"] = opt["max_train_time"] * _SHARE_OF_TIME
     is_short = own["max_train_steps"] <= opt["warmup_updates"]
     if opt["lr_scheduler"] in ("linear", "cosine") and is_short:
-        own["lr_scheduler"] = "invsqrt"  # Those two must know where the stage ends.
+        own["lr_scheduler"] = "invsqrt"  # Linear and cosine schedules need a budget of updates.
     own["datatype"] = opt["datatype"].replace(":ordered", "")
     flags = opt | own | _NOT_INHERITED | {"model_file": opt["model_file"] + _UNFINISHED}
     del flags["override"]
@@ -156,7 +156,10 @@ def _stage_1_opt(opt: Opt) -> Opt:
 
 
 class CorpusReplies:
-    """A turn gets false replies from its own split, or having been seen would give some away."""
+    """Draws a turn's false replies from its own split.
+
+    In validation, the encoder could tell replies of the training set by having seen them.
+    """
 
     def __init__(self, opt: Opt) -> None:
         self._opt = opt

@@ -97,7 +97,10 @@ def reduce_weights(model: Any, precision: str) -> None:
 
 
 def reduce_encoders(model: nn.Module, precision: str, trains: bool) -> None:
-    """On a CPU, they would take half of the time of a corpus's turn, whose pool is new."""
+    """Puts the frozen sentence encoder and the reranker in int8.
+
+    On a CPU they would otherwise take half of the time of a turn whose pool is new.
+    """
     if precision == "fp32" or next(model.parameters()).is_cuda or not int8.is_available():
         return
     for module in list(model.modules()):

@@ -21,7 +21,7 @@ def read_answer(
 
 
 def read_turn(message: Mapping[str, Any], pool: Sequence[Piece]) -> Answer:
-    """An answer that still lacks its reply."""
+    """What the scorer needs of a teacher's message. The reply is added later."""
     gold = read_gold(message, pool)
     gold_text = message.get("gold_passage") or message.get("checked_sentence")
     if gold_text is None and gold is not None:

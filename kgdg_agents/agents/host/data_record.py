@@ -23,7 +23,7 @@ _AMOUNTS = ("turns", "updates", "epochs")
 # A rare trigram is in at most this many episodes. A dialogue may have one for each side.
 _RARE = 3
 _SIGNATURE_SIZE = 16
-# Strangers share less than this by chance.
+# Unrelated dialogues may share fewer than these by chance.
 _TELLING_TRIGRAMS, _TELLING_REPLY_WORDS = 3, 8
 _SHARE_OF_A_SIGNATURE, _SHARE_OF_THE_WORDS = 0.5, 0.9
 
@@ -83,7 +83,7 @@ class Seen:
         return sum(n for n, is_known in words if is_known) >= _SHARE_OF_THE_WORDS * _words(dialogue)
 
     def resembling(self, dialogues: Sequence[Dialogue]) -> set[int]:
-        """The indices of those that have much of a signature."""
+        """The indices of the dialogues that share many rare trigrams with a recorded one."""
         holders = defaultdict(list)
         for signature in self.signatures:
             for trigram in signature:
@@ -127,7 +127,8 @@ class DataRecord:
 
     trained: Seen = field(default_factory=Seen)
     validated: Seen = field(default_factory=Seen)
-    # Dialogues that a task held out when training began. They are no edits, however alike.
+    # Dialogues that a task held out when training began. They never count as edited copies of a
+    # training dialogue, however like one they are.
     held_out: set[int] = field(default_factory=set)
     # How single files were split, as `kgdg:file` describes that.
     splits: dict[str, Any] = field(default_factory=dict)
@@ -160,7 +161,7 @@ class DataRecord:
         )
 
     def seen_among(self, dialogues: Sequence[Dialogue], fold: str) -> set[int]:
-        """The indices of those that may not be scored as part of that fold."""
+        """The indices of the dialogues that the model has seen, and that this fold leaves out."""
         seen = Seen()
         seen.update(self.trained, *[self.validated] * (fold == "test"))
         repeated = {index for index, dialogue in enumerate(dialogues) if seen.repeats(dialogue)}

@@ -11,12 +11,13 @@ from kgdg_agents.models.tensors import generator_for
 
 
 class Generating(TorchGeneratorAgent):
-    """A part of an agent, which turns its decoding flags into a search."""
+    """The mixin that turns an agent's decoding flags into a greedy, beam or sampling search."""
 
     def search(self, decoding: Decoding, generators: Sequence[torch.Generator]) -> list[list[int]]:
         blocks_more = self.beam_context_block_ngram > 0 or any(self.beam_block_list.items())
         if self.opt["inference"] == "greedy" and not blocks_more:
-            # ParlAI's own costs more for each token. It keeps the last place for the end token.
+            # Our greedy search is faster than ParlAI's. As there, the last position is kept for the
+            # end token.
             limit = self.label_truncate - 1
             return greedy(decoding, limit, self.beam_min_length, self.beam_block_ngram)
         if self.opt.get("selfchat_task") and (chat := self.history.episodes_begun) > 1:

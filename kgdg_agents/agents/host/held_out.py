@@ -94,7 +94,7 @@ def _data_flags(task: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _flags_of_the_run(agent: TrainableAgent, opt: Opt) -> dict[str, Any]:
-    """Those that the model had for this teacher. Empty for other data, and for a new run."""
+    """The flags that the model had for this teacher. Empty for other data, or a new run."""
     start, task = agent.start_file, opt["task"]
     if not start or (is_train_model(opt) and not is_resumed(opt, start)):
         return {}
@@ -142,7 +142,8 @@ def _prepare_training(teacher: Any, record: DataRecord, opt: Opt) -> None:
     is_indexed = has_random_access(teacher)
     dialogues = _dialogues(teacher) if is_indexed else list(_read_through(teacher.opt))
     record.trained.add(dialogues)
-    record.trained.update(*all_gather_list(record.trained))  # Each may have read a shard.
+    # Each worker may have read only a shard of the data.
+    record.trained.update(*all_gather_list(record.trained))
     record.splits.update(getattr(teacher, "splits", {}))
     if is_indexed and teacher.random and dialogues:
         lengths, block_size = list(map(len, dialogues)), getattr(teacher, "block_size", 1)

@@ -38,7 +38,8 @@ class Conversation:
             for earlier in message[EARLIER_MESSAGES]:
                 self.update_history(earlier)
                 self.add_reply(next(iter(read_labels(earlier)), ""))
-            message = {**message, "episode_done": False}  # Or it would pass for a flattened one.
+            # With `episode_done`, the message would be read as a flattened dialogue.
+            message = {**message, "episode_done": False}
         reading = read_message(message, self._is_new, self._told_to_flatten)
         self.episodes_begun += self._is_new
         self._is_new = False

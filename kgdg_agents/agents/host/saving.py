@@ -22,9 +22,10 @@ from kgdg_agents.files.writing import replacing
 from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
 CHECKPOINT = ".checkpoint"
-# Scores must compare with the best so far, and ParlAI restarts the schedule of a new optimiser.
+# A resumed run may not change these. Its scores must compare with its best so far, and with another
+# optimiser ParlAI would restart the schedule.
 _FIXED_FOR_A_RUN = ("model", "task", "evaltask", "validation_metric", "optimizer")
-# Saved flags come back in every later command, where these would come as a surprise.
+# These are saved with the values below, since a saved flag would hold for every later command.
 _FOR_ONE_RUN = {
     "beam_block_list_filename": None,
     "cuda_graphs": False,
@@ -206,7 +207,10 @@ class RunFiles:
 
 
 def _drop_torn_statistics(model_file: Path) -> None:
-    """ParlAI would stop at one. A checkpoint has its own counters, so only past logs are lost."""
+    """Drops a half-written `.trainstats` file, on which ParlAI would fail.
+
+    A checkpoint has its own counters, so only past logs are lost.
+    """
     for path in (Path(f"{model_file}{suffix}.trainstats") for suffix in ("", CHECKPOINT)):
         try:
             json.loads(path.read_bytes())

@@ -36,7 +36,7 @@ class CorpusMetric(Metric):
 
 
 class StraightQuotesMetrics(TeacherMetrics):
-    """ParlAI's own F1 would count a curly apostrophe as a letter."""
+    """Straightens quotes first, since ParlAI's F1 would count a curly apostrophe as a letter."""
 
     # The turn's label is no reply, so nothing is compared with it.
     has_placeholder = False

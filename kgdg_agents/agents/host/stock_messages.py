@@ -42,7 +42,10 @@ def text_without_gold(message: Mapping[str, Any]) -> str:
 
 
 def refuse_gold_in_text(message: Mapping[str, Any], opt: Mapping[str, Any]) -> None:
-    """The history never has it, so a run that asked for the gold would go without it unawares."""
+    """Refuses a teacher that puts the gold knowledge in a message's text.
+
+    We keep it out of the history, so the run would silently go without the gold that it asked for.
+    """
     if opt.get("knowledge_mode") != "gold" and has_gold_in_text(message):
         raise InputError(
             "A message has the gold knowledge in its text, as --prepend-gold-knowledge puts it, "
@@ -55,7 +58,7 @@ def restored_objects(field: Any) -> Any:
     """`convert_to_parlai` prints a list's objects with bars between them. Others stay as given."""
     if not (isinstance(field, str) and field.startswith("{'")):
         return field
-    # Its reader takes the escapes in their strings for its own.
+    # ParlAI's reader has turned the strings' escapes into real line breaks and tabs.
     printed = field.replace("\n", "\\n").replace("\t", "\\t")
     listed = _STRING_OR_BAR.sub(lambda found: found[1] or ",", printed)
     try:

@@ -20,7 +20,10 @@ def show_in_a_chat(parser: ParlaiParser, partial_opt: Opt, fields: str) -> None:
 
 
 def _displayed(messages: Sequence[Mapping[str, Any]], **options: Any) -> str | None:
-    """ParlAI would label an empty list, and cut the middle out of a long list of steps."""
+    """Our display of a reply.
+
+    ParlAI's would label an empty list, and cut the middle out of a long list of steps.
+    """
     filled = [{name: value for name, value in m.items() if not _is_empty(value)} for m in messages]
     return misc.display_messages(filled, max_len=sys.maxsize, **options)
 

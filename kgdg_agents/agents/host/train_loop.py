@@ -37,7 +37,7 @@ from kgdg_agents.models.tensors import generator_for
 
 _stock_train_steps = TrainLoop.train_steps
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-# Those that have come. Shared, since DcDial runs one loop inside another.
+# The signals received so far. The list is global, since DcDial runs one loop inside another.
 _signals: list[int] = []
 
 
@@ -87,7 +87,9 @@ class SafeLoop(TrainLoop):
         has_checkpoint = Path(self.opt["model_file"] + CHECKPOINT).exists()
         if progress and not has_checkpoint and self._is_finished():
             self._last_valid_steps = self._train_steps
-            return  # The best model is from before the end, of which `.trainstats` alone knows.
+            # The best model predates the run's last update, so only `.trainstats` has the final
+            # counters.
+            return
         progress = progress or {}
         self._train_steps = max(progress.get("steps", 0), self.agent.updates)
         self.parleys = self._train_steps * self.update_freq
@@ -111,7 +113,7 @@ class SafeLoop(TrainLoop):
         elif progress.get("sample") == self._sample_size or not self._train_steps:
             return
         elif self._is_finished() and not self._has_new_updates():
-            self._sample_size = progress.get("sample")  # The best score is still of that one.
+            self._sample_size = progress.get("sample")  # The best score is still of the old sample.
             return
         self.best_valid, self.impatience = None, 0
         if self.agent.run_files.has_best_model():
@@ -170,7 +172,10 @@ class SafeLoop(TrainLoop):
         )
 
     def _owes_validation(self) -> bool:
-        """It was cut short. Left for the next step, all later ones would come a step late."""
+        """Whether a validation was due when the run stopped.
+
+        If it waited for the next update, all later validations would come one update late.
+        """
         return not self._is_finished() and (
             self._train_steps - self._last_valid_steps >= self.val_every_n_steps
             or self._total_epochs - self.last_valid_epoch >= self.val_every_n_epochs
@@ -254,7 +259,10 @@ class SafeLoop(TrainLoop):
         return report
 
     def _sample(self, worlds: list[World], size: int, datatype: str) -> str:
-        """ParlAI would score the first turns. Gives what to say of the scores, if anything."""
+        """Makes the teachers serve a random sample, where ParlAI would score the first turns.
+
+        Returns a note on the scores, if they need one.
+        """
         teachers = [teacher for world in worlds for teacher in teachers_of(world)]
         record, scored, total = self.agent.data_record, 0, 0
         for teacher in teachers:
@@ -313,13 +321,15 @@ def _noting_signals() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-    # It came during the last save. Workers could not agree on that, so they go on to the end.
+    # A signal may have come during the last save. Several workers could not agree on whether one
+    # did, so they go on to the end.
     if _signals and not is_distributed():
         _exit_for_signal()
 
 
 def _exit_for_signal() -> NoReturn:
-    number = _signals[0] if _signals else signal.SIGTERM  # Or it came to another worker.
+    # With no signal here, another worker has received one.
+    number = _signals[0] if _signals else signal.SIGTERM
     _signals.clear()
     sys.exit(128 + number)
 

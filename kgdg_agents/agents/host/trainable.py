@@ -28,7 +28,7 @@ _MOST_SKIPS_IN_A_ROW = 10
 
 
 class _ForwardWrapper(nn.Module):
-    """DDP must see each forward pass, and our models have no single `forward`."""
+    """Gives DistributedDataParallel the single `forward` that it needs, and our models lack."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class TrainableAgent(TorchGeneratorAgent):
     data_record: DataRecord
     _number_grad_accum: int
     _skips_in_a_row = 0
-    # The loop sets these. Its counters are saved with the weights, so the two cannot part.
+    # `train_loop.py` sets these. Its counters are saved with the weights, so the two always match.
     progress: dict[str, Any] | None = None
     passes_over_batches = False
     before_batch: Callable[[], None] | None = None
@@ -61,8 +61,8 @@ class TrainableAgent(TorchGeneratorAgent):
     turns_an_epoch = math.inf
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:
-        # Under any other name, ParlAI leaves the model unwrapped. Its own wrapper allows no
-        # unused weights, and a batch with no knowledge leaves many.
+        # With a backend that it does not know, ParlAI leaves the model unwrapped. Its wrapper
+        # allows no unused weights, and a batch with no knowledge leaves many.
         super().__init__(Opt({**opt, "ddp_backend": "kgdg"}) if shared is None else opt, shared)
         self.random = _FirstLabel()
         if shared:

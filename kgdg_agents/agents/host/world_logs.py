@@ -40,7 +40,8 @@ class LoggedTurn:
 def logged_turns(path: Path) -> Iterator[LoggedTurn]:
     for number, (place, episode) in enumerate(json_values(path, "world log")):
         conversation, passage = Conversation((), size=-1), None
-        # A pool lasts by itself. Turns then share one, which saves most of the time and memory.
+        # A `Conversation` keeps its pool until another comes, so a repeated pool is not read again.
+        # That saves most of the time and memory.
         for message, reply in _without_repeats(_exchanges(episode, place)):
             if "gold_passage" in message.get(_AS_BEFORE, ()):
                 message["gold_passage"] = passage

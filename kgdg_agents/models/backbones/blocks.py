@@ -27,9 +27,9 @@ from kgdg_agents.models.backbones.cuda_graphs import replay_step
 from kgdg_agents.models.runtime.precision import in_float32
 from kgdg_agents.models.tensors import indices_of, on_host, sent
 
-# Their scores take 26 MB, which is small enough for the allocator to use again.
+# The logits of this many tokens take 26 MB, which is small enough for the allocator to reuse.
 _SCORED_AT_ONCE = 128
-# What attention finds [N, D], from a layer's queries, keys and values.
+# Attention's output [N, D], from a layer's queries, keys and values.
 Mixing = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 

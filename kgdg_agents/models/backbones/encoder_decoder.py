@@ -28,7 +28,7 @@ from kgdg_agents.models.backbones.pretrained import family_of
 from kgdg_agents.models.runtime.kernels import dropped, linear
 from kgdg_agents.models.tensors import precast
 
-# Their scores take 26 MB, which is small enough for the allocator to use again.
+# The logits of this many tokens take 26 MB, which is small enough for the allocator to reuse.
 _TOKENS_SCORED_AT_ONCE = 128
 
 

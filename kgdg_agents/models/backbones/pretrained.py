@@ -224,7 +224,8 @@ def rotary_frequencies(body: Any) -> Tensor:
 
 def checkpoint_layers(network: Any) -> None:
     network.gradient_checkpointing_enable({"use_reentrant": False})
-    # transformers 5 also makes embeddings ask for gradients, which only the other kind needs.
+    # transformers 5 also makes embeddings ask for gradients, which only reentrant checkpointing
+    # needs.
     if hasattr(network, "_require_grads_hook"):
         network.disable_input_require_grads()
 
@@ -284,7 +285,9 @@ def _prepared(network: nn.Module) -> nn.Module:
                 setattr(parent, name, nn.GELU(approximate="tanh"))
             elif type(child) is nn.Linear:
                 child.__class__ = Linear
-    if has_conv1d:  # What is left of the mapped file would keep all of it in memory.
+    # Any weight that still points into the memory-mapped file would keep all of that file in
+    # memory.
+    if has_conv1d:
         for parameter in network.parameters():
             parameter.data = parameter.data.clone()
     return network.float()

@@ -61,7 +61,7 @@ class Conddl(nn.Module):
     def reply(
         self, examples: Sequence[Example], search: Search, write: bool = True, traces: bool = False
     ) -> list[Generation]:
-        """Generation to each context. Only the gold mode lets an example's answers shape its reply.
+        """A reply to each example. Only the gold mode reads an example's gold or reference for it.
 
         Without `write`, text is generated only where the dual loop needs it. With `traces`,
         replies keep a trace of their plans.

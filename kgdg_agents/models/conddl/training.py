@@ -54,6 +54,7 @@ class ConddlPass(ForwardPass):
 def training_step(
     model: Conddl, examples: Sequence[Example], updates: int, rng: torch.Generator
 ) -> ConddlPass:
+    """Computes every loss of a batch. `ConddlAgent.compute_loss` passes them to `objective`."""
     settings, generator, size = model.settings, model.generator, len(examples)
     losses: dict[str, Loss] = {}
     selections: list[Selection] = []

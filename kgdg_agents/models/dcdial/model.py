@@ -92,7 +92,7 @@ class Dcdial(nn.Module):
         if self.encoder is None:
             return None
         own = self.encoder([example.context for example in examples], recalls)
-        # The gate has a swap of its own.
+        # Swapping Y_T leaves each turn its own gate, which is tested by another swap.
         return [replace(y, gate=o.gate) for y, o in zip(self.swap("Y_T", own), own, strict=True)]
 
     def tag(self, example: Example) -> bool:

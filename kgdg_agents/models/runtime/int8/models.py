@@ -33,7 +33,7 @@ from kgdg_agents.models.runtime.int8.layers import (
 from kgdg_agents.models.runtime.int8.store import kept
 from kgdg_agents.models.tensors import sample_of
 
-# Model-written. Reading it shows what a decoder's last states look like.
+# Model-written calibration text, from which a decoder's typical last states are measured.
 TYPICAL_TEXT = (
     "Hello! I've never been there, but my sister says it is lovely in June. What do you like to do "
     "at weekends? The film came out in 1994, and Anna Berg won two awards for it. oh wow , that is "
@@ -91,7 +91,10 @@ def _quantize_conddl(model: Conddl) -> None:
 
 
 def _kept_whitening(table: Tensor) -> Tensor:
-    """Working it out takes seconds, and is all that needs the whole table in memory."""
+    """The codebook's whitening, which is cached.
+
+    Computing it takes seconds, and nothing else needs the whole token table in memory.
+    """
     key = hashlib.sha256(b"whitening" + sample_of(table).numpy().tobytes()).hexdigest()
     content = kept(key, lambda: whitening_of(table).numpy().tobytes())
     return torch.frombuffer(bytearray(content), dtype=torch.float32).view(-1, table.shape[1])
