@@ -112,7 +112,9 @@ def test_a_moved_folder_shows_its_seeds_and_attention(report, dcdial_runs, tmp_p
     (test,) = [row for row in rows("Against", "DcDial") if row["Metric"] == "Perplexity"]
     plain = parlai_report(moved / "plain-gpt2/seed-1/test.json")["ppl"]
     assert float(test["Difference"]) == pytest.approx(ppl[0] - plain)
-    assert 0 < float(rows("Attention", "Without two stages")[0]["Attention on Y_T"]) < 100
+    shares = [json.loads(path.read_text()) for path in moved.glob("one-stage/*/attention.json")]
+    shown = float(rows("Attention", "Without two stages")[0]["Attention on Y_T"])
+    assert shown == pytest.approx(100 * fmean(each["attention_share"] for each in shares))
     assert (tmp_path / "out" / "attention.pdf").exists()
     with pytest.raises(InputError, match="not two seeds of one command"):
         report(dcdial_runs, moved)
