@@ -48,7 +48,7 @@ def test_mrr_and_declining_agree_with_scikit_learn(tmp_path, score):
         for r, lack, d in zip(rankings, lacks, declines, strict=True)
     ]
     found = score(log_of(tmp_path, [*pairs, ({}, {"declined": True})]))
-    merits = [[-ranking.index(place) for place in range(12)] for ranking in rankings]
+    merits = [[-ranking.index(index) for index in range(12)] for ranking in rankings]
     mrr = label_ranking_average_precision_score([[1] + [0] * 11] * 40, merits)
     assert found["knowledge_mrr"] == pytest.approx(mrr)
     assert found["decline_precision"] == pytest.approx(precision_score(lacks, declines))

@@ -44,10 +44,10 @@ def test_each_parts_span_is_the_best_pair_of_tokens_in_it(cross_encoders, in_int
         cross_encoders["reader"], "QuestionAnswering", QUESTIONS[2], " ".join(parts)
     )
     starts, ends, offsets = out.start_logits[0], out.end_logits[0], encoding["offset_mapping"][0]
-    passage = [place for place, text in enumerate(encoding.sequence_ids()) if text == 1]
+    passage = [index for index, text in enumerate(encoding.sequence_ids()) if text == 1]
     spans = ours(cross_encoders, "reader", in_int8).find_spans(QUESTIONS[2], parts, LIMITS)
     for number, span in enumerate(spans):
-        inside = [place for place in passage if (offsets[place][1] > len(parts[0])) == number]
+        inside = [index for index in passage if (offsets[index][1] > len(parts[0])) == number]
         best = max(starts[a] + ends[b] for a in inside for b in inside if 0 <= b - a <= 30)
         assert span.margin == pytest.approx(float(best - starts[0] - ends[0]), abs=tolerance)
         assert span.text in parts[number]

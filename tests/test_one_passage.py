@@ -30,8 +30,8 @@ class Finds:
     word: str
 
     def find(self, pool, said, is_wide):
-        place = next((p for p, piece in enumerate(pool) if self.word in piece.text), len(pool) - 1)
-        return place, [place]
+        index = next((p for p, piece in enumerate(pool) if self.word in piece.text), len(pool) - 1)
+        return index, [index]
 
 
 def taught(question, answers, evidence, word):

@@ -262,7 +262,7 @@ def test_the_whole_pool_is_ranked_with_the_evidence_first(agent):
     unmarked = replies(agent, [turn | {"gold": None} for turn in turns])
     assert any(reply["evidence"] for reply in ranked)
     for reply, other in zip(ranked, unmarked, strict=True):
-        texts = [pool[place] for place in reply["ranking"]]
+        texts = [pool[index] for index in reply["ranking"]]
         assert sorted(texts) == sorted(FACTS)
         assert [item["text"] for item in reply["evidence"]] in ([], texts[:1])
         assert (reply["text"], reply["evidence"]) == (other["text"], other["evidence"])

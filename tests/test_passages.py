@@ -18,7 +18,7 @@ BLOCKS += ["```\nrun  {}\n  again\n```", "| A | B |\n|---|---|\n| {} | x |"]
 
 def shown(text, choose):
     pieces = read_given(text, Notes())
-    return quoted([pieces[place] for place in choose(pieces)])
+    return quoted([pieces[index] for index in choose(pieces)])
 
 
 def test_a_lead_in_brings_its_list_and_an_item_its_lead_in():

@@ -124,7 +124,7 @@ def test_a_declined_question_comes_with_the_nearest_passages(api):
     reply = requests.post(f"{chat}/replies", json={"text": "Who rules Peru?"}).json()
     assert (reply["origin"], reply["evidence"], len(reply["nearest"])) == ("fallback", [], 3)
     for item in reply["nearest"]:
-        assert [FACTS[place] for place in item["passage"]] == [item["text"]]
+        assert [FACTS[index] for index in item["passage"]] == [item["text"]]
         assert 0 < item["confidence"] < 1
 
 

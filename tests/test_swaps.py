@@ -173,14 +173,14 @@ def test_no_batch_holds_two_turns_of_one_dialogue():
     rng = random.Random(0)
     for size in (1, 4, 16, 100):
         turns = [
-            swaps.ScoredTurn(d, place) for d in range(20) for place in range(rng.randint(1, 7))
+            swaps.ScoredTurn(d, index) for d in range(20) for index in range(rng.randint(1, 7))
         ]
         batches = swaps.in_batches(turns, size)
         assert sum(map(len, batches)) == len({turn for batch in batches for turn in batch})
         assert sum(map(len, batches)) == len(turns)
         assert all(len({turn.dialogue for turn in batch}) == len(batch) > 1 for batch in batches)
     with pytest.raises(InputError, match="other dialogues"):
-        swaps.in_batches([swaps.ScoredTurn(0, place) for place in range(9)], 4)
+        swaps.in_batches([swaps.ScoredTurn(0, index) for index in range(9)], 4)
 
 
 @pytest.mark.parametrize(

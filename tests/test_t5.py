@@ -137,4 +137,4 @@ def test_adapters_train_every_linear_layer_and_the_model_chats(t5, cross_encoder
     chat = load(tmp_path / "model", **cross_encoders).chat(
         tiny.FACTS, evidence_threshold=-1, strict=False
     )
-    assert chat.reply(tiny.QUESTIONS[0], keywords=["pounds"]).text
+    assert "pounds" in chat.reply(tiny.QUESTIONS[0], keywords=["pounds"]).text.lower()

@@ -96,9 +96,9 @@ def _pool(message: Mapping[str, Any], topic: str) -> tuple[Piece, ...] | None:
 
 
 def _alternating(lines: Sequence[str], ends_with_bot: bool) -> Iterator[Said]:
-    for place, line in enumerate(lines, start=1):
+    for number, line in enumerate(lines, start=1):
         if line.strip() not in ("", SILENCE):
-            yield Said(clean(line), by_bot=(len(lines) - place) % 2 != ends_with_bot)
+            yield Said(clean(line), by_bot=(len(lines) - number) % 2 != ends_with_bot)
 
 
 def _described_lines(lines: list[str], described: Sequence[Mapping[str, Any]]) -> Iterator[Said]:

@@ -80,7 +80,7 @@ class Index:
     def vectors(self) -> np.ndarray:
         """[pieces, width]"""
         # With no store, this is a corpus's pool, and the next turn's will be much the same.
-        for _ in self._embed(remembers=self._store is None):
+        for _ in self._embed(in_memory=self._store is None):
             pass
         assert self._vectors is not None
         return self._vectors
@@ -157,12 +157,12 @@ class Index:
                 raise CancelledError
             yield item
 
-    def _embed(self, earlier: "Index | None" = None, remembers: bool = False) -> Iterator[float]:
+    def _embed(self, earlier: "Index | None" = None, in_memory: bool = False) -> Iterator[float]:
         if self._vectors is not None:
             return
         encoder, store = self.check_encoder(), self._store
         texts = [titled(piece.title, piece.text) for piece in self.pieces]
-        if remembers or len(texts) < _FEWEST_PIECES_TO_STORE:
+        if in_memory or len(texts) < _FEWEST_PIECES_TO_STORE:
             self._vectors = self.encode(texts)
             return
         name = encoder.fingerprint() if store else ""

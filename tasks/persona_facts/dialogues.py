@@ -29,12 +29,12 @@ def _dialogue(name: str) -> Episode:
     lines = [capitalised(fact.statement(is_firm=random.random() < 0.35)) + "." for fact in facts]
     pool = tuple(Piece(contracted(line) if random.random() < 0.4 else line) for line in lines)
     turns = []
-    for place in random.sample(range(len(facts)), 3):
-        question, answer = random.choice([*_exchanges(facts[place], facts, random)])
-        if not facts[place].relative and random.random() < 0.2:
+    for index in random.sample(range(len(facts)), 3):
+        question, answer = random.choice([*_exchanges(facts[index], facts, random)])
+        if not facts[index].relative and random.random() < 0.2:
             answer += f" {random.choice(_RETURNS)}"
         turns.append(Utterance(_as_typed(question, random), False, pool))
-        turns.append(Utterance(contracted(answer), True, pool, (pool[place],)))
+        turns.append(Utterance(contracted(answer), True, pool, (pool[index],)))
     return Episode(name, turns)
 
 

@@ -114,8 +114,8 @@ class Decoder(nn.Module):
         for index, prompt in enumerate(prompts):
             parts = [self._embed_span(span) for span in (prompt.document, *prompt.history, *cls)]
             if summaries is not None:
-                summary, place = summaries[index], len(self._before_summary(prompt, summaries))
-                parts[place:place] = [
+                summary, start = summaries[index], len(self._before_summary(prompt, summaries))
+                parts[start:start] = [
                     self.from_summary(summary.states) + self.token_types[Segment.SUMMARY],
                     self._embed_span(TokenSpan(Segment.SUMMARY, summary.recalled)),
                 ]
