@@ -25,7 +25,7 @@ class Layout:
     gap: Gap = ""
     # The question that a FAQ's piece opens with. The rest of its text is the answer.
     question: str = ""
-    # Of the item that it opens, in a numbered list.
+    # The number of the item that it opens, in a numbered list.
     number: int | None = None
 
     @property

@@ -68,7 +68,7 @@ def digest(text: str) -> str:
 
 
 def fingerprint(episodes: Iterable[Episode]) -> str:
-    """Of all that a model reads or is scored on."""
+    """A hash of all that a model reads or is scored on."""
     whole, pools = hashlib.sha256(), dict[int, str]()
 
     def of_pool(pool: tuple[Piece, ...] | None) -> str:

@@ -31,5 +31,5 @@ def in_groups(episodes: Sequence[Episode], size: int) -> list[Draw]:
 
 
 def _shuffled(runs: Iterable[list[Draw]]) -> list[Draw]:
-    """Each run stays whole. The order is the same for every seed and every model."""
+    """Shuffles the runs, each as a whole. The order is the same for every seed and model."""
     return list(chain(*sorted(runs, key=lambda run: digest(repr(run)))))

@@ -22,7 +22,7 @@ else:
 
 PAPERS = ("conddl", "dcdial")
 CORPORA = ("wow", "cmu_dog", "personachat")
-# How the names of our corpora's own flags start.
+# Prefixes of the flags that belong to our corpora.
 TEACHER_FLAGS = ("cmu_dog_", "wow_", "personachat_", "kgdg_", "one_passage")
 FLOORS = {
     "fixed": "Floor: one fixed sentence",

@@ -138,7 +138,8 @@ def read_record(path: Path, role: str, newest_format: int) -> dict[str, Any]:
 
 def read_step(path: Path) -> JobStep:
     fields = read_record(path, "record of a run", _FORMAT)
-    fields.pop("added_flags", None)  # Some records repeat a part of their command here.
+    # Some stored records have this field, which only repeats a part of their command.
+    fields.pop("added_flags", None)
     try:
         return JobStep(path.parent, **fields)
     except TypeError as error:

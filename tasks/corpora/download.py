@@ -34,7 +34,7 @@ def built_folder(datapath: str, task: str) -> Path:
 
 
 def unpacked_folder(datapath: str, task: str, archive: DownloadableFile) -> Path:
-    """The same for a task that it has none for."""
+    """The folder of a task that ParlAI has no builder for, unpacked from its archive."""
     folder = Path(datapath, task)
     if not build_data.built(str(folder)):
         with _building(folder):

@@ -28,7 +28,7 @@ _GREETING = re.compile(
 )
 # An opening that goes on in more ways is a button or a template.
 _MOST_BRANCHES_OF_A_WHOLE_LOG, _MOST_BRANCHES_OF_AN_OPENING = 20, 4
-# Unrelated dialogues may share less than this by chance.
+# Unrelated dialogues may share fewer than this by chance.
 _SHARED_LETTERS, _SHARED_EXCHANGES = 30, 3
 _WORDS_OF_A_LONG_PROMPT, _WORDS_OF_A_LONG_REPLY = 5, 6
 # With this share of repeats, the file is one of growing logs, and a copy is one more repeat.

@@ -11,7 +11,7 @@ from parlai.tasks.wrapper.agents import AbstractWrapperTeacher
 
 from kgdg_agents.dialogue import Piece
 
-# How the flags end in which ParlAI's own teachers keep the file that they read.
+# Suffixes of the flags in which ParlAI's own teachers keep the path of their data.
 _FILE_FLAGS = ("datafile", "_datapath")
 _CHUNK = 2**20
 _teachers_of_run: list[Any] = []

@@ -153,7 +153,7 @@ class RunFiles:
         self._validation = {"metric": name, "value": value, "updates": updates}
 
     def note_new_score(self, value: float, progress: dict[str, Any]) -> None:
-        """Of the best model, on other validation data. Later models must beat this one."""
+        """Records the best model's score on new validation data, which later models must beat."""
         path = Path(self._opt["model_file"])
         saved = read_model_file(path, self._kind)
         saved["validation"]["value"] = value

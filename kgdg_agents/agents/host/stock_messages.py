@@ -12,7 +12,8 @@ from kgdg_agents.files.tables import PYTHON_STRING
 PAGES, SELECTED, _NO_PAGES = "__retrieved-docs__", "__selected-sentences__", "__noretrieved-docs__"
 # This mutator puts a whole conversation into one text, with a line for each turn.
 _FLATTEN = re.compile(r"(^|[,+=])flatten($|[,+:])")
-# Of teachers whose turns are single lines. Others may send a passage and a question as one turn.
+# These fields mark teachers whose turns are single lines. Others may send a passage and a question
+# as one turn.
 _FIELDS_OF_DIALOGUE_CORPORA = ("text_lines", "checked_sentence", PAGES)
 _MARKED = re.compile(r"__knowledge__.*?__endknowledge__\s*", re.DOTALL)
 _STRING_OR_BAR = re.compile(rf"({PYTHON_STRING})|\|")

@@ -57,7 +57,7 @@ class TrainableAgent(TorchGeneratorAgent):
     passes_over_batches = False
     before_batch: Callable[[], None] | None = None
     saved_replies: Any = None
-    # Of the whole training set, whatever share of it this run takes.
+    # The turns of the whole training set, whatever share of it this run takes.
     turns_an_epoch = math.inf
 
     def __init__(self, opt: Opt, shared: dict[str, Any] | None = None) -> None:

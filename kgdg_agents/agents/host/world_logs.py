@@ -69,7 +69,7 @@ def compact(path: Path) -> None:
 
 
 def _without_repeats(exchanges: list[list[dict[str, Any]]]) -> Iterator[list[dict[str, Any]]]:
-    """Only of our teachers, since others' pools are made of more than these fields."""
+    """Applies only to our teachers, since others' pools are made of more than these fields."""
     last: dict[str, Any] = {}
     for message, reply in exchanges:
         same = [name for name in _LARGE if message.get(name) and message[name] == last.get(name)]

@@ -43,7 +43,7 @@ def _rotated(heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
 class Llama(BlockModel):
     @staticmethod
     def supports(config: Any) -> bool:
-        """Other kinds change their frequencies with the length, or scale the scores."""
+        """Other kinds of rotary embedding change their frequencies with length, or scale scores."""
         return rotary_kind(config) in ("default", "llama3")
 
     def _prepare(self) -> None:

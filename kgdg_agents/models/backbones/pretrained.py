@@ -326,7 +326,7 @@ def revision_for(name: str, recorded: str | None = None) -> str:
 
 
 def commit_of(name: str, revision: str) -> str | None:
-    """Of a model that has been downloaded. A folder has none."""
+    """The hub's commit of a model that has been downloaded. A local folder has none."""
     if Path(name).is_dir():
         return None
     config = try_to_load_from_cache(name, "config.json", revision=revision)

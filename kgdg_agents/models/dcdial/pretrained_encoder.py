@@ -107,7 +107,7 @@ class PretrainedEncoder(nn.Module):
             if len(word) <= room:
                 recalled.append(word)
                 room -= len(word)
-        # The best come last, nearest to the reply.
+        # The best words come last, nearest to the reply.
         return sum(reversed(recalled), ())
 
 

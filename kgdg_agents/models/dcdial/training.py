@@ -54,7 +54,7 @@ class FalseReplies:
 class Ranking:
     loss: Loss
     true_first: list[bool]
-    # Of the encoder's own part in the gate, if it has one.
+    # The loss of the encoder's own estimate of the gate, if it makes one.
     gate_loss: Loss | None
 
 

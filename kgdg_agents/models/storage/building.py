@@ -28,7 +28,7 @@ class Built(Generic[Model]):
     backbone_configs: dict[str, Any]
     fingerprint: str
     revisions: dict[str, str]
-    # Of each sentence encoder that does not take the mean, by its field.
+    # The pooling of each sentence encoder that does not take the mean, by its field.
     poolings: dict[str, str]
 
     def contents(self) -> dict[str, Any]:

@@ -138,7 +138,8 @@ def _words(text: Any, count: int) -> Iterator[tuple[Any, ...]]:
             corners = (box.left, box.bottom, box.right, box.top)
             # Typesetters print the hyphen of an option as a minus, which no shell takes.
             spelled = letters[first : last + 1].replace("\x02", "-").replace("\u2212", "-")
-            if not spelled.isascii():  # A rare letter comes as its two halves.
+            # A character outside Unicode's first plane comes as two UTF-16 surrogates.
+            if not spelled.isascii():
                 spelled = spelled.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
             is_joined = first > indices[0]
             yield key, spelled or _UNKNOWN, x.value, y.value, corners, is_joined, *styles[key]

@@ -73,7 +73,7 @@ def _extracted(path: Path) -> Any:
         )
     except subprocess.SubprocessError as error:
         raise Place(path).error(_REFUSALS["failed"]) from error
-    # A site's start-up script may print something first.
+    # Python's `sitecustomize` may print something first.
     return marshal.loads(output.stdout.partition(b"\0")[2])
 
 

@@ -54,7 +54,7 @@ class GraphStore:
                 )
 
     def _shrink(self, folder: Path) -> None:
-        """Those that were used longest ago go."""
+        """Deletes the files that were used longest ago."""
         room = self.most_bytes
         files = [(path.stat(), path) for path in folder.iterdir() if path.is_file()]
         for details, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
