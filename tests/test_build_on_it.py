@@ -160,5 +160,46 @@ def test_a_class_that_cannot_be_imported_is_named_before_anything_runs(tmp_path)
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("--my-weight 0", "--my-wieght 0", "train_model of Without the penalty: --my-wieght is no"),
+        ("--my-weight 0", "--my-weight none", "--my-weight: invalid float"),
+        ("-bs 32", "--beam-sise 2", "eval_model of Mine: --beam-sise is no"),
+        ("-tstep 200", "--my-weight 1", "train_model of Plain BART: --my-weight is no"),
+        ("kgdg:wow", "kgdg:waw", "names no teacher"),
+    ],
+)
+def test_a_flag_that_parlai_would_refuse_is_named_before_anything_runs(
+    tmp_path, monkeypatch, old, new, message
+):
+    shutil.copy(EXAMPLE / "agent.py", tmp_path / "checked_idea.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(reproduce, "run_jobs", None)
+    text = TEXT.replace("myidea.agent", "checked_idea").replace(old, new)
+    with pytest.raises(InputError, match=message):
+        main(
+            ["reproduce", str(write(tmp_path / "mine.toml", text)), "--out", str(tmp_path / "out")]
+        )
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_runs_flag_wins_under_any_spelling(tmp_path):
+    text = TEXT.replace("-tstep 200", "-vme 7").replace("--my-weight 0", "--validation-max-exs 9")
+    command = plan(tmp_path, text)["no-penalty", 1, "train"].command
+    assert command.index("-vme") < command.index("--validation-max-exs")  # The last one counts.
+
+
+def test_results_are_not_passed_off_as_those_of_a_newer_model(tmp_path):
+    model, out = write(tmp_path / "model", ""), tmp_path / "out"
+    swaps = ["reproduce", "conddl", "--checkpoint", str(model), "--out", str(out), "--commands"]
+    main(swaps)
+    result = write(out / "checkpoint/swaps.json", "{}")
+    main(swaps)
+    os.utime(result, (0, 0))
+    with pytest.raises(InputError, match="model has changed since"):
+        main(swaps)
+
+
 if __name__ == "__main__":
     follow_the_guide(*json.loads(sys.argv[1]))

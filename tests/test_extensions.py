@@ -142,6 +142,12 @@ def test_a_mistake_in_an_override_is_named(backbones, tmp_path, monkeypatch, hoo
         tiny.train(backbones, tmp_path / "model", *MINE)
 
 
+def test_dcdial_refuses_cues(gpt2, tmp_path, monkeypatch):
+    monkeypatch.setattr(MyDcdialAgent, "extra_cues", MineAgent.extra_cues, raising=False)
+    with pytest.raises(InputError, match="no selector"):
+        tiny.train_dcdial(gpt2, tmp_path / "model", "-m", f"{__name__}:MyDcdialAgent")
+
+
 def test_a_cue_must_be_finite(build):
     selector = build().selector
     selector.extra_cues = ExtraCues({"broken": lambda context, piece: math.nan})

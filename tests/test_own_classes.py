@@ -17,6 +17,7 @@ from kgdg_agents import InputError, load
 
 MINE = "mine:MineAgent"
 MODULE = """
+from pathlib import Path
 from kgdg_agents.agents.conddl import ConddlAgent
 
 class MineAgent(ConddlAgent):
@@ -24,6 +25,8 @@ class MineAgent(ConddlAgent):
     def add_cmdline_args(cls, parser, partial_opt=None):
         super().add_cmdline_args(parser, partial_opt)
         parser.add_argument("--my-weight", type=float, default=0.5)
+        parser.add_argument("--temperature", type=float, default=1.0)
+        parser.add_argument("--lexicon", type=Path)
         return parser
 """
 EVALUATE = ("eval_model", "-t", "kgdg:sample", "-ne", "1", "--meteor", "false")
@@ -62,7 +65,12 @@ def test_a_named_class_loads_with_its_saved_flags(model, parlai):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("nowhere:Agent", "PYTHONPATH"), ("subprocess:Popen", "Name a subclass")]
+    ("name", "message"),
+    [
+        ("nowhere:Agent", "PYTHONPATH"),
+        ("./mine.py:MineAgent", "MODULE:CLASS"),
+        ("subprocess:Popen", "Name a subclass"),
+    ],
 )
 def test_a_wrong_class_is_refused(model, name, message):
     with pytest.raises(InputError, match=message):
@@ -75,12 +83,18 @@ def test_a_wrong_class_is_refused(model, name, message):
         (["-m", MINE, "--my-weight", "0.9"], "--my-weight 0.1"),
         (["-m", MINE, "--my-weight=0.9"], "--my-weight 0.1"),
         (["-m", MINE, "--train-fraction", "0.5"], "--train-fraction 1"),
+        (["-m", MINE, "--temperature", "0.9"], "--temperature 1.0"),
         ([], f"--model '?{MINE}"),
     ],
 )
 def test_a_run_does_not_resume_under_other_flags_of_its_own(backbones, model, flags, used):
     with pytest.raises(InputError, match=f"which used {used}"):
         tiny.train(backbones, model, *flags)
+
+
+def test_a_flag_that_cannot_be_saved_is_refused_before_training(backbones, model, tmp_path):
+    with pytest.raises(InputError, match="--lexicon cannot be saved"):
+        tiny.train(backbones, tmp_path / "model", "-m", MINE, "--lexicon", "words.txt")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What all our agents do alike: start up, read messages, reply and report."""
 
 import copy
+import json
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,8 @@ from kgdg_agents.agents import chatting
 from kgdg_agents.agents.flags.shared import (
     add_shared_flags,
     check_shared_flags,
-    flag_defaults,
+    declared_flags,
+    flag,
     is_train_model,
     note_typed_flags,
     typed_flags,
@@ -46,7 +48,7 @@ from kgdg_agents.agents.reporting import Reporting, add_candidate_ranking, add_p
 from kgdg_agents.chat.browse import find_pinned
 from kgdg_agents.chat.pipeline import Options, Written
 from kgdg_agents.dialogue import Context, Example, Piece
-from kgdg_agents.errors import as_command_error
+from kgdg_agents.errors import InputError, as_command_error
 from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.models.backbones.pretrained import Role
 from kgdg_agents.models.losses import Loss
@@ -152,9 +154,22 @@ class GroundedAgent(chatting.Chatting, Reporting, Generating, TrainableAgent):
     def _check_flags_of_subclass(self) -> None:
         """Refuses to resume under other values of the flags that a user's class adds."""
         ours = next(c for c in type(self).__mro__ if c.__module__.startswith("kgdg_agents."))
-        if ours is not type(self):
-            defaults, known = (flag_defaults(each, self.opt) for each in (type(self), ours))
-            check_resumed_flags(self.opt, self.start_file, defaults.keys() - known, defaults)
+        if ours is type(self):
+            return
+        declared, known = (declared_flags(each, self.opt) for each in (type(self), ours))
+        # ParlAI lets a class declare a name that is taken, such as --temperature.
+        own = {
+            n: a.default for n, a in declared.items() if n not in known or a.help != known[n].help
+        }
+        for name in own:
+            try:
+                json.dumps(self.opt.get(name))
+            except TypeError as error:  # Now, and not at the first save.
+                raise InputError(
+                    f"{flag(name)} cannot be saved with the model: {error}. Declare it as text, "
+                    "a number or a bool, and convert it in your class."
+                ) from error
+        check_resumed_flags(self.opt, self.start_file, own, own)
 
     @abstractmethod
     def prepare(self, model_file: Path | None, trains: bool) -> None:

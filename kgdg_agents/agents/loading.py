@@ -12,7 +12,9 @@ from parlai.core.build_data import modelzoo_path
 from parlai.core.loader import load_agent_module
 from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
+from parlai.scripts.eval_model import EvalModel
 from parlai.scripts.interactive import Interactive
+from parlai.scripts.train_model import TrainModel
 from parlai.utils import logging
 
 from kgdg_agents.agents.base import GroundedAgent
@@ -55,7 +57,7 @@ def import_agent(model: str) -> type[GroundedAgent]:
     """The class that a user has named, as `-m` takes it."""
     try:
         found = load_agent_module(model)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, TypeError) as error:  # The last is for ./agent.py.
         raise InputError(
             f"Cannot import the agent {model}: {error}. Give MODULE:CLASS, and install its "
             "package or add its folder to PYTHONPATH."
@@ -74,6 +76,18 @@ def parse_flags(parser: ParlaiParser, arguments: Sequence[str]) -> Opt:
         return parser.parse_args(arguments)
     except FileNotFoundError as error:
         raise InputError(f"-o {early['init_opt']} is no file or preset. Check it.") from error
+
+
+def check_command(script: str, arguments: list[str]) -> None:
+    """That ParlAI would take these flags. Unlike its own parsing, this downloads nothing."""
+    parser = {"train_model": TrainModel, "eval_model": EvalModel}[script].setup_args()
+    parser.error = partial(_refuse, remedy="Check its spelling, and that this run's class has it.")
+    try:
+        parser.add_extra_args(arguments)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"Cannot find the agent or the task: {error}. Check its name.") from error
+    if unknown := parser.parse_known_args(arguments, nohelp=True)[1]:
+        parser.error(f"{unknown[0]} is no flag of this command")
 
 
 def _spaced(arguments: Sequence[str]) -> list[str]:

@@ -19,6 +19,7 @@ from kgdg_agents.research.experiments import (
     PAPERS,
     SET_BY_THE_PLAN,
     load_project,
+    merged,
     read_options,
     read_project,
 )
@@ -82,12 +83,9 @@ def run(flags: argparse.Namespace) -> None:
         planned = plan.plan_jobs(request)
         plan.check_folder(request)
     jobs = [[step.resumed() for step in job] for job in planned]
-    own_classes = {name for job in jobs if ":" in (name := job[0].options.get("model", ""))}
-    if own_classes and not flags.commands:  # Those commands may be for another machine.
-        from kgdg_agents.agents.loading import import_agent
-
-        for name in own_classes:  # One clear error now, and not a failure of each run.
-            import_agent(name)
+    is_own = not request.project.name or ":" in request.training.get("model", "")
+    if is_own and not flags.commands:  # Those commands may be for another machine.
+        _check_commands(flags.project, jobs)
     if flags.plan:
         return _print_estimates(flags, request, jobs)
     with FileLock(request.folder / ".lock"):  # Another command may be starting too.
@@ -115,6 +113,21 @@ def run(flags: argparse.Namespace) -> None:
         _report(request.folder, {**request.training, **request.scoring}.get("word_vectors"))
     else:
         print(f"For the tables and figures: kgdg report {shlex.quote(str(request.folder))}")
+
+
+def _check_commands(source: str, jobs: Sequence[Job]) -> None:
+    """One clear error now, and not a failure of each run, or one after hours of training."""
+    from kgdg_agents.agents.loading import check_command, import_agent
+
+    for job in {job[0].label: job for job in jobs}.values():  # Seeds differ in nothing else.
+        if ":" in (model := job[0].options["model"]):
+            import_agent(model)
+        for step in (step for step in job if step.command[0] == "parlai"):
+            _, script, *arguments = step.arguments()
+            try:
+                check_command(script, ["--model", model, *arguments])
+            except InputError as error:
+                raise InputError(f"{source}, {script} of {job[0].label}: {error}") from error
 
 
 def _is_finished(job: Job) -> bool:
@@ -156,7 +169,7 @@ def _request(flags: argparse.Namespace) -> plan.Request:
     name = path.stem if is_own else "-".join(dict.fromkeys([project.name, corpus, size]))
     folder = flags.out or Path("kgdg-runs", name + "-checkpoint" * bool(flags.checkpoint))
     refused = SET_BY_THE_PLAN - {"model"} if flags.checkpoint else SET_BY_THE_PLAN
-    training = {**project.training, **read_options(flags.others, refused)}
+    training = merged(project.training, read_options(flags.others, refused))
     scoring = read_options(flags.eval_flags, source="--eval-flags")
     if "eval_dialogues" in training:
         scoring["eval_dialogues"] = training.pop("eval_dialogues")

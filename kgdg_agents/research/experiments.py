@@ -64,6 +64,14 @@ def read_options(
     return options
 
 
+def merged(*layers: Options) -> dict[str, Any]:
+    """Later ones override, and also come last, since one flag may have several spellings."""
+    options: dict[str, Any] = {}
+    for layer in layers:
+        options = {name: value for name, value in options.items() if name not in layer} | {**layer}
+    return options
+
+
 def as_flags(options: Options) -> list[str]:
     words = []
     for name, value in options.items():
@@ -170,7 +178,9 @@ def read_project(path: Path) -> Project:
     try:
         file = _ExperimentsFile(**tomllib.loads(read_text(path, "file of experiments")))
     except tomllib.TOMLDecodeError as error:
-        raise place.error(f"not valid TOML: {error}. Put text in quotes.") from error
+        raise place.error(
+            f"not valid TOML: {error}. Put text in quotes, and write paths with /."
+        ) from error
     except ValidationError as error:
         found = [f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}." for e in error.errors()]
         raise place.error(" ".join([*found, remedy])) from error

@@ -105,6 +105,7 @@ class JobStep:
         """With the costs so far. Refuses a folder that holds the work of another command."""
         before = self.recorded() or self
         if before.settings == self.settings:
+            self._check_model_is_older()
             return self.with_costs_of(before)
         if not before.has_work():
             return self
@@ -117,6 +118,15 @@ class JobStep:
             f"{self.folder} holds a run of other flags ({changes}). "
             "Choose another --out, or remove that folder."
         )
+
+    def _check_model_is_older(self) -> None:
+        """A model outside the step's folder may have been trained further, or anew."""
+        model, result = Path(self.options.get("model_file") or ""), self.folder / self.last_file
+        if self.is_done() and model.is_file() and model.stat().st_mtime > result.stat().st_mtime:
+            raise InputError(
+                f"{model} has changed since {self.folder} was made from it. "
+                "Choose another --out, or remove that folder."
+            )
 
 
 Job = list[JobStep]

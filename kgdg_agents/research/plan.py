@@ -17,6 +17,7 @@ from kgdg_agents.research.experiments import (
     Project,
     Variant,
     as_flags,
+    merged,
     read_options,
 )
 from kgdg_agents.research.jobs import FOLDER, Job, JobStep, steps_in
@@ -106,7 +107,7 @@ def _on_fold(evaluations: Sequence[Evaluation], fold: str) -> list[Evaluation]:
 def _steps(request: Request, variant: Variant, rank: int, seed: int) -> Iterator[JobStep]:
     training, trains = _training_options(request, variant), variant.options is not None
     common = {name: v for name, v in training.items() if name.startswith(_FOR_EVERY_COMMAND)}
-    scoring = {**request.project.scoring[request.size], **request.scoring}
+    scoring = merged(request.project.scoring[request.size], request.scoring)
     _check_examples({**training, **scoring})
     first = JobStep(
         folder=request.folder / variant.name / (f"seed-{seed}" if trains else ""),
@@ -144,7 +145,7 @@ def _training_options(request: Request, variant: Variant) -> Options:
     if "task" in request.training:  # The preset's teacher goes, and its flags with it.
         options = {n: v for n, v in options.items() if not n.startswith(TEACHER_FLAGS)}
     of_agent = request.of_agents.get(options.get("model", "").rpartition("/")[2], {})
-    options |= {**request.training, **of_agent, **(variant.options or {})}
+    options = merged(options, request.training, of_agent, variant.options or {})
     if (share := _share(request.training) * _share(variant.options or {})) != 1:
         options["train_fraction"] = share
     return options
@@ -170,7 +171,7 @@ def _evaluation(
     first: JobStep, evaluation: Evaluation, common: Options, scoring: Options
 ) -> JobStep:
     stem, is_scored = f"{FOLDER}/{evaluation.name}", evaluation.script in ("", SWAPS.script)
-    options = {**common, **(scoring if is_scored else {}), **evaluation.options}
+    options = merged(common, scoring if is_scored else {}, evaluation.options)
     if options.get("precision") == "int8":
         options["no_cuda"] = None
     if evaluation.script:

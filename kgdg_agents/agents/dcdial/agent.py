@@ -113,6 +113,8 @@ class DcdialAgent(ExtensibleAgent):
         return drawn
 
     def prepare(self, model_file: Path | None, trains: bool) -> None:
+        if hasattr(self, "extra_cues"):
+            raise InputError("DcDial has no selector, so it cannot use extra_cues. Leave them out.")
         stage_1_file = stages.latest_file(self.opt) if trains and not model_file else None
         self.start_file = model_file or stage_1_file
         self.build_from(self.start_file, trains)

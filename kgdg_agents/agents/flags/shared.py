@@ -81,10 +81,10 @@ def note_typed_flags(parser: ParlaiParser) -> None:
     parser.register("action", None, _Typed)
 
 
-def flag_defaults(agent_class: Any, opt: Opt) -> dict[str, Any]:
+def declared_flags(agent_class: Any, opt: Opt) -> dict[str, argparse.Action]:
     parser = ParlaiParser(add_parlai_args=False)
     agent_class.add_cmdline_args(parser, opt)
-    return {action.dest: action.default for action in parser._actions}
+    return {action.dest: action for action in parser._actions}
 
 
 def is_train_model(opt: Opt) -> bool:

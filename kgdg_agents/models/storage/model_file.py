@@ -91,8 +91,8 @@ def load_weights(path: Path, parameters: Mapping[str, Tensor]) -> None:
 
 def _misfit(path: Path, cause: str) -> InputError:
     return InputError(
-        f"{path} does not fit the agent's code: {cause}. Use the class that trained it, as it was "
-        "then, or train a new model with another -mf."
+        f"{path} does not fit the agent's code: {cause}. Use the class and flags that trained "
+        "it, as they were then, or start a new model: another -mf, and no --init-model."
     )
 
 
