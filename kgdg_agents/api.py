@@ -51,7 +51,7 @@ class Reply:
     draft: Draft | None = None
     # The next best passages, or with a fallback the closest.
     nearest: tuple[Evidence, ...] = ()
-    # What ConDDL wrote the text from, with ___ for each gap. None where it wrote from no sketch.
+    # The text, with ___ for what ConDDL was neither given nor had planned. None without a sketch.
     sketch: str | None = None
     # Whether the text is its evidence's own, or was found to follow from it.
     verified: bool = False

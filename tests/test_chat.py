@@ -424,6 +424,13 @@ def test_the_first_filling_that_follows_is_taken_or_else_a_quote(steering, texts
             assert given.pinned and bool(given.notes) != verified and not given.dropped
 
 
+def test_a_gap_filled_from_a_list_keeps_the_denial_over_the_list():
+    read = [piece for piece in read_given(CAMPSITE, Notes()) if piece.title.endswith("Rules")]
+    for sketch, is_true in [("You may ___", False), ("You may not ___", True)]:
+        reply = sketch.replace("___", "fly drones.")
+        assert verify.is_supported(reply, "", read, MODELS, sketch) == is_true
+
+
 def test_a_steered_reply_to_a_greeting_states_nothing():
     assert talk(SHOP, "Hello!", sketch="Welcome ___", written="Welcome to you.").origin == "model"
     invented = talk(SHOP, "Hello!", sketch="Tents cost ___", written="Tents cost £5.")

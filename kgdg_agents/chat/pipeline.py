@@ -224,7 +224,9 @@ def _write_steered(
         # Of many tries, one is apt to fool the checker, so those after the first face more.
         if is_supported and (not rank or verify.can_fill(text, context.sketch, read, models)):
             return chosen(text, verified=True)
-        if not options.strict and verify.adds_nothing(text, query.text, read, models, context):
+        if options.strict:
+            continue
+        if verify.model_part_is_supported(text, query.text, read, models, context):
             return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))
     return replace(quote, notes=(_UNFILLED,))
 

@@ -54,8 +54,8 @@ def is_supported(
     if split_verdict(reply)[0] or not 0 < len(claims) <= _MOST_CLAIMS:
         return False
     # The checker would let a filled gap join the subject of one sentence to the figure of another.
-    find = best_support if GAPS.search(given) else sources
-    return all(_follows(claim, question, find(claim, read), models, given) for claim in claims)
+    just_one = bool(GAPS.search(given))
+    return all(_follows(c, question, sources(c, read, just_one), models, given) for c in claims)
 
 
 def can_fill(reply: str, sketch: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
@@ -70,7 +70,7 @@ def can_fill(reply: str, sketch: str, read: Sequence[Piece], models: CrossEncode
     return all(models.inference(premise, c)["entailment"] >= _LEAST_PROBABILITY for c in claims)
 
 
-def adds_nothing(
+def model_part_is_supported(
     reply: str, question: str, read: Sequence[Piece], models: CrossEncoders, steering: Context
 ) -> bool:
     """Whether a steered reply only retells its evidence, once the user's own words are set aside.
@@ -97,9 +97,9 @@ def adds_nothing(
     return not contradicts(reply, read, models)
 
 
-def sources(claim: str, read: Sequence[Piece]) -> list[Piece]:
+def sources(claim: str, read: Sequence[Piece], just_one: bool = False) -> list[Piece]:
     """The pieces that it retells, with the line over any that is an item of a list."""
-    taken = likely_sources(claim, read)
+    taken = best_support(claim, read) if just_one else likely_sources(claim, read)
     last_item = max((read.index(p) for p in taken if p.layout.kind == "item"), default=0)
     lead_ins = [piece for piece in read[:last_item] if piece.text.endswith(":")]
     return [piece for piece in read if piece in taken or piece in lead_ins[-1:]]
