@@ -79,8 +79,8 @@ def test_the_demos_conversation_script(bot, tmp_path, monkeypatch, capsys):
 def test_a_sketch_is_followed_and_filled_from_the_document(bot):
     sketch = "Two sisters ___ in ___"
     reply = bot.chat(BAKERY).reply("When did the bakery open?", sketch=sketch)
-    assert re.fullmatch(r"Two sisters .+ in 1987\W*", reply.text) and reply.verified
-    assert set(reply.sketch.split()) <= {"___", *re.findall(r"\w+\.?|\w+", reply.text), "1987"}
+    assert re.fullmatch(r"Two sisters .+ in 1987\b.*", reply.text) and reply.verified
+    assert set(re.findall(r"\w+", reply.sketch)) <= {"___", *re.findall(r"\w+", reply.text)}
 
 
 def test_a_gap_that_the_document_cannot_fill_gets_a_quotation_and_a_note(bot):

@@ -63,7 +63,7 @@ def can_fill(reply: str, sketch: str, read: Sequence[Piece], models: CrossEncode
     fixed = (re.escape(part.strip()) for part in GAPS.split(editable_sketch(reply, sketch)))
     found = re.fullmatch(r"\s*(.+?)\s*".join(fixed), reply)
     premise = _premise(sources(reply, read))
-    if not found or set(content_stems(sketch)) <= set(content_stems(premise)):
+    if not found or set(content_stems(GAPS.sub(" ", sketch))) <= set(content_stems(premise)):
         return True
     fillings = (found.span(gap + 1) for gap in range(found.re.groups))
     claims = (f"{reply[:start]}something{reply[end:]}" for start, end in fillings)
