@@ -12,10 +12,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
-from time import process_time
 from typing import Any
 
 from kgdg_agents import Bot, Reply, load
+from kgdg_agents.chat.pipeline import MAYBE, ONE_OF_THESE
 from kgdg_agents.chat.verify import split_verdict
 
 Json = dict[str, Any]
@@ -35,6 +35,8 @@ def checks(turn: Json, reply: Reply) -> dict[str, bool]:
     if "evidence" in turn:
         right = [holds_the_answer(turn, e.text) for e in (*reply.evidence, *reply.nearest)[:3]]
         passed |= {"evidence": is_answered and right[0], "among three": any(right)}
+        if is_answered and not reply.text.partition("\n")[0].endswith((MAYBE, ONE_OF_THESE)):
+            passed["evidence, where sure"] = right[0]
     if turn.get("complete"):
         gold = {word for word in _words(" ".join(turn["evidence"])) if len(word) > 3}
         passed["complete"] = 2 * len(gold.intersection(said)) >= len(gold)
@@ -65,11 +67,9 @@ def ask(bot: Bot, questions: Path) -> Iterator[Json]:
         for turns in entry["chats"]:
             chat.reset()
             for turn in turns:
-                start = process_time()
                 reply = chat.reply(turn["text"])
                 said = {"question": turn["text"], "reply": reply.text, "origin": reply.origin}
-                took = {"seconds": process_time() - start}
-                yield {"set": entry["set"], "passed": checks(turn, reply)} | said | took
+                yield {"set": entry["set"], "passed": checks(turn, reply)} | said
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -98,4 +98,3 @@ if __name__ == "__main__":
                 counts[part, name].append(is_passed)
     for (part, name), each in sorted(counts.items()):
         print(f"{part}, {name}: {sum(each)} of {len(each)} ({mean(each):.0%})")
-    print(f"{mean(row['seconds'] for row in rows):.3f} processor seconds a reply")

@@ -25,7 +25,7 @@ Origin = Literal["model", "quote", "fallback", "stock"]
 
 # A general model can decline for itself, so only a hopeless search is kept from it.
 _LEAST_LOG_ODDS, _LEAST_LOG_ODDS_IF_GENERAL = 0.0, -2.0
-_MAYBE, _ONE_OF_THESE = "This may not answer it:", "One of these may answer it:"
+MAYBE, ONE_OF_THESE = "This may not answer it:", "One of these may answer it:"
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 _UNFILLED = "No reply with your words followed from the evidence, so that is quoted."
 _OWN_WORDS = "Your own words could not be verified against the evidence."
@@ -320,7 +320,7 @@ def _with_notes(answer: Answer, request: Request) -> Answer:
 
 def _hedged(found: Found, query: Query) -> Answer:
     """A quotation that says it may be beside the point, with any rivals after it."""
-    opening = _ONE_OF_THESE if found.rivals else _MAYBE
+    opening = ONE_OF_THESE if found.rivals else MAYBE
     if found.unknown:
         opening = f'I did not find "{found.unknown}". {opening}'
     if found.rivals:
