@@ -19,6 +19,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from kgdg_agents.agents.host import hub
 from kgdg_agents.errors import InputError
 from kgdg_agents.files.json_values import json_values
 from kgdg_agents.files.locks import try_lock
@@ -121,10 +122,15 @@ class JobStep:
 
     def _check_model_is_older(self) -> None:
         """A model outside the step's folder may have been trained further, or anew."""
-        model, result = Path(self.options.get("model_file") or ""), self.folder / self.last_file
-        if self.is_done() and model.is_file() and model.stat().st_mtime > result.stat().st_mtime:
+        if not (self.is_done() and (name := str(self.options.get("model_file") or ""))):
+            return
+        model = Path(hub.download(name) if name.startswith(hub.PREFIX) else name)
+        if (
+            model.is_file()
+            and model.stat().st_mtime > (self.folder / self.last_file).stat().st_mtime
+        ):
             raise InputError(
-                f"{model} has changed since {self.folder} was made from it. "
+                f"{name} has changed since {self.folder} was made from it. "
                 "Choose another --out, or remove that folder."
             )
 

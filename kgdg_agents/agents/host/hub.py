@@ -13,7 +13,7 @@ def install(build_data: Any) -> None:
     stock = build_data.modelzoo_path
 
     def modelzoo_path(datapath: str, path: str | None) -> str | None:
-        return _download(path) if path and path.startswith(PREFIX) else stock(datapath, path)
+        return download(path) if path and path.startswith(PREFIX) else stock(datapath, path)
 
     build_data.modelzoo_path = modelzoo_path
 
@@ -26,7 +26,7 @@ def is_downloaded(model_file: Path) -> bool:
 
 
 @cache  # ParlAI asks several times in one command.
-def _download(name: str) -> str:
+def download(name: str) -> str:
     # This module loads with ParlAI, for commands that need neither of these.
     from huggingface_hub import snapshot_download
 
