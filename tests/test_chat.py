@@ -1,6 +1,7 @@
 """The pipeline with its real cross-encoders and a scripted writer, on model-written documents."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -429,6 +430,22 @@ def test_a_gap_filled_from_a_list_keeps_the_denial_over_the_list():
     for sketch, is_true in [("You may ___", False), ("You may not ___", True)]:
         reply = sketch.replace("___", "fly drones.")
         assert verify.is_supported(reply, "", read, MODELS, sketch) == is_true
+
+
+@pytest.mark.parametrize(
+    ("sketch", "filling", "is_true"),
+    [
+        ("A scone costs ___", "£7 and children enter free.", False),
+        ("The urn weighs ___", "9 litres.", False),
+        ("The urn weighs ___", "two kilos.", True),
+        ("Adults pay ___", "£7, and children enter free.", True),
+    ],
+)
+def test_a_filling_joins_no_two_sentences_whatever_the_checker_says(sketch, filling, is_true):
+    text = "Adult tickets cost £7, and children enter free. The cafe sells scones. "
+    read = read_given(f"{text}The urn holds 9 litres. It weighs two kilos.", Notes())
+    fooled = SimpleNamespace(inference=lambda premise, claim: {"entailment": 1.0})
+    assert verify.is_supported(sketch.replace("___", filling), "", read, fooled, sketch) == is_true
 
 
 def test_a_steered_reply_to_a_greeting_states_nothing():

@@ -27,6 +27,7 @@ _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided|but|otherwise)
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s*\[\d+\]")
 _CLAUSE = re.compile(r"(?=.).*?(?:[,:;.!?]\s+|\b(?:and|but|so|because|that)\s+|$)")
 _PRONOUN = re.compile(r"(i|you|he|she|it|we|they|there)\b", re.IGNORECASE)
+_REFERS_BACK = re.compile(r"\b(its?|he|his|she|her|they|their)\b", re.IGNORECASE)
 _DENIALS = frozenset(content_stems("not never"))
 
 
@@ -55,6 +56,8 @@ def is_supported(
         return False
     # The checker would let a filled gap join the subject of one sentence to the figure of another.
     just_one = bool(GAPS.search(given))
+    if just_one and any(_joins_sentences(claim, read) for claim in claims):
+        return False
     return all(_follows(c, question, sources(c, read, just_one), models, given) for c in claims)
 
 
@@ -129,6 +132,13 @@ def missing_words(reply: str, context: Context) -> tuple[str, ...]:
     said = f" {' '.join(plain_words(reply))} "
     spelled = {word: " ".join(plain_words(word)) for word in given}
     return tuple(word for word, plain in spelled.items() if plain and f" {plain} " not in said)
+
+
+def _joins_sentences(claim: str, read: Sequence[Piece]) -> bool:
+    """Whether a word that its source lacks is another sentence's, and stands for no pronoun."""
+    source = _premise(sources(claim, read, just_one=True))
+    lacking = set(content_stems(claim)) - set(content_stems(source))
+    return not (lacking.isdisjoint(content_stems(_premise(read))) or _REFERS_BACK.search(source))
 
 
 def _follows(
