@@ -88,6 +88,8 @@ def test_a_persona_answers_beside_documents_but_makes_up_nothing_for_them():
     assert "nine" in talk("When does the shop open?", "Hmm.", documents=shop)[0].text
     assert talk("What is your job?", "I'm a nurse.", documents=shop)[0].text == "I'm a nurse."
     assert talk("Is there a car park?", "It is behind.", documents=shop)[0].origin == "fallback"
+    declined, _ = talk("Who owns the shop?", "Mr Bell.", documents=shop)
+    assert declined.origin == "fallback" and any(item.piece in shop for item in declined.nearest)
     assert talk("What a day!", "It sure is.", documents=shop)[0].text == "It sure is."
     for told in ({"strict": True}, {"fallback_reply": "Pass."}):
         assert talk("Who rules Peru?", "No idea!", **told)[0].origin == "fallback"

@@ -163,10 +163,13 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
         least = _LEAST_LOG_ODDS_IF_GENERAL if is_general else _LEAST_LOG_ODDS
         threshold = options.evidence_threshold
         is_enough = found.log_odds >= least if threshold is None else best.score >= threshold
+        declined = _declined(options, [*evidence, *nearest])
         if converses and (is_persona or not is_enough):
-            return (yield from _converse(request, query, models))
+            said = yield from _converse(request, query, models)
+            # A refusal shows the nearest passages of the documents too.
+            return declined if said.origin == "fallback" else said
         if not is_enough:
-            return _declined(options, [*evidence, *nearest])
+            return declined
     if is_persona and not options.strict:
         return (yield from _converse(request, query, models, evidence if request.pinned else ()))
 
