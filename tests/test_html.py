@@ -122,6 +122,18 @@ def test_a_faq_records_its_question(body):
     assert (piece.text, piece.layout.question) == ("Is it rough? Rarely.", "Is it rough?")
 
 
+def test_names_beside_descriptions_with_code_are_read_as_a_list_of_terms():
+    entries = [
+        ("moor", "<p>Ties up. Use it so:<pre>ferry moor -a</pre>"),
+        ("sail", "<p>Casts off."),
+    ]
+    table = "".join(f"<tr><td><p>{name}<td>{text}" for name, text in entries)
+    terms = "".join(f"<dt>{name}<dd>{text}" for name, text in entries)
+    pieces = pieces_of(f"<table>{table}</table>")
+    assert pieces == pieces_of(f"<dl>{terms}</dl>") and pieces[-1].text == "sail: Casts off."
+    assert texts_of(f"<table role=presentation><tr><td>Home<td>{FACT}</table>")[-1] == FACT
+
+
 def test_contents_and_bare_headings_are_not_text():
     pieces = pieces_of(
         '<h1>Ferry</h1><h1>Visit</h1><p>Table of contents</p><ul><li><a href="#t">When</a></ul>'

@@ -46,6 +46,7 @@ _SECTIONS = ("article", "section", "main", "blockquote", "figure")
 _PARTS_WORDS = ("br", "p", "div", "li", "dt", "dd", "td", "th", "pre")
 _ROWS = "tr | thead/tr | tbody/tr | tfoot/tr"
 _SIGNS_OF_A_LAYOUT = ("table", "pre", "h1", "h2", "h3", "h4")
+_MOST_WORDS_OF_A_TERM = 6
 # What browsers allow.
 _WIDEST_CELL = 1000
 
@@ -264,6 +265,9 @@ def _content_of(root: HtmlElement) -> list[HtmlElement]:
     for element in body.iter("sup"):
         if not len(element):
             element.text = raised(element.text or "")
+    for table in filter(_lists_terms, body.findall(".//table")):
+        for term, definition in table.xpath(_ROWS):
+            term.tag, definition.tag = "dt", "dd"
     mains = [main for main in body.xpath(_MAIN) if _text_of(main)]
     if not mains or mains[0].find(".//h1") is not None:
         return mains or [body]
@@ -360,6 +364,18 @@ def _holds_data(element: HtmlElement) -> bool:
         and element.get("role") != "presentation"
         and next(element.iterdescendants(*_SIGNS_OF_A_LAYOUT), None) is None
         and any(len(row) > 1 for row in element.xpath(_ROWS))
+    )
+
+
+def _lists_terms(table: HtmlElement) -> bool:
+    """Whether each row is a short name beside its description, which is too rich for a cell."""
+    rows = table.xpath(_ROWS)
+    return (
+        len(rows) > 1
+        and not _holds_data(table)
+        and next(table.iterdescendants(*_HEADINGS), None) is None
+        and all(len(row) == 2 for row in rows)
+        and all(0 < len(_text_of(name).split()) <= _MOST_WORDS_OF_A_TERM for name, _ in rows)
     )
 
 
