@@ -138,6 +138,8 @@ def test_the_chat_guides_python(shell, monkeypatch, capsys):
     assert "Tea costs two pounds." in names["reply"].evidence[0].text
     assert names["pinned"].evidence[0].piece == names["chat"].knowledge[2]
     assert "lighthouse.txt:2" in capsys.readouterr().out
+    exec(blocks("api.md", "python")[0], names)
+    assert "thirty-eight metres" in names["reply"].evidence[0].text
 
 
 def test_the_training_guide(shell):
