@@ -59,7 +59,6 @@ function gateView(gate) {
 function sketchView(sketch, onRewrite) {
   const input = element("input", "");
   input.value = sketch ?? "";
-  input.placeholder = "Your words, with ___ for each gap";
   input.autocomplete = "off";
   input.setAttribute("aria-label", "Edit the words of this reply");
   const form = element(
