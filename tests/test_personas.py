@@ -72,6 +72,11 @@ def test_the_second_try_reads_the_question_and_its_fact_alone():
     assert (read[1].turns, read[1].pool) == ((Turn("Where do you live?"),), NURSE[1:2])
 
 
+def test_only_a_fact_in_its_own_words_is_verified():
+    drafts = [TOWN, f"{TOWN} It rains a lot."]
+    assert [talk("Where do you live?", each)[0].verified for each in drafts] == [True, False]
+
+
 def test_a_pinned_fact_is_checked_against_the_whole_persona():
     given, _ = talk("What do you do?", "I live in Leeds and I'm a bartender.", pinned=[1])
     assert (given.text, given.origin, given.pinned) == (TOWN, "quote", True)

@@ -287,7 +287,9 @@ def _converse(
             faults += [checked.fault] * bool(checked.fault)
             if checked.text:
                 notes = tuple(f"A draft {fault}, so that was left out." for fault in faults[:1])
-                return Answer(checked.text, "model", checked.evidence, notes=notes)
+                stated = " ".join(item.text for item in checked.evidence)
+                is_own = bool(stated) and plain_words(checked.text) == plain_words(stated)
+                return Answer(checked.text, "model", checked.evidence, (), is_own, notes=notes)
     text, evidence = talk.last_resort()
     notes = (f"The model's reply {faults[0]}, so it was replaced.",)
     origin: Origin = "quote" if evidence else "stock"
