@@ -14,7 +14,7 @@ from kgdg_agents.agents.host.data_record import DataRecord, Exchange
 from kgdg_agents.agents.host.held_out import _dialogues
 from kgdg_agents.cli import main
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
+from kgdg_agents.models.storage.model_file import read_model_file
 
 QUICK = ["--skip-generation", "true", "--meteor", "false", "--lr-scheduler", "none"]
 TOOLS = ["rake", "spade", "hoe", "saw", "fork"]
@@ -54,8 +54,8 @@ def split_of(path, fold):
 def as_older_format(model):
     for path in (model, Path(f"{model}.checkpoint")):
         contents = read_model_file(path, "conddl")
-        del contents["data"], contents["training"]["progress"]["sample"]
-        write_model_file(path, "conddl", contents)
+        del contents["training"]["progress"]["sample"]
+        tiny.write_format_2(path, contents)
 
 
 @pytest.mark.parametrize("name", ["chats.jsonl", "copy.jsonl"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from driving import write
-from tiny import FACTS
+from tiny import FACTS, write_format_2
 from torch.nn import functional as F
 
 from kgdg_agents.errors import InputError
@@ -97,10 +97,10 @@ def test_a_stored_model_keeps_the_pooling_that_it_had(backbones, folder, tmp_pat
     )
     built = storage.build(shape, Settings())
     assert not vectors(built).allclose(mean, atol=0.01)
-    contents = built.contents()
     if is_older:
-        del contents["poolings"]
-    write_model_file(tmp_path / "model", "conddl", contents)
+        write_format_2(tmp_path / "model", built.contents())
+    else:
+        write_model_file(tmp_path / "model", "conddl", built.contents())
     ask_for(folder, {"pooling_mode": "max"}, "Dense")
     loaded = storage.build(shape, Settings(), tmp_path / "model")
     torch.testing.assert_close(vectors(loaded), mean if is_older else vectors(built))

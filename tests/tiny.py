@@ -3,6 +3,7 @@
 import re
 import string
 from pathlib import Path
+from unittest.mock import patch
 
 import kgdg_tasks
 import torch
@@ -14,7 +15,7 @@ from parlai.scripts.train_model import TrainModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from kgdg_agents.dialogue import Context, Example, Piece, Turn
-from kgdg_agents.models.storage.model_file import read_model_file
+from kgdg_agents.models.storage.model_file import read_model_file, write_model_file
 
 SAMPLE = Path(kgdg_tasks.__file__).parent / "sample"
 FACTS = [
@@ -200,6 +201,12 @@ def dcdial_flags(backbones, model_file):
 
 def train_dcdial(backbones, model_file, *flags):
     return TrainModel.main(*dcdial_flags(backbones, model_file), *flags)
+
+
+def write_format_2(path, contents):
+    older = {name: value for name, value in contents.items() if name not in ("data", "poolings")}
+    with patch("kgdg_agents.models.storage.model_file.FORMAT_VERSION", 2):
+        write_model_file(path, "conddl", older)
 
 
 def updates(model_file):
