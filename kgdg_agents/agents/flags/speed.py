@@ -13,9 +13,9 @@ from kgdg_agents.models.backbones.blocks import BlockModel
 from kgdg_agents.models.backbones.causal import LanguageModel
 from kgdg_agents.models.backbones.cross_encoder import Reranker
 from kgdg_agents.models.backbones.encoder_decoder import Stack
-from kgdg_agents.models.backbones.lora import cast_linears
+from kgdg_agents.models.backbones.lora import cast_linears, quantize_frozen
 from kgdg_agents.models.backbones.sentence_encoder import SentenceEncoder
-from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.runtime import frozen_int8, int8
 from kgdg_agents.models.runtime.kernels import cpu_has_bf16, keep_freed_memory
 
 
@@ -32,6 +32,12 @@ def add_speed_flags(parser: ParlaiParser) -> None:
         type="bool",
         default=False,
         help="Train in less memory, by running the backbone's layers again in the backward pass.",
+    )
+    group.add_argument(
+        "--frozen-int8",
+        type="bool",
+        default=False,
+        help="Train adapters faster, with the frozen layers in int8. It applies in bf16 on a CPU.",
     )
     group.add_argument(
         "--precision",
@@ -72,12 +78,17 @@ def fit_precision(chosen: str, asked: str, model: Any) -> str:
     return chosen
 
 
-def speed_up(model: nn.Module, opt: Opt, learns: bool) -> None:
+def speed_up(model: Any, opt: Opt, learns: bool) -> None:
     precision = opt["precision"]
     if precision != "fp32" and not learns:
         reduce_weights(model, precision)
     reduce_encoders(model, precision, learns)
-    if next(model.parameters()).is_cuda:
+    on_gpu = next(model.parameters()).is_cuda
+    suits_int8 = learns and precision == "bf16" and not on_gpu and frozen_int8.is_supported()
+    if opt["frozen_int8"] and suits_int8:
+        for network in model.large_layers():
+            quantize_frozen(network)
+    if on_gpu:
         # cuDNN plans attention anew for each shape, and few of our batches share one.
         torch.backends.cuda.enable_cudnn_sdp(False)
     elif not opt.get("interactive_mode"):

@@ -32,6 +32,7 @@ _FOR_ONE_RUN = {
     "dict_file": None,
     "evidence_threshold": None,
     "fallback_reply": None,
+    "frozen_int8": False,
     "gpu": -1,
     "gradient_checkpointing": False,
     "init_model": None,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kgdg_agents.models.runtime.frozen_int8 import FrozenInt8
 from kgdg_agents.models.runtime.kernels import linear
 from kgdg_agents.models.tensors import precast
 
@@ -14,6 +15,9 @@ Weights = tuple[Tensor, Tensor | None]
 
 class LowRankLinear(nn.Module):
     """`x W + b + x A B`, with `W` and `b` frozen and `B` starting at zero."""
+
+    # Where it is set, this stands in for `W` in training.
+    int8: FrozenInt8 | None = None
 
     def __init__(self, linear: nn.Linear, rank: int) -> None:
         super().__init__()
@@ -24,6 +28,8 @@ class LowRankLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if torch.is_autocast_enabled(inputs.device.type):
             inputs = inputs.bfloat16()  # Once for both products.
+        if self.int8 and self.training:
+            return self.int8(inputs) + F.linear(F.linear(inputs, self.down), self.up, self.bias)
         update = F.linear(F.linear(inputs, self.down), self.up)
         return linear(inputs, precast(self.weight), self.bias) + update
 
@@ -48,6 +54,14 @@ def add_adapters(network: nn.Module, rank: int) -> None:
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear):
                 setattr(parent, name, LowRankLinear(child, rank))
+
+
+def quantize_frozen(network: nn.Module) -> None:
+    """Gives each adapted layer an int8 copy of its weight. Layers that share one share the copy."""
+    layers = [module for module in network.modules() if isinstance(module, LowRankLinear)]
+    copies = {weight: FrozenInt8(weight) for weight in {layer.weight for layer in layers}}
+    for layer in layers:
+        layer.int8 = copies[layer.weight]
 
 
 @torch.no_grad()
