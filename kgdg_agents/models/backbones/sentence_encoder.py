@@ -83,7 +83,7 @@ class SentenceEncoder(nn.Module):
         with _CACHE_LOCK:
             cache = OrderedDict[str, Tensor]() if self.training else self._cache
             cache[""] = torch.zeros(self.width)
-            missing = _in_order(set(texts) - cache.keys())
+            missing = _in_order({text for text in texts if text not in cache})
             if missing:
                 cache.update(zip(missing, self._encode_all(missing).cpu(), strict=True))
             for text in texts:
