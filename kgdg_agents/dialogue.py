@@ -82,6 +82,8 @@ class Context:
     needs_knowledge: bool = False
     # For ConDDL: words of the reply, with ___ for each gap. It takes the place of keywords.
     sketch: str = ""
+    # For each gap of the sketch, the phrases that may fill it. Empty: any words, or none.
+    fillings: tuple[tuple[str, ...], ...] = ()
 
     @property
     def is_steered(self) -> bool:

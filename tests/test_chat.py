@@ -1,12 +1,12 @@
 """The pipeline with its real cross-encoders and a scripted writer, on model-written documents."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.fillings import with_fillings
 from kgdg_agents.chat.index import Index, default_encoder
 from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
 from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece, Turn
@@ -404,7 +404,13 @@ def test_a_general_model_reads_three_passages_and_says_what_was_verified():
         ("Her cat: ___", ["Her cat: Martha Quill, who was a widow."], None, True),
         ("Delivery is ___", ["Delivery is free.", "Delivery is free over £60."], 1, True),
         ("You can return ___", ["You can return a tent."], None, True),
-        ("Sorry, but ___", ["Sorry, but it is closed from June to August."], 0, False),
+        (
+            "I will ask Ada. It is ___",
+            ["I will ask Ada. It is closed from June to August."],
+            0,
+            False,
+        ),
+        ("Yes, it was opened in ___", ["Yes, it was opened in 1962."], 0, False),
         (("famous",), ["Famous.", "The famous shop was opened in 1962 by Martha Quill."], 1, False),
         (("famous",), ["The famous shop was opened in 1926 by Martha Quill."], None, True),
     ],
@@ -427,25 +433,58 @@ def test_the_first_filling_that_follows_is_taken_or_else_a_quote(steering, texts
 
 def test_a_gap_filled_from_a_list_keeps_the_denial_over_the_list():
     read = [piece for piece in read_given(CAMPSITE, Notes()) if piece.title.endswith("Rules")]
-    for sketch, is_true in [("You may ___", False), ("You may not ___", True)]:
+    for sketch, is_true in [("Guests may ___", False), ("Guests may not ___", True)]:
         reply = sketch.replace("___", "fly drones.")
-        assert verify.is_supported(reply, "", read, MODELS, sketch) == is_true
+        assert verify.steered_is_supported(reply, "", read, MODELS, sketch) == is_true
 
 
 @pytest.mark.parametrize(
     ("sketch", "filling", "is_true"),
     [
-        ("A scone costs ___", "£7 and children enter free.", False),
+        ("A scone costs ___", "£7, and children enter free.", False),
         ("The urn weighs ___", "9 litres.", False),
         ("The urn weighs ___", "two kilos.", True),
         ("Adults pay ___", "£7, and children enter free.", True),
+        ("The cafe is run by ___", "Bo Lind.", False),
+        ("The cafe's designer was ___", "Bo Lind.", True),
+        ("The urn is heavy because ___", "the cafe sells scones.", False),
     ],
 )
-def test_a_filling_joins_no_two_sentences_whatever_the_checker_says(sketch, filling, is_true):
+def test_a_filling_must_follow_with_the_words_around_it(sketch, filling, is_true):
     text = "Adult tickets cost £7, and children enter free. The cafe sells scones. "
+    text += "The cafe was designed by Bo Lind and is run by Ada Holt. "
     read = read_given(f"{text}The urn holds 9 litres. It weighs two kilos.", Notes())
-    fooled = SimpleNamespace(inference=lambda premise, claim: {"entailment": 1.0})
-    assert verify.is_supported(sketch.replace("___", filling), "", read, fooled, sketch) == is_true
+    reply = sketch.replace("___", filling)
+    assert verify.steered_is_supported(reply, "", read, MODELS, sketch) == is_true
+    assert not verify.model_part_is_supported(reply, "", read, MODELS, Context(sketch=sketch))
+
+
+def test_a_gap_may_hold_only_whole_phrases_of_one_sentence():
+    text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is well-built.'
+    context = Context(sketch="The ferry is ___")
+    context = with_fillings(context, read_given(text, Notes()), MODELS)
+    (phrases,) = map(set, context.fillings)
+    assert context.sketch == "The ferry is ___."
+    assert {'"Sea Hare"', "Ada", "(Ada's boat)", "to New York", "£4.50", "well-built"} <= phrases
+    broken = {
+        "York",
+        "New",
+        "£4",
+        "50",
+        "well",
+        '"Sea Hare',
+        "boat) sails",
+        "sails to",
+        "£4.50. It",
+    }
+    assert not phrases & broken and not any("ferry" in phrase for phrase in phrases)
+
+
+def test_the_reader_names_a_subject():
+    read = read_given("It was directed by Bo Lind and produced by Ada Holt.", Notes())
+    context = Context(sketch="___ directed it, and ___ helped.")
+    sure, unsure = with_fillings(context, read, MODELS).fillings
+    assert sure == ("Bo Lind",) and "Ada Holt" in unsure and "was" not in unsure
 
 
 def test_a_steered_reply_to_a_greeting_states_nothing():

@@ -18,13 +18,14 @@ from kgdg_agents.agents.flags.speed import (
 )
 from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
-from kgdg_agents.models.backbones.lora import LowRankLinear, weights_of
+from kgdg_agents.models.backbones.lora import LowRankLinear, quantize_frozen, weights_of
 from kgdg_agents.models.conddl import training
-from kgdg_agents.models.runtime import int8
+from kgdg_agents.models.runtime import frozen_int8, int8
 from kgdg_agents.models.runtime.int8.store import GraphStore, keeping_graphs
 from kgdg_agents.models.runtime.precision import autocast
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="needs onnx and onnxruntime")
+needs_vnni = pytest.mark.skipif(not frozen_int8.is_supported(), reason="needs VNNI")
 REDUCED = [pytest.param("int8", marks=needs_int8), "bf16"]
 MIXED = [*EXAMPLES, Example(Context((Turn("Hi"),), POOL[:1]), "Hi.")]
 MESSAGES = [{"text": text, "knowledge": FACTS, "eval_labels": ["Yes."]} for text in QUESTIONS]
@@ -258,6 +259,45 @@ def test_without_onnx_runtime_a_chat_is_exact_and_int8_says_what_to_install(monk
     assert choose_precision(opt, False) == "fp32"
     with pytest.raises(InputError, match="pip install onnx onnxruntime"):
         choose_precision(opt | {"precision": "int8"}, False)
+
+
+@needs_vnni
+def test_a_frozen_layer_in_int8_gives_nearly_the_exact_output_and_gradients():
+    torch.manual_seed(0)
+    layer = LowRankLinear(torch.nn.Linear(96, 64).requires_grad_(False), rank=2)
+    torch.nn.init.normal_(layer.up, std=0.1)
+    # Tokens of very different sizes, and one of zeros, each need a scale of their own.
+    inputs = torch.randn(2, 3, 96) * torch.tensor([1000.0, 1.0, 0.0])[:, None]
+    pull = torch.randn(2, 3, 64) * torch.tensor([1e-3, 1.0, 1.0])[:, None]
+    exact = inputs.clone().requires_grad_()
+    expected = exact @ (layer.weight + layer.up @ layer.down).T + layer.bias
+    wanted = torch.autograd.grad(expected, [exact, layer.up, layer.down], pull)
+
+    quantize_frozen(layer)
+    layer.weight.data.fill_(torch.nan)  # The copy alone must be read.
+    with autocast(True, CPU):
+        found = layer(inputs.requires_grad_()).float()
+    gradients = torch.autograd.grad(found, [inputs, layer.up, layer.down], pull)
+    pairs = zip((found, *gradients), (expected, *wanted), strict=True)
+    for ours, theirs in pairs:
+        assert ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).median() < 0.03
+    assert ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 0.03
+
+
+@needs_vnni
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_frozen_int8_trains_in_bf16_alone_and_saves_exact_weights(
+    backbones, tmp_path, monkeypatch, precision
+):
+    calls, product = [], frozen_int8.FrozenInt8.__call__
+    monkeypatch.setattr(
+        frozen_int8.FrozenInt8, "__call__", lambda *given: calls.append(1) or product(*given)
+    )
+    flags = ["--precision", precision, "--lora-rank", "2", "--frozen-int8", "true"]
+    tiny.train(backbones, tmp_path / "model", *flags)
+    assert bool(calls) == (precision == "bf16")
+    calls.clear()
+    assert replies(load(tmp_path / "model"), MESSAGES) and not calls
 
 
 def test_int8_cannot_train(backbones, tmp_path):

@@ -88,6 +88,11 @@ def test_a_gap_that_the_document_cannot_fill_gets_a_quotation_and_a_note(bot):
     assert reply.origin == "quote" and "oven" in reply.dropped and len(reply.notes) == 2
 
 
+@pytest.mark.parametrize("sketch", ["The rye loaf is ___ long.", "___ baked the first rye loaf."])
+def test_a_gap_is_not_filled_with_a_fact_about_something_else(bot, sketch):
+    assert bot.chat(BAKERY).reply("How heavy is the rye loaf?", sketch=sketch).origin == "quote"
+
+
 def test_a_keyword_reaches_the_reply_beside_the_fact(bot):
     reply = bot.chat(BAKERY).reply("How much does the rye loaf cost?", keywords=["only"])
     assert "only" in reply.text.lower() and "3.60" in reply.text and not reply.dropped

@@ -103,6 +103,34 @@ def test_the_search_finds_the_likeliest_texts_with_the_words(model, words, block
     assert list(map(tokenizer.decode, found(Scripted(model, *texts)))) == expected
 
 
+@pytest.mark.parametrize(
+    ("sketch", "liked", "expected"),
+    [
+        ("It is ___.", ["It is wood.", "It is grey granite."], "It is grey granite."),
+        ("It is ___.", ["It is grey.", "It is tall."], "It is tall."),
+        ("It is ___ now.", ["It is now.", "It is tall now."], "It is tall now."),
+        ("___ it is.", ["Wood it is.", "Grey granite it is."], "Grey granite it is."),
+    ],
+)
+def test_a_gap_holds_one_of_its_phrases_whole(model, sketch, liked, expected):
+    given = steering.from_sketch(sketch, model.tokenizer, [["grey granite", "tall"]])
+    search = steering.ConstrainedSearch(given, model.tokenizer, 40)
+    assert model.tokenizer.decode(search(Scripted(model, *liked))[0]) == expected
+
+
+def test_whatever_the_decoder_likes_each_gap_has_one_of_its_own_phrases(model):
+    fillings = ("tea", "hot milk"), ("£4.50", "9")
+    context = replace(EXAMPLES[0].context, sketch="Well ___ costs ___.", fillings=fillings)
+    (reply,) = model.reply([replace(EXAMPLES[0], context=context)], search)
+    for text in (reply.text, *reply.alternatives):
+        assert re.fullmatch(r"Well (tea|hot milk) costs ?(£4.50|9)\.", text)
+
+
+def test_a_sketch_that_no_phrase_fits_gets_an_empty_reply(model):
+    given = steering.from_sketch("Tea is ___.", model.tokenizer, [[]])
+    assert steering.ConstrainedSearch(given, model.tokenizer, 30)(Scripted(model, "Tea.")) == [()]
+
+
 def test_a_keyword_is_not_the_start_of_a_longer_word(model):
     tokenizer = model.tokenizer
     search = steering.ConstrainedSearch(steering.from_keywords(["ferry"], tokenizer), tokenizer, 30)

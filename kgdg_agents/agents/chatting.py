@@ -13,6 +13,7 @@ from parlai.core.opt import Opt
 from parlai.core.params import ParlaiParser
 from parlai.utils import logging
 
+from kgdg_agents.agents.flags.shared import flag
 from kgdg_agents.agents.host.saved_flags import flags_beside
 from kgdg_agents.agents.messages import EvidenceField
 from kgdg_agents.chat import pipeline
@@ -37,6 +38,7 @@ _JOBS = {
     "reranker": "ranks passages for a message",
     "reader": "marks the answer in a passage",
     "checker": "checks that a reply follows from its evidence",
+    "steering_checker": "does the same for a reply with a sketch or keywords",
 }
 
 
@@ -187,7 +189,7 @@ def add_chat_flags(parser: ParlaiParser) -> None:
 def add_cross_encoder_flags(group: Any) -> None:
     for name, job in _JOBS.items():
         group.add_argument(
-            f"--{name}",
+            flag(name),
             default=getattr(CrossEncoders, name),
             help=f"The Hugging Face model, or its folder, that {job}.",
         )

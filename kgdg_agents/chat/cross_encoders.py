@@ -1,4 +1,4 @@
-"""The pretrained models that read two texts together: a reranker, a reader and a checker."""
+"""The pretrained models that read two texts together: a reranker, a reader and two checkers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ ROLES = {
     "reranker": Role.PAIR_CLASSIFIER,
     "reader": Role.SPAN_READER,
     "checker": Role.PAIR_CLASSIFIER,
+    "steering_checker": Role.PAIR_CLASSIFIER,
 }
 # The most tokens of each text of a pair.
 _RERANKED, _READ, _CHECKED = (96, 208), (96, 256), (320, 128)
@@ -27,12 +28,15 @@ class CrossEncoders:
     reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
     reader: str = "deepset/tinyroberta-squad2"
     checker: str = "cross-encoder/nli-MiniLM2-L6-H768"
+    # A steered reply puts a passage's words into a new claim, which fools the small checker. This
+    # one is slower, and was trained on adversarial claims too.
+    steering_checker: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     device: str = "cpu"
     in_int8: bool = True
     graphs: GraphStore | None = None
 
     def prepare(self) -> None:
-        """Do now what the first message would have to wait for."""
+        """Do now what the first message would have to wait for. Most chats are never steered."""
         _ = self._reranker, self._reader, self._checker
 
     def relevance(self, message: str, text: str) -> float:
@@ -42,34 +46,43 @@ class CrossEncoders:
     def spans(self, question: str, parts: Sequence[str]) -> list[Span]:
         return self._reader.find_spans(question, parts, _READ)
 
-    def inference(self, premise: str, claim: str) -> dict[str, float]:
+    def inference(self, premise: str, claim: str, steered: bool = False) -> dict[str, float]:
         """The probabilities of "entailment" and of the checker's other labels."""
-        probabilities = self._checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
-        return dict(zip(self._checker.labels, probabilities, strict=True))
+        checker = self._steering_checker if steered else self._checker
+        probabilities = checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
+        return dict(zip(checker.labels, probabilities, strict=True))
 
     @cached_property
     def _reranker(self) -> CrossEncoder:
-        return _load("reranker", self.reranker, self.device, self.in_int8, self.graphs)
+        return self._loaded("reranker")
 
     @cached_property
     def _reader(self) -> CrossEncoder:
-        return _load("reader", self.reader, self.device, self.in_int8, self.graphs)
+        return self._loaded("reader")
 
     @cached_property
     def _checker(self) -> CrossEncoder:
-        checker = _load("checker", self.checker, self.device, self.in_int8, self.graphs)
-        if not {"entailment", "contradiction"} <= set(checker.labels):
-            raise InputError(
-                f"--checker {self.checker} has the labels {', '.join(checker.labels)}. "
-                "Name a model with the labels entailment and contradiction."
-            )
-        return checker
+        return self._loaded("checker")
+
+    @cached_property
+    def _steering_checker(self) -> CrossEncoder:
+        return self._loaded("steering_checker")
+
+    def _loaded(self, field: str) -> CrossEncoder:
+        return _load(field, getattr(self, field), self.device, self.in_int8, self.graphs)
 
 
 @lru_cache(maxsize=2 * len(ROLES))  # Bots in one process share them.
 def _load(
     field: str, name: str, device: str, in_int8: bool, graphs: GraphStore | None
 ) -> CrossEncoder:
-    backbone = load_backbone(name, f"--{field}", ROLES[field])
+    flag = f"--{field.replace('_', '-')}"
+    backbone = load_backbone(name, flag, ROLES[field])
     with keeping_graphs(graphs):
-        return CrossEncoder(backbone, torch.device(device), in_int8)
+        model = CrossEncoder(backbone, torch.device(device), in_int8)
+    if field.endswith("checker") and not {"entailment", "contradiction"} <= set(model.labels):
+        raise InputError(
+            f"{flag} {name} has the labels {', '.join(model.labels)}. "
+            "Name a model with the labels entailment and contradiction."
+        )
+    return model

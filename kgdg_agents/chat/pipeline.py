@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from kgdg_agents.chat import browse, passages, persona, verify
+from kgdg_agents.chat import browse, fillings, passages, persona, verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.index import Index
 from kgdg_agents.chat.query import MORE, OVERVIEW, QUESTION, Query, bounded
@@ -19,6 +19,7 @@ from kgdg_agents.dialogue import (
 )
 from kgdg_agents.errors import InputError
 from kgdg_agents.metrics.declining import declines
+from kgdg_agents.models.conddl.steering import GAPS
 from kgdg_agents.words import content_stems, likely_sources, plain_words
 
 Origin = Literal["model", "quote", "fallback", "stock"]
@@ -211,25 +212,29 @@ def _write_steered(
     read = [piece for piece in passage if piece in wanted] or list(best.marked)
     if context.sketch:  # It may ask for any of the passage. A model cuts what it reads at the end.
         read += [piece for piece in passage if piece not in read]
-    written = yield context.reading((passages.as_one(read),))
+    context = context.reading((passages.as_one(read),))
 
     def chosen(text: str, verified: bool) -> Answer:
-        marked = tuple(verify.sources(text, passage)) or best.marked
+        marked = tuple(verify.sources(text, passage, context.given_text)) or best.marked
         evidence = (replace(best, marked=marked), *quote.evidence[1:])
         return Answer(text, "model", evidence, quote.nearest, verified)
 
     if not options.checks:
-        return chosen(written.text, verified=False)
-    for rank, text in enumerate(written.texts):
+        return chosen((yield context).text, verified=False)
+    if GAPS.search(context.sketch):
+        context = fillings.with_fillings(context, passage, models)
+    # A claim gets one try, in its likeliest wording. A garbled one might slip past the checker.
+    wordings: dict[frozenset[str], str] = {}
+    for text in (yield context).texts:
+        wordings.setdefault(frozenset(content_stems(text)), text)
+    for text in wordings.values():
         verdict, rest = verify.split_verdict(text)
         text = text if verdict in plain_words(context.given_text) else rest
-        is_supported = verify.is_supported(text, query.text, read, models, context.given_text)
-        # Of many tries, one is apt to fool the checker, so those after the first face more.
-        if is_supported and (not rank or verify.can_fill(text, context.sketch, read, models)):
+        if verify.steered_is_supported(text, query.text, passage, models, context.given_text):
             return chosen(text, verified=True)
         if options.strict:
             continue
-        if verify.model_part_is_supported(text, query.text, read, models, context):
+        if verify.model_part_is_supported(text, query.text, passage, models, context):
             return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))
     return replace(quote, notes=(_UNFILLED,))
 

@@ -104,7 +104,7 @@ class SourceLayout:
 
     def given(self, context: Context) -> Given:
         if context.sketch:
-            return from_sketch(context.sketch, self.tokenizer)
+            return from_sketch(context.sketch, self.tokenizer, context.fillings)
         return from_keywords(context.keywords, self.tokenizer)
 
     def backward(self, context: Context, reply: str) -> Source:

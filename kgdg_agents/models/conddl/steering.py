@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -22,7 +22,7 @@ GAPS = re.compile(rf"{_GAP}(?:\s*{_GAP})*")
 _WORD_TAIL = re.compile(r"[\w'\u2019-]")
 _WORD_OR_MARK = re.compile(r"\s*(?:\S*\w|\S)")
 
-_BEAM_SIZE, _BRANCHES, _MOST_REPLIES = 8, 4, 10
+_BEAM_SIZE, _BRANCHES, _MOST_REPLIES = 8, 4, 6
 _LENGTH_PENALTY = 0.65
 # The rest are in nats. A hypothesis that falls this far behind the best reply is dropped.
 _MARGIN = 8.0
@@ -40,6 +40,21 @@ _EMPTY_GAP_RATE = 0.04
 Run = tuple[int, ...]
 
 
+class Phrases:
+    """What may fill one gap, as a trie of tokens."""
+
+    def __init__(self, texts: Sequence[str], tokenizer: Tokenizer, opens: bool) -> None:
+        if opens:
+            self.whole = {tokenizer.encode(text[0].upper() + text[1:]) for text in texts}
+        else:  # After "£" or a bracket, a phrase has no space before it.
+            self.whole = {tokenizer.encode(f" {text}") for text in texts}
+            self.whole |= set(map(tokenizer.encode_joined, texts))
+        self.following: dict[Run, set[int]] = defaultdict(set)
+        for run in self.whole:
+            for index, token in enumerate(run):
+                self.following[run[:index]].add(token)
+
+
 @dataclass(frozen=True)
 class Given:
     """Runs of tokens, with a gap of any length between each two."""
@@ -50,6 +65,8 @@ class Given:
     closes: bool = False
     # Only for keywords, which may come in any order and open a sentence: the ways to spell each.
     spellings: tuple[tuple[Run, ...], ...] = ()
+    # Only for a sketch whose gaps must each hold one of some phrases.
+    phrases: tuple[Phrases, ...] = ()
 
     def __len__(self) -> int:
         return sum(map(len, self.runs))
@@ -80,13 +97,16 @@ def spans(run: Run, tokens: Sequence[int]) -> list[range]:
     return [window for window in windows if tuple(tokens[window.start : window.stop]) == run]
 
 
-def from_sketch(sketch: str, tokenizer: Tokenizer) -> Given:
+def from_sketch(sketch: str, tokenizer: Tokenizer, fillings: Sequence[Sequence[str]] = ()) -> Given:
     parts = [part.rstrip() for part in GAPS.split(" ".join(sketch.split()))]
     # "___Puffins" is a word after a gap, whereas "___," is a comma after one.
     parts[1:] = [" " * part[:1].isalnum() + part for part in parts[1:]]
     encoded = [tokenizer.encode(parts[0]), *map(tokenizer.encode_joined, parts[1:])]
     runs = tuple(filter(None, encoded))
-    return Given(runs, opens=bool(parts[0]), closes=bool(parts[-1]))
+    phrases = (
+        Phrases(texts, tokenizer, not (gap or parts[0])) for gap, texts in enumerate(fillings)
+    )
+    return Given(runs, opens=bool(parts[0]), closes=bool(parts[-1]), phrases=tuple(phrases))
 
 
 def from_keywords(keywords: Sequence[str], tokenizer: Tokenizer) -> Given:
@@ -120,7 +140,7 @@ class _Hypothesis:
     score: float = 0.0
     given_tokens: int = 0
     # What it has written in the gap that it is in.
-    fill: str = ""
+    fill: Run = ()
     # The row of the decoder that it goes on from.
     parent: int = 0
 
@@ -141,7 +161,7 @@ class ConstrainedSearch:
     kept: frozenset[int] = frozenset()
 
     def __call__(self, decoding: Decoding) -> list[Run]:
-        """Replies to a single source, best first. There is always one."""
+        """Replies to a single source, best first. If no phrase fits a gap, one empty reply."""
         beam = [_Hypothesis(tuple(range(len(self.given.runs))))]
         scores: dict[Run, float] = {}
         while beam:
@@ -157,8 +177,10 @@ class ConstrainedSearch:
                 steps = [(each.parent, each.tokens[-1]) for each in beam]
                 decoding.advance(*torch.tensor(steps, device=logits.device).T.contiguous())
         close = [tokens for tokens, score in scores.items() if score >= least]
-        close.sort(key=lambda tokens: -scores[tokens] / (5 + len(tokens)) ** _LENGTH_PENALTY)
-        return [tokens[:-1] for tokens in close[:_MOST_REPLIES]]
+        # A longer phrase costs a decoder that copies next to nothing, so it needs no help.
+        penalty = 0 if self.given.phrases else _LENGTH_PENALTY
+        close.sort(key=lambda tokens: -scores[tokens] / (5 + len(tokens)) ** penalty)
+        return [tokens[:-1] for tokens in close[:_MOST_REPLIES]] or [()]
 
     def _extensions(
         self, old: _Hypothesis, log_probabilities: Tensor, decoding: Decoding
@@ -171,7 +193,7 @@ class ConstrainedSearch:
 
         def forcing(run: Run, pending: tuple[int, ...], cost: float = 0.0) -> _Hypothesis:
             new, count = after(run[0], cost), old.given_tokens + 1
-            return replace(new, pending=pending, forced=run[1:], given_tokens=count, fill="")
+            return replace(new, pending=pending, forced=run[1:], given_tokens=count, fill=())
 
         if old.forced:
             yield forcing(old.forced, old.pending)
@@ -179,13 +201,17 @@ class ConstrainedSearch:
 
         # It may leave the gap, for the next run or the end of the reply.
         has_gap = not ((given.opens and not tokens) or (given.closes and not old.pending))
-        is_empty = has_gap and not given.spellings and not any(map(str.isalnum, old.fill))
-        for index in old.pending if given.spellings else old.pending[:1]:
-            others = tuple(other for other in old.pending if other != index)
-            for run in given.spellings[index] if given.spellings else [given.runs[index]]:
-                yield forcing(run, others, _EMPTY_GAP_COST * is_empty)
-        if not old.pending:
-            yield after(decoding.end, _EMPTY_GAP_COST * is_empty)
+        gap = len(given.runs) - len(old.pending) - given.opens
+        phrases = given.phrases[gap] if has_gap and given.phrases else None
+        has_word = any(map(str.isalnum, "".join(map(spell, old.fill))))
+        cost = _EMPTY_GAP_COST * (has_gap and not given.spellings and not has_word)
+        if not phrases or old.fill in phrases.whole:
+            for index in old.pending if given.spellings else old.pending[:1]:
+                others = tuple(other for other in old.pending if other != index)
+                for run in given.spellings[index] if given.spellings else [given.runs[index]]:
+                    yield forcing(run, others, cost)
+            if not old.pending:
+                yield after(decoding.end, cost)
 
         # Or it may write on, while the rest has room.
         needed = sum(len(given.runs[index]) for index in old.pending)
@@ -195,12 +221,17 @@ class ConstrainedSearch:
         barred |= {run[-1] for run in self.blocked if (*tokens, run[-1])[-len(run) :] == run}
         # A given word stays whole: "tea" may not become "teapot" or "tea's".
         ends_a_word = bool(tokens) and not old.fill and spell(tokens[-1])[-1:].isalnum()
-        likeliest = log_probabilities.topk(3 * _BRANCHES).indices.tolist()
+        if phrases:
+            likeliest = sorted(
+                phrases.following[old.fill], key=lambda t: -log_probabilities[t].item()
+            )
+        else:
+            likeliest = log_probabilities.topk(3 * _BRANCHES).indices.tolist()
         spelled = {token: spell(token) for token in likeliest if token not in barred}
         free = [t for t, text in spelled.items() if not (ends_a_word and _WORD_TAIL.match(text))]
         for token in free[:_BRANCHES]:
             credit = _COPY_CREDIT * (token in self.kept and token not in tokens)
-            yield replace(after(token, -credit), fill=old.fill + spelled[token])
+            yield replace(after(token, -credit), fill=(*old.fill, token))
 
 
 def _allocate(candidates: Sequence[_Hypothesis]) -> list[_Hypothesis]:

@@ -1,0 +1,76 @@
+"""What may fill the gaps of a sketch in a checked reply: phrases that are copied from a passage."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.models.conddl.steering import GAPS
+from kgdg_agents.words import content_stems, plain_words
+
+# A phrase starts and ends with a whole word or number, with or without the marks around it.
+_START = re.compile(r"(?<!\S)\S|(?:(?<=^[^\w\s])|(?<=\s[^\w\s]))\w")
+_END = re.compile(r"[^\s,.:;!?](?=(?:['\u2019]s)?\W*(?:\s|$|\[))")
+_CAPITALISED_PAIR = re.compile(r"\b([A-Z]\w*) (?=[A-Z])")
+_BRACKETS = [("(", ")"), ("[", "]"), ("\u201c", "\u201d")]
+_MOST_CHARACTERS = 160
+_BEFORE_A_CLAUSE = re.compile(r"(?:^|[,.:;!?]|\b(?:and|but))\s*$")
+# As a logit, for the reader to be sure of a gap's answer.
+_LEAST_MARGIN = 5.0
+
+
+def with_fillings(context: Context, passage: Sequence[Piece], models: CrossEncoders) -> Context:
+    """The context with the phrases that each gap of its sketch may hold."""
+    # A phrase brings no full stop.
+    sketch = context.sketch + "." * (not GAPS.split(context.sketch)[-1].strip())
+    parts, given = GAPS.split(sketch), set(content_stems(sketch))
+    sentences = [" ".join(piece.answer.split()) for piece in passage]
+    phrases = tuple(dict.fromkeys(p for each in sentences for p in _phrases(each, given)))
+    complete, fillings = tuple(filter(_is_complete, phrases)), []
+    for gap, (before, after) in enumerate(pairwise(parts)):
+        ends_a_clause = after[:1] in ",.:;!?"
+        is_subject = _BEFORE_A_CLAUSE.search(before) and not ends_a_clause
+        fillings.append(complete if ends_a_clause or is_subject else phrases)
+        # A decoder would have to choose a subject before it has written the verb. The reader
+        # sees both sides of a gap, but elsewhere its answers seldom fit the grammar.
+        if is_subject and (answer := _answer(parts, gap, sentences, models)):
+            fillings[-1] = (answer,)
+    return replace(context, sketch=sketch, fillings=tuple(fillings))
+
+
+def _phrases(sentence: str, given: set[str]) -> Iterator[str]:
+    """A gap is for what the sketch does not say, so a phrase repeats a given word only in a name.
+
+    Without that, a decoder that has learned to copy would put its whole sentence in the gap.
+    """
+    words = (w for w in re.finditer(r"\S+", sentence) if not (w.start() and w[0][0].isupper()))
+    repeats = [word.start() for word in words if given.intersection(content_stems(word[0]))]
+    # "York" is not "New York".
+    pairs = _CAPITALISED_PAIR.finditer(sentence)
+    in_names = {p.end() for p in pairs if content_stems(p[1]) and p.start() not in repeats}
+    ends = [found.end() for found in _END.finditer(sentence) if found.end() + 1 not in in_names]
+    for start in sorted({found.start() for found in _START.finditer(sentence)} - in_names):
+        last = min([start + _MOST_CHARACTERS, *(at for at in repeats if at >= start)])
+        texts = (sentence[start:end] for end in ends if start < end <= last)
+        yield from (text for text in texts if plain_words(text) and _is_balanced(text))
+
+
+def _is_balanced(text: str) -> bool:
+    return not text.count('"') % 2 and all(text.count(a) == text.count(b) for a, b in _BRACKETS)
+
+
+def _is_complete(phrase: str) -> bool:
+    """Whether it ends in a word of substance, as "sails to" does not."""
+    last = phrase.split()[-1]
+    return bool(content_stems(last)) or not last.islower()
+
+
+def _answer(parts: Sequence[str], gap: int, sentences: Sequence[str], models: CrossEncoders) -> str:
+    """The reader's answer to one gap, asked as a question. Empty where it is unsure."""
+    before, after = ("something".join(side) for side in (parts[: gap + 1], parts[gap + 1 :]))
+    asked = f"{before}what{after.rstrip('.!?')}?"
+    spans = models.spans(asked[0].upper() + asked[1:], sentences)
+    text, margin = max(spans, key=lambda span: span.margin)
+    return text.strip(",.:;") if margin >= _LEAST_MARGIN else ""
