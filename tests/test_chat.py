@@ -1,6 +1,7 @@
 """The pipeline with its real cross-encoders and a scripted writer, on model-written documents."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -433,9 +434,18 @@ def test_the_first_filling_that_follows_is_taken_or_else_a_quote(steering, texts
 
 def test_a_gap_filled_from_a_list_keeps_the_denial_over_the_list():
     read = [piece for piece in read_given(CAMPSITE, Notes()) if piece.title.endswith("Rules")]
+    fooled = SimpleNamespace(inference=lambda *_, **__: {"entailment": 1.0})
     for sketch, is_true in [("Guests may ___", False), ("Guests may not ___", True)]:
         reply = sketch.replace("___", "fly drones.")
-        assert verify.steered_is_supported(reply, "", read, MODELS, sketch) == is_true
+        assert verify.steered_is_supported(reply, "", read, fooled, sketch) == is_true
+
+
+def test_a_reply_is_not_verified_if_a_word_of_the_sketch_is_not_its_sources():
+    steering = {"sketch": "It was founded in ___", "written": "It was founded in 1962."}
+    given = talk(SHOP, "When was the shop opened?", **steering)
+    assert (given.text, given.verified) == ("It was founded in 1962.", False)
+    assert given.notes == ('The evidence does not say "founded", so compare it with the reply.',)
+    assert talk(SHOP, "When was the shop opened?", strict=True, **steering).origin == "quote"
 
 
 @pytest.mark.parametrize(
@@ -459,10 +469,22 @@ def test_a_filling_must_follow_with_the_words_around_it(sketch, filling, is_true
     assert not verify.model_part_is_supported(reply, "", read, MODELS, Context(sketch=sketch))
 
 
+def all_of(text):
+    pieces = read_given(text, Notes())
+    return Evidence(pieces[0], 1.0, passage=pieces, marked=pieces)
+
+
+def test_a_gap_is_filled_from_the_sentence_that_the_sketch_is_about():
+    text = "You pay while the pump runs. You cannot move the pump if the valve is open."
+    context = Context(sketch="If ___, you cannot move it.")
+    (phrases,) = with_fillings(context, all_of(text), MODELS).fillings
+    assert "the valve is open" in phrases and "the pump runs" not in phrases
+
+
 def test_a_gap_may_hold_only_whole_phrases_of_one_sentence():
     text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is well-built.'
     context = Context(sketch="The ferry is ___")
-    context = with_fillings(context, read_given(text, Notes()), MODELS)
+    context = with_fillings(context, all_of(text), MODELS)
     (phrases,) = map(set, context.fillings)
     assert context.sketch == "The ferry is ___."
     assert {'"Sea Hare"', "Ada", "(Ada's boat)", "to New York", "£4.50", "well-built"} <= phrases
@@ -481,7 +503,7 @@ def test_a_gap_may_hold_only_whole_phrases_of_one_sentence():
 
 
 def test_the_reader_names_a_subject():
-    read = read_given("It was directed by Bo Lind and produced by Ada Holt.", Notes())
+    read = all_of("It was directed by Bo Lind and produced by Ada Holt.")
     context = Context(sketch="___ directed it, and ___ helped.")
     sure, unsure = with_fillings(context, read, MODELS).fillings
     assert sure == ("Bo Lind",) and "Ada Holt" in unsure and "was" not in unsure

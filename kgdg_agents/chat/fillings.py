@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from kgdg_agents.chat.cross_encoders import CrossEncoders
-from kgdg_agents.dialogue import Context, Piece
+from kgdg_agents.dialogue import Context, Evidence
 from kgdg_agents.models.conddl.steering import GAPS
-from kgdg_agents.words import content_stems, plain_words
+from kgdg_agents.words import content_stems, vocabulary_of
 
 # A phrase starts and ends with a whole word or number, with or without the marks around it.
 _START = re.compile(r"(?<!\S)\S|(?:(?<=^[^\w\s])|(?<=\s[^\w\s]))\w")
@@ -21,12 +21,20 @@ _BEFORE_A_CLAUSE = re.compile(r"(?:^|[,.:;!?]|\b(?:and|but))\s*$")
 _LEAST_MARGIN = 5.0
 
 
-def with_fillings(context: Context, passage: Sequence[Piece], models: CrossEncoders) -> Context:
-    """The context with the phrases that each gap of its sketch may hold."""
+def with_fillings(context: Context, evidence: Evidence, models: CrossEncoders) -> Context:
+    """The context with the phrases that each gap of its sketch may hold.
+
+    They come from the sentences that have most of its words, or else from those that the search
+    marked. The checker can be fooled by the words of one sentence around a phrase of another.
+    """
     # A phrase brings no full stop.
     sketch = context.sketch + "." * (not GAPS.split(context.sketch)[-1].strip())
     parts, given = GAPS.split(sketch), set(content_stems(sketch))
-    sentences = [" ".join(piece.answer.split()) for piece in passage]
+    shared = {p: len(given & vocabulary_of(p)) for p in evidence.passage or evidence.marked}
+    most = max(shared.values())
+    # One word in common may be chance.
+    pieces = [p for p in shared if 0 < shared[p] == most or (most < 2 and p in evidence.marked)]
+    sentences = [" ".join(piece.answer.split()) for piece in pieces]
     phrases = tuple(dict.fromkeys(p for each in sentences for p in _phrases(each, given)))
     complete, fillings = tuple(filter(_is_complete, phrases)), []
     for gap, (before, after) in enumerate(pairwise(parts)):
@@ -54,7 +62,7 @@ def _phrases(sentence: str, given: set[str]) -> Iterator[str]:
     for start in sorted({found.start() for found in _START.finditer(sentence)} - in_names):
         last = min([start + _MOST_CHARACTERS, *(at for at in repeats if at >= start)])
         texts = (sentence[start:end] for end in ends if start < end <= last)
-        yield from (text for text in texts if plain_words(text) and _is_balanced(text))
+        yield from (text for text in texts if content_stems(text) and _is_balanced(text))
 
 
 def _is_balanced(text: str) -> bool:

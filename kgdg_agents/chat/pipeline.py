@@ -30,6 +30,7 @@ MAYBE, ONE_OF_THESE = "This may not answer it:", "One of these may answer it:"
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 _UNFILLED = "No reply with your words followed from the evidence, so that is quoted."
 _OWN_WORDS = "Your own words could not be verified against the evidence."
+_NOT_IN_EVIDENCE = "The evidence does not say {}, so compare it with the reply."
 _NO_EVIDENCE = "This message has no evidence to fill in a reply from. Ask a question, or use a pin."
 # Of a longer passage, a steered reply is written from the sentences that bear on it.
 _MOST_MARKED_READ = 2
@@ -204,38 +205,41 @@ def _write_steered(
     context: Context, options: Options, query: Query, quote: Answer, models: CrossEncoders
 ) -> _Steps:
     """The best of the writer's texts that follows from the passage, or whose filling does."""
-    best = quote.evidence[0]
+    best, given = quote.evidence[0], context.given_text
     passage = best.passage or best.marked
     is_short = len(best.marked) <= _MOST_MARKED_READ
     wanted = list(best.marked) if is_short else likely_sources(query.text, best.marked)
-    wanted += likely_sources(context.given_text, passage)
+    wanted += likely_sources(given, passage)
     read = [piece for piece in passage if piece in wanted] or list(best.marked)
     if context.sketch:  # It may ask for any of the passage. A model cuts what it reads at the end.
         read += [piece for piece in passage if piece not in read]
     context = context.reading((passages.as_one(read),))
 
     def chosen(text: str, verified: bool) -> Answer:
-        marked = tuple(verify.sources(text, passage, context.given_text)) or best.marked
+        marked = tuple(verify.sources(text, passage, given)) or best.marked
         evidence = (replace(best, marked=marked), *quote.evidence[1:])
         return Answer(text, "model", evidence, quote.nearest, verified)
 
     if not options.checks:
         return chosen((yield context).text, verified=False)
     if GAPS.search(context.sketch):
-        context = fillings.with_fillings(context, passage, models)
+        context = fillings.with_fillings(context, best, models)
     # A claim gets one try, in its likeliest wording. A garbled one might slip past the checker.
     wordings: dict[frozenset[str], str] = {}
     for text in (yield context).texts:
-        wordings.setdefault(frozenset(content_stems(text)), text)
+        wordings.setdefault(frozenset(filter(content_stems, text.split())), text)
     for text in wordings.values():
         verdict, rest = verify.split_verdict(text)
-        text = text if verdict in plain_words(context.given_text) else rest
-        if verify.steered_is_supported(text, query.text, passage, models, context.given_text):
+        text = text if verdict in plain_words(given) else rest
+        follows = verify.steered_is_supported(text, query.text, passage, models, given)
+        foreign = verify.foreign_words(text, passage, given)
+        if follows and not foreign:
             return chosen(text, verified=True)
         if options.strict:
             continue
-        if verify.model_part_is_supported(text, query.text, passage, models, context):
-            return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))
+        if follows or verify.model_part_is_supported(text, query.text, passage, models, context):
+            note = _NOT_IN_EVIDENCE.format(_listed(foreign)) if foreign else _OWN_WORDS
+            return replace(chosen(text, verified=False), notes=(note,))
     return replace(quote, notes=(_UNFILLED,))
 
 
@@ -323,9 +327,13 @@ def _with_notes(answer: Answer, request: Request) -> Answer:
     if answer.written and answer.origin == "quote" and not notes:
         notes = (_REPLACED,)
     if dropped := verify.missing_words(answer.text, request.example.context):
-        notes += ("The reply leaves out " + ", ".join(f'"{word}"' for word in dropped) + ".",)
+        notes += (f"The reply leaves out {_listed(dropped)}.",)
     pinned = bool(request.pinned and answer.evidence)
     return replace(answer, notes=notes, dropped=dropped, pinned=pinned)
+
+
+def _listed(words: Sequence[str]) -> str:
+    return ", ".join(f'"{word}"' for word in words)
 
 
 def _hedged(found: Found, query: Query) -> Answer:

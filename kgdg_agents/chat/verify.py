@@ -24,6 +24,8 @@ _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212.])?[$£€¥]?\d+(?:[.,:/]\d+)*%?")
 # An option, a path or an address is wrong with one character changed.
 _LITERAL = re.compile(r"(?<!\S)[-/~$.]+\w\S*|\S*\w[_/=@\\.:]\w\S*")
 _CONDITION = re.compile(r"\b(if|unless|except|only|until|provided|but|otherwise)\b", re.IGNORECASE)
+# Other ways for a user to word a condition. The checker says whether it is the right one.
+_CIRCUMSTANCE = re.compile(r"\b(when|whenever|once|without|as long as)\b", re.IGNORECASE)
 _ASIDE = re.compile(r"\s+\([^()]*\)|\s*\[\d+\]")
 _CLAUSE = re.compile(r"(?=.).*?(?:[,:;.!?]\s+|\b(?:and|but|so|because|that)\s+|$)")
 _DENIALS = frozenset(content_stems("not never"))
@@ -56,14 +58,10 @@ def steered_is_supported(
     reply: str, question: str, passage: Sequence[Piece], models: CrossEncoders, given: str
 ) -> bool:
     """The same for a reply with the user's `given` words. It may retell a part of a sentence."""
-    claims, premise = split_sentences(reply), _premise(passage)
+    claims = split_sentences(reply)
     if split_verdict(reply)[0] or not 0 < len(claims) <= _MOST_CLAIMS:
         return False
-    if not all(_keeps_to_its_source(claim, question, passage, given) for claim in claims):
-        return False
-    parts = (part for claim in claims for part in _up_to_each_comma(claim, given))
-    scores = (models.inference(premise, part, steered=True) for part in parts)
-    return all(score["entailment"] >= _LEAST_PROBABILITY_IF_STEERED for score in scores)
+    return all(_follows_in_part(claim, question, passage, models, given) for claim in claims)
 
 
 def model_part_is_supported(
@@ -88,6 +86,17 @@ def model_part_is_supported(
     ):
         return False
     return not contradicts(reply, passage, models, steered=True)
+
+
+def foreign_words(reply: str, passage: Sequence[Piece], given: str) -> list[str]:
+    """The user's words of substance that the reply's sources lack.
+
+    The checker may take one for a word of theirs that means something else, such as "deleted" for
+    "stopped".
+    """
+    known = set(content_stems(_premise(sources(reply, passage, given))))
+    words = dict.fromkeys(plain_words(GAPS.sub(" ", given)))
+    return [word for word in words if not known.issuperset(content_stems(word))]
 
 
 def sources(claim: str, read: Sequence[Piece], given: str = "") -> list[Piece]:
@@ -153,18 +162,26 @@ def _follows(claim: str, question: str, read: Sequence[Piece], models: CrossEnco
     return models.inference(premise, claim)["entailment"] >= _LEAST_PROBABILITY
 
 
-def _keeps_to_its_source(claim: str, question: str, passage: Sequence[Piece], given: str) -> bool:
-    """What no checker is trusted with: figures, conditions, loops and words from nowhere."""
-    read, premise = sources(claim, passage, given), _premise(passage)
+def _follows_in_part(
+    claim: str, question: str, passage: Sequence[Piece], models: CrossEncoders, given: str
+) -> bool:
+    read = sources(claim, passage, given)
     stated = _ASIDE.sub("", " ".join(piece.answer for piece in read))
     if not read or stated.endswith(":") or len(claim.split()) < _FEWEST_WORDS_OF_A_CLAIM:
         return False
-    allowed = _particulars(premise) | set(filter(str.isalpha, _particulars(given)))
-    return (
-        _qualifiers(claim, stated) <= _particulars(claim) <= allowed
-        and not _loops(claim, f"{_premise(read)} {given}")
-        and set(content_stems(claim)) <= set(content_stems(f"{premise} {question} {given}"))
-    )
+    # The whole passage says what its pronouns stand for.
+    premise = _premise(passage)
+    # No checker is trusted with conditions, the denial over a list, figures, loops or new words.
+    is_forbidden = any(denies(piece.text) for piece in read if piece.text.endswith(":"))
+    if not _keeps_qualifiers(claim, stated) or (is_forbidden and not denies(claim)):
+        return False
+    if _particulars(claim) - _particulars(premise) - set(filter(str.isalpha, _particulars(given))):
+        return False
+    new = set(content_stems(claim)) - set(content_stems(f"{premise} {question} {given}"))
+    if new or _loops(claim, f"{_premise(read)} {given}"):
+        return False
+    scores = (models.inference(premise, c, steered=True) for c in _up_to_each_comma(claim, given))
+    return all(score["entailment"] >= _LEAST_PROBABILITY_IF_STEERED for score in scores)
 
 
 def _up_to_each_comma(claim: str, given: str) -> list[str]:
@@ -186,14 +203,16 @@ def _particulars(text: str) -> set[str]:
     return {*_NUMBER.findall(text), *literals, *conditions, *["not"] * denies(text)}
 
 
-def _qualifiers(claim: str, source: str) -> set[str]:
-    """What even a part of the source must keep: conditions, denial, and figures that trail it."""
+def _keeps_qualifiers(claim: str, source: str) -> bool:
+    """A part of the source must keep a condition, and any figures that trail it."""
     said = set(content_stems(claim))
     clauses = [clause for clause in _CLAUSE.findall(source) if said & set(content_stems(clause))]
     words = clauses[-1].split() if clauses else []
     trailing = takewhile(lambda word: said.isdisjoint(content_stems(word)), reversed(words))
-    conditions = set(filter(str.isalpha, _particulars(source))) - {"but"}
-    return _particulars(" ".join(trailing)) | conditions
+    is_conditional = set(_CONDITION.findall(source.lower())) - {"but"}
+    if is_conditional and not (_CONDITION.search(claim) or _CIRCUMSTANCE.search(claim)):
+        return False
+    return _particulars(" ".join(trailing)) <= _particulars(claim)
 
 
 def _premise(read: Sequence[Piece]) -> str:
