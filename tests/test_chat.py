@@ -482,13 +482,14 @@ def test_a_gap_is_filled_from_the_sentence_that_the_sketch_is_about():
 
 
 def test_a_gap_may_hold_only_whole_phrases_of_one_sentence():
-    text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is well-built.'
+    text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is not well-built.'
     context = Context(sketch="The ferry is ___")
     context = with_fillings(context, all_of(text), MODELS)
     (phrases,) = map(set, context.fillings)
     assert context.sketch == "The ferry is ___."
     assert {'"Sea Hare"', "Ada", "(Ada's boat)", "to New York", "£4.50", "well-built"} <= phrases
     broken = {
+        "is not",
         "York",
         "New",
         "£4",

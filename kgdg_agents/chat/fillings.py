@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from kgdg_agents.chat.cross_encoders import CrossEncoders
+from kgdg_agents.chat.verify import denies
 from kgdg_agents.dialogue import Context, Evidence
 from kgdg_agents.models.conddl.steering import GAPS
 from kgdg_agents.words import content_stems, vocabulary_of
@@ -62,7 +63,10 @@ def _phrases(sentence: str, given: set[str]) -> Iterator[str]:
     for start in sorted({found.start() for found in _START.finditer(sentence)} - in_names):
         last = min([start + _MOST_CHARACTERS, *(at for at in repeats if at >= start)])
         texts = (sentence[start:end] for end in ends if start < end <= last)
-        yield from (text for text in texts if content_stems(text) and _is_balanced(text))
+        for text in filter(_is_balanced, filter(content_stems, texts)):
+            yield text
+            if not start and text.split()[0].istitle():  # The capital may be the sentence's alone.
+                yield text[0].lower() + text[1:]
 
 
 def _is_balanced(text: str) -> bool:
@@ -70,9 +74,9 @@ def _is_balanced(text: str) -> bool:
 
 
 def _is_complete(phrase: str) -> bool:
-    """Whether it ends in a word of substance, as "sails to" does not."""
+    """Whether it ends in a word of substance, as "sails to" and "does not" do not."""
     last = phrase.split()[-1]
-    return bool(content_stems(last)) or not last.islower()
+    return (bool(content_stems(last)) and not denies(last)) or not last.islower()
 
 
 def _answer(parts: Sequence[str], gap: int, sentences: Sequence[str], models: CrossEncoders) -> str:
