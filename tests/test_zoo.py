@@ -13,7 +13,7 @@ from kgdg_agents.models.storage.model_file import read_model_file
 NAME = "zoo:kgdg/conddl_wow/model"
 
 
-@pytest.mark.parametrize("name", ["conddl_docs", "conddl_wow", "dcdial_chat", "dcdial_personachat"])
+@pytest.mark.parametrize("name", sorted(p.parent.name for p in shipped.FOLDER.glob("*/model")))
 def test_a_shipped_model_is_whole_small_and_portable(name, tmp_path):
     shipped.install(name, tmp_path)
     folder = tmp_path / "models" / "kgdg" / name

@@ -1,0 +1,5 @@
+from ..shipped import install
+
+
+def download(datapath: str) -> None:
+    install("conddl_cmu_dog", datapath)

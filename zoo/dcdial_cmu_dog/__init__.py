@@ -1,0 +1,5 @@
+from ..shipped import install
+
+
+def download(datapath: str) -> None:
+    install("dcdial_cmu_dog", datapath)
