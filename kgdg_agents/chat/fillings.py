@@ -45,7 +45,7 @@ def with_fillings(context: Context, evidence: Evidence, models: CrossEncoders) -
         # A decoder would have to choose a subject before it has written the verb. The reader
         # sees both sides of a gap, but elsewhere its answers seldom fit the grammar.
         if is_subject and (answer := _answer(parts, gap, sentences, models)):
-            fillings[-1] = (answer,)
+            fillings[-1] = tuple(p for p in phrases if p.lower() == answer.lower()) or (answer,)
     return replace(context, sketch=sketch, fillings=tuple(fillings))
 
 

@@ -175,7 +175,11 @@ def _follows_in_part(
     is_forbidden = any(denies(piece.text) for piece in read if piece.text.endswith(":"))
     if not _keeps_qualifiers(claim, stated) or (is_forbidden and not denies(claim)):
         return False
-    if _particulars(claim) - _particulars(premise) - set(filter(str.isalpha, _particulars(given))):
+    if (
+        _particulars(claim)
+        - _particulars(premise)
+        - {p for p in _particulars(given) if p.isalpha()}
+    ):
         return False
     new = set(content_stems(claim)) - set(content_stems(f"{premise} {question} {given}"))
     if new or _loops(claim, f"{_premise(read)} {given}"):
