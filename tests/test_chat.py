@@ -481,9 +481,10 @@ def test_a_gap_is_filled_from_the_sentence_that_the_sketch_is_about():
     assert "the valve is open" in phrases and "the pump runs" not in phrases
 
 
-def test_a_gap_may_hold_only_whole_phrases_of_one_sentence():
+@pytest.mark.parametrize("gap", ["___", "...", "__"])
+def test_a_gap_may_hold_only_whole_phrases_of_one_sentence(gap):
     text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is not well-built.'
-    context = Context(sketch="The ferry is ___")
+    context = Context(sketch=f"The ferry is {gap}")
     context = with_fillings(context, all_of(text), MODELS)
     (phrases,) = map(set, context.fillings)
     assert context.sketch == "The ferry is ___."

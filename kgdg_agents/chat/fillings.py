@@ -8,7 +8,7 @@ from itertools import pairwise
 from kgdg_agents.chat.cross_encoders import CrossEncoders
 from kgdg_agents.chat.verify import denies
 from kgdg_agents.dialogue import Context, Evidence
-from kgdg_agents.models.conddl.steering import GAPS
+from kgdg_agents.models.conddl.steering import GAP, GAPS
 from kgdg_agents.words import content_stems, vocabulary_of
 
 # A phrase starts and ends with a whole word or number, with or without the marks around it.
@@ -28,8 +28,8 @@ def with_fillings(context: Context, evidence: Evidence, models: CrossEncoders) -
     They come from the sentences that have most of its words, or else from those that the search
     marked. The checker can be fooled by the words of one sentence around a phrase of another.
     """
-    # A phrase brings no full stop.
-    sketch = context.sketch + "." * (not GAPS.split(context.sketch)[-1].strip())
+    sketch = GAPS.sub(GAP, context.sketch).strip()
+    sketch += "." * sketch.endswith(GAP)  # A phrase brings no full stop.
     parts, given = GAPS.split(sketch), set(content_stems(sketch))
     shared = {p: len(given & vocabulary_of(p)) for p in evidence.passage or evidence.marked}
     most = max(shared.values())
