@@ -45,7 +45,7 @@ def greedy(
             if block_ngram > 0 and (repeats := repeating_tokens(reply, block_ngram)):
                 logits[row, repeats] = -torch.inf
         chosen = logits.argmax(-1).tolist()
-        rows = [row for row, token in enumerate(chosen) if token != decoding.end]
+        rows = _compacted([token != decoding.end for token in chosen])
         for row in rows:
             open_replies[row].append(chosen[row])
         if not rows or length == max_length - 1:
@@ -54,6 +54,12 @@ def greedy(
         parents, tokens = torch.tensor([rows, [chosen[row] for row in rows]], device=scores.device)
         decoding.advance(parents, tokens)
     return replies
+
+
+def _compacted(is_open: Sequence[bool]) -> list[int]:
+    """The open rows, with the last ones in the places of finished ones, so that few caches move."""
+    rows = [row for row, goes_on in enumerate(is_open) if goes_on]
+    return [row if is_open[row] else rows.pop() for row in range(len(rows))]
 
 
 def repeating_tokens(reply: Sequence[int], size: int) -> list[int]:

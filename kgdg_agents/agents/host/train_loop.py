@@ -4,6 +4,7 @@ An agent never sees the loop that drives it. So once one of ours is made for tra
 wraps `TrainLoop.train_steps`. It mixes `SafeLoop` in for our agents, and leaves others alone.
 """
 
+import gc
 import math
 import random
 import signal
@@ -73,6 +74,8 @@ class SafeLoop(TrainLoop):
                     self._find_place_in_data()
                     self.agent.run_earlier_stages()
             held.enter_context(_noting_signals())
+            gc.freeze()  # Each search for cycles would walk through the whole corpus.
+            held.callback(gc.unfreeze)
             if self._train_steps and self._owes_validation():
                 self.validate()
             if self._is_finished():

@@ -92,10 +92,10 @@ class KeyValueCache:
         assert self.store is not None
         chosen, rows = KeyValueCache(self.layers), index.tolist()
         chosen.length = self.length
-        if self._is_shared or rows != sorted(set(rows)):
+        if self._is_shared or any(old < new for new, old in enumerate(rows)):
             chosen.store = self.store[:, index].contiguous()
             return chosen
-        # Only finished replies have dropped out, so the others move up in place.
+        # Rows only move up, so none is overwritten before it is read.
         written = self.store[:, :, :, : self.length]
         for new, old in enumerate(rows):
             if new != old:
