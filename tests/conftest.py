@@ -108,7 +108,7 @@ def cross_encoders(tmp_path_factory):
         "reader": ("QuestionAnswering", ["start", "end"]),
         "checker": ("SequenceClassification", ["contradiction", "entailment", "neutral"]),
     }
-    heads["steering_checker"] = heads["checker"]
+    heads["steering_checker"] = heads["second_checker"] = heads["checker"]
     return {
         name: tiny.save_cross_encoder(tmp_path_factory.mktemp(name), *heads[name]) for name in heads
     }

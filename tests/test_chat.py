@@ -1,13 +1,12 @@
 """The pipeline with its real cross-encoders and a scripted writer, on model-written documents."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from kgdg_agents.chat import verify
 from kgdg_agents.chat.cross_encoders import CrossEncoders
-from kgdg_agents.chat.fillings import with_fillings
+from kgdg_agents.chat.fillings import ways_to_fill
 from kgdg_agents.chat.index import Index, default_encoder
 from kgdg_agents.chat.pipeline import Options, Request, Writer, Written, answer
 from kgdg_agents.dialogue import STOCK_FALLBACK, Context, Evidence, Example, Piece, Turn
@@ -157,6 +156,27 @@ def test_a_faqs_yes_to_another_question_is_not_shown():
     for question in ("Can I take my scooter?", "Can I take my own kayak?"):
         assert "Yes" not in talk(text, question).text
     assert "Yes" in talk(text, "Can I bring my own lunch?").text
+
+
+def test_a_faqs_question_in_other_words_gets_its_answer_under_its_own_question():
+    entries = [
+        "Do you accept credit cards?\nThe Heron Inn takes all major credit cards.",
+        "Do you have any vegetarian options?\nYes, the Heron Inn has a meatless main course.",
+        "What are your parking options?\nGuests of the Heron Inn may use the street.",
+    ]
+    text = "\n\n".join(["# The Heron Inn", *entries])
+    asked = [
+        "Can I pay by credit card?",
+        "Do you do vegetarian food?",
+        "Is there anywhere to park?",
+    ]
+    for question, entry in zip(asked, entries, strict=True):
+        assert entry in talk(text, question).text
+    assert talk(text, "Do you have live music?").origin == "fallback"
+    steered = talk(
+        text, asked[2], sketch="Guests may use ___", written="Guests may use the street."
+    )
+    assert steered.origin == "model" and "not sure" in steered.notes[0]
 
 
 def test_an_ellipsis_moves_to_what_it_names():
@@ -412,7 +432,13 @@ def test_a_general_model_reads_three_passages_and_says_what_was_verified():
             False,
         ),
         ("Yes, it was opened in ___", ["Yes, it was opened in 1962."], 0, False),
-        (("famous",), ["Famous.", "The famous shop was opened in 1962 by Martha Quill."], 1, False),
+        (("famous",), ["The famous shop was opened in 1962 by Martha Quill."], None, True),
+        (
+            ("famous",),
+            ["Famous.", "The famous shop was opened in 1962 by Martha Quill, who was a widow."],
+            1,
+            False,
+        ),
         (("famous",), ["The famous shop was opened in 1926 by Martha Quill."], None, True),
     ],
 )
@@ -434,18 +460,21 @@ def test_the_first_filling_that_follows_is_taken_or_else_a_quote(steering, texts
 
 def test_a_gap_filled_from_a_list_keeps_the_denial_over_the_list():
     read = [piece for piece in read_given(CAMPSITE, Notes()) if piece.title.endswith("Rules")]
-    fooled = SimpleNamespace(inference=lambda *_, **__: {"entailment": 1.0})
-    for sketch, is_true in [("Guests may ___", False), ("Guests may not ___", True)]:
-        reply = sketch.replace("___", "fly drones.")
-        assert verify.steered_is_supported(reply, "", read, fooled, sketch) == is_true
+    assert not verify.steered_is_supported("Guests may fly drones.", "", read, MODELS, "Guests may")
 
 
-def test_a_reply_is_not_verified_if_a_word_of_the_sketch_is_not_its_sources():
-    steering = {"sketch": "It was founded in ___", "written": "It was founded in 1962."}
-    given = talk(SHOP, "When was the shop opened?", **steering)
-    assert (given.text, given.verified) == ("It was founded in 1962.", False)
-    assert given.notes == ('The evidence does not say "founded", so compare it with the reply.',)
-    assert talk(SHOP, "When was the shop opened?", strict=True, **steering).origin == "quote"
+@pytest.mark.parametrize(
+    ("written", "origin"),
+    [
+        ("Sadly, a frayed cable may cause a blank screen.", "model"),
+        ("A cheap cable may cause a blank screen.", "quote"),
+    ],
+)
+def test_a_keyword_that_the_evidence_lacks_may_join_its_words_but_replace_none(written, origin):
+    keywords = tuple(word for word in ("sadly", "cheap") if word in written.lower())
+    text = "A frayed cable may cause a blank screen."
+    given = talk(text, "What may cause a blank screen?", keywords=keywords, written=written)
+    assert given.origin == origin
 
 
 @pytest.mark.parametrize(
@@ -469,6 +498,29 @@ def test_a_filling_must_follow_with_the_words_around_it(sketch, filling, is_true
     assert not verify.model_part_is_supported(reply, "", read, MODELS, Context(sketch=sketch))
 
 
+APP = "If the drive is unplugged while an app is running, the app is terminated."
+FRIEND = "Before Turing can confess his love, Christopher dies unexpectedly from tuberculosis."
+
+
+@pytest.mark.parametrize(
+    ("text", "reply", "is_true"),
+    [
+        (APP, "The app stops when the drive is unplugged.", True),
+        (APP, "The app is deleted when the drive is unplugged.", False),
+        (FRIEND, "Turing dies from tuberculosis.", False),
+        ("Entry is free for children under 12.", "Entry is free for children.", False),
+        (
+            "Dogs are allowed on deck only if they are on a lead.",
+            "Dogs are allowed on deck.",
+            False,
+        ),
+    ],
+)
+def test_a_steered_reply_keeps_the_meaning_of_its_source(text, reply, is_true):
+    read = read_given(text, Notes())
+    assert verify.steered_is_supported(reply, "", read, MODELS, reply) == is_true
+
+
 def all_of(text):
     pieces = read_given(text, Notes())
     return Evidence(pieces[0], 1.0, passage=pieces, marked=pieces)
@@ -477,7 +529,7 @@ def all_of(text):
 def test_a_gap_is_filled_from_the_sentence_that_the_sketch_is_about():
     text = "You pay while the pump runs. You cannot move the pump if the valve is open."
     context = Context(sketch="If ___, you cannot move it.")
-    (phrases,) = with_fillings(context, all_of(text), MODELS).fillings
+    (phrases,) = ways_to_fill(context, all_of(text), "Why?", MODELS)[0].fillings
     assert "the valve is open" in phrases and "the pump runs" not in phrases
 
 
@@ -485,7 +537,7 @@ def test_a_gap_is_filled_from_the_sentence_that_the_sketch_is_about():
 def test_a_gap_may_hold_only_whole_phrases_of_one_sentence(gap):
     text = 'The "Sea Hare" ferry (Ada\'s boat) sails to New York for £4.50. It is not well-built.'
     context = Context(sketch=f"The ferry is {gap}")
-    context = with_fillings(context, all_of(text), MODELS)
+    context = ways_to_fill(context, all_of(text), "Why?", MODELS)[0]
     (phrases,) = map(set, context.fillings)
     assert context.sketch == "The ferry is ___."
     assert {'"Sea Hare"', "Ada", "(Ada's boat)", "to New York", "£4.50", "well-built"} <= phrases
@@ -504,11 +556,18 @@ def test_a_gap_may_hold_only_whole_phrases_of_one_sentence(gap):
     assert not phrases & broken and not any("ferry" in phrase for phrase in phrases)
 
 
-def test_the_reader_names_a_subject():
-    read = all_of("It was directed by Bo Lind and produced by Ada Holt.")
-    context = Context(sketch="___ directed it, and ___ helped.")
-    sure, unsure = with_fillings(context, read, MODELS).fillings
-    assert sure == ("Bo Lind",) and "Ada Holt" in unsure and "was" not in unsure
+def test_the_reader_has_the_first_try_at_a_subject_and_the_second_at_any_other_gap():
+    read = all_of("The film was directed by Bo Lind and produced by Ada Holt.")
+
+    def tries(sketch, question):
+        ways = ways_to_fill(Context(sketch=sketch), read, question, MODELS)
+        return [way.fillings[0] for way in ways]
+
+    first, second = tries("___ directed it.", "Who directed the film?")
+    assert first == ("Bo Lind",) and "Ada Holt" in second
+    first, second = tries("The producer is ___", "Who produced the film?")
+    assert "Bo Lind" in first and second == ("Ada Holt",)
+    assert len(tries("It lasts ___", "How long is the film?")) == 1
 
 
 def test_a_steered_reply_to_a_greeting_states_nothing():

@@ -114,7 +114,7 @@ def test_every_default_model_is_pinned():
     defaults += [getattr(CrossEncoders, name) for name in ROLES]
     defaults += [Learned.supported_model, Learned.bertscore_model, DEFAULT_MODEL]
     names = {value for value in defaults if "/" in str(value)}
-    assert len(names) == 9 and all(len(revision_for(name)) == 40 for name in names)
+    assert len(names) == 10 and all(len(revision_for(name)) == 40 for name in names)
 
 
 def test_a_model_file_says_which_backbones_it_needs(

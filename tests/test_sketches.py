@@ -122,8 +122,8 @@ def test_whatever_the_decoder_likes_each_gap_has_one_of_its_own_phrases(model):
     fillings = ("tea", "hot milk"), ("£4.50", "9")
     context = replace(EXAMPLES[0].context, sketch="Well ___ costs ___.", fillings=fillings)
     (reply,) = model.reply([replace(EXAMPLES[0], context=context)], search)
-    for text in (reply.text, *reply.alternatives):
-        assert re.fullmatch(r"Well (tea|hot milk) costs ?(£4.50|9)\.", text)
+    assert re.fullmatch(r"Well (tea|hot milk) costs ?(£4.50|9)\.", reply.text)
+    assert not reply.alternatives
 
 
 def test_a_sketch_that_no_phrase_fits_gets_an_empty_reply(model):

@@ -39,6 +39,7 @@ _JOBS = {
     "reader": "marks the answer in a passage",
     "checker": "checks that a reply follows from its evidence",
     "steering_checker": "does the same for a reply with a sketch or keywords",
+    "second_checker": "must pass such a reply too",
 }
 
 

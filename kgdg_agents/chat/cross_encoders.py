@@ -1,6 +1,6 @@
-"""The pretrained models that read two texts together: a reranker, a reader and two checkers."""
+"""The pretrained models that read two texts together: a reranker, a reader and the checkers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -16,6 +16,7 @@ ROLES = {
     "reader": Role.SPAN_READER,
     "checker": Role.PAIR_CLASSIFIER,
     "steering_checker": Role.PAIR_CLASSIFIER,
+    "second_checker": Role.PAIR_CLASSIFIER,
 }
 # The most tokens of each text of a pair.
 _RERANKED, _READ, _CHECKED = (96, 208), (96, 256), (320, 128)
@@ -28,9 +29,10 @@ class CrossEncoders:
     reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
     reader: str = "deepset/tinyroberta-squad2"
     checker: str = "cross-encoder/nli-MiniLM2-L6-H768"
-    # A steered reply puts a passage's words into a new claim, which fools the small checker. This
-    # one is slower, and was trained on adversarial claims too.
+    # A steered reply puts a passage's words into a new claim, which fools the small checker. These
+    # two were trained on adversarial claims too. Each passes false ones that the other catches.
     steering_checker: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    second_checker: str = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
     device: str = "cpu"
     in_int8: bool = True
     graphs: GraphStore | None = None
@@ -46,11 +48,14 @@ class CrossEncoders:
     def spans(self, question: str, parts: Sequence[str]) -> list[Span]:
         return self._reader.find_spans(question, parts, _READ)
 
-    def inference(self, premise: str, claim: str, steered: bool = False) -> dict[str, float]:
+    def inference(self, premise: str, claim: str) -> dict[str, float]:
         """The probabilities of "entailment" and of the checker's other labels."""
-        checker = self._steering_checker if steered else self._checker
-        probabilities = checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
-        return dict(zip(checker.labels, probabilities, strict=True))
+        return _inference(self._checker, premise, claim)
+
+    def steered_inferences(self, premise: str, claim: str) -> Iterator[dict[str, float]]:
+        """The same from both of a steered reply's checkers. The slower runs only if it is asked."""
+        yield _inference(self._steering_checker, premise, claim)
+        yield _inference(self._second_checker, premise, claim)
 
     @cached_property
     def _reranker(self) -> CrossEncoder:
@@ -68,8 +73,17 @@ class CrossEncoders:
     def _steering_checker(self) -> CrossEncoder:
         return self._loaded("steering_checker")
 
+    @cached_property
+    def _second_checker(self) -> CrossEncoder:
+        return self._loaded("second_checker")
+
     def _loaded(self, field: str) -> CrossEncoder:
         return _load(field, getattr(self, field), self.device, self.in_int8, self.graphs)
+
+
+def _inference(checker: CrossEncoder, premise: str, claim: str) -> dict[str, float]:
+    probabilities = checker.classify(premise, claim, _CHECKED).softmax(0).tolist()
+    return dict(zip(checker.labels, probabilities, strict=True))
 
 
 @lru_cache(maxsize=2 * len(ROLES))  # Bots in one process share them.

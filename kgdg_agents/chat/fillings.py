@@ -17,36 +17,38 @@ _END = re.compile(r"[^\s,.:;!?](?=(?:['\u2019]s)?\W*(?:\s|$|\[))")
 _CAPITALISED_PAIR = re.compile(r"\b([A-Z]\w*) (?=[A-Z])")
 _BRACKETS = [("(", ")"), ("[", "]"), ("\u201c", "\u201d")]
 _MOST_CHARACTERS = 160
-_BEFORE_A_CLAUSE = re.compile(r"(?:^|[,.:;!?]|\b(?:and|but))\s*$")
-# As a logit, for the reader to be sure of a gap's answer.
-_LEAST_MARGIN = 5.0
 
 
-def with_fillings(context: Context, evidence: Evidence, models: CrossEncoders) -> Context:
-    """The context with the phrases that each gap of its sketch may hold.
+def ways_to_fill(
+    context: Context, evidence: Evidence, question: str, models: CrossEncoders
+) -> list[Context]:
+    """The context with the phrases that each gap may hold, once for each try.
 
-    They come from the sentences that have most of its words, or else from those that the search
-    marked. The checker can be fooled by the words of one sentence around a phrase of another.
+    The decoder's choice fits the grammar more often, and the reader's the meaning.
     """
     sketch = GAPS.sub(GAP, context.sketch).strip()
     sketch += "." * sketch.endswith(GAP)  # A phrase brings no full stop.
     parts, given = GAPS.split(sketch), set(content_stems(sketch))
-    shared = {p: len(given & vocabulary_of(p)) for p in evidence.passage or evidence.marked}
+    passage = {p: " ".join(p.answer.split()) for p in evidence.passage or evidence.marked}
+
+    # The decoder gets the sentences that have most of the sketch's words, or else those that the
+    # search marked. One word in common may be chance.
+    shared = {piece: len(given & vocabulary_of(piece)) for piece in passage}
     most = max(shared.values())
-    # One word in common may be chance.
     pieces = [p for p in shared if 0 < shared[p] == most or (most < 2 and p in evidence.marked)]
-    sentences = [" ".join(piece.answer.split()) for piece in pieces]
-    phrases = tuple(dict.fromkeys(p for each in sentences for p in _phrases(each, given)))
-    complete, fillings = tuple(filter(_is_complete, phrases)), []
-    for gap, (before, after) in enumerate(pairwise(parts)):
-        ends_a_clause = after[:1] in ",.:;!?"
-        is_subject = _BEFORE_A_CLAUSE.search(before) and not ends_a_clause
-        fillings.append(complete if ends_a_clause or is_subject else phrases)
-        # A decoder would have to choose a subject before it has written the verb. The reader
-        # sees both sides of a gap, but elsewhere its answers seldom fit the grammar.
-        if is_subject and (answer := _answer(parts, gap, sentences, models)):
-            fillings[-1] = tuple(p for p in phrases if p.lower() == answer.lower()) or (answer,)
-    return replace(context, sketch=sketch, fillings=tuple(fillings))
+    phrases = tuple(dict.fromkeys(p for each in pieces for p in _phrases(passage[each], given)))
+    complete = tuple(filter(_is_complete, phrases))
+    ways = [tuple(complete if a[:1] in ",.:;!?" or not b else phrases for b, a in pairwise(parts))]
+
+    asked = [[_as_question(parts, gap)] for gap in range(len(parts) - 1)]
+    if len(asked) == 1:
+        asked[0].append(question)
+    answers = [_answer(questions, list(passage.values()), models) for questions in asked]
+    if all(answers):
+        spellings = (tuple(p for p in phrases if p.lower() == a.lower()) or (a,) for a in answers)
+        # A decoder would have to choose a subject before it has written the verb.
+        ways.insert(1 if parts[0] else 0, tuple(spellings))
+    return [replace(context, sketch=sketch, fillings=way) for way in ways]
 
 
 def _phrases(sentence: str, given: set[str]) -> Iterator[str]:
@@ -79,10 +81,14 @@ def _is_complete(phrase: str) -> bool:
     return (bool(content_stems(last)) and not denies(last)) or not last.islower()
 
 
-def _answer(parts: Sequence[str], gap: int, sentences: Sequence[str], models: CrossEncoders) -> str:
-    """The reader's answer to one gap, asked as a question. Empty where it is unsure."""
+def _as_question(parts: Sequence[str], gap: int) -> str:
     before, after = ("something".join(side) for side in (parts[: gap + 1], parts[gap + 1 :]))
     asked = f"{before}what{after.rstrip('.!?')}?"
-    spans = models.spans(asked[0].upper() + asked[1:], sentences)
+    return asked[0].upper() + asked[1:]
+
+
+def _answer(questions: Sequence[str], sentences: Sequence[str], models: CrossEncoders) -> str:
+    """The reader's surest answer to any of them. Empty where it finds none."""
+    spans = (span for question in questions for span in models.spans(question, sentences))
     text, margin = max(spans, key=lambda span: span.margin)
-    return text.strip(",.:;") if margin >= _LEAST_MARGIN else ""
+    return text.strip(",.:;") if margin > 0 else ""

@@ -30,7 +30,7 @@ MAYBE, ONE_OF_THESE = "This may not answer it:", "One of these may answer it:"
 _REPLACED = "The model's reply did not pass the check against its evidence, so that is quoted."
 _UNFILLED = "No reply with your words followed from the evidence, so that is quoted."
 _OWN_WORDS = "Your own words could not be verified against the evidence."
-_NOT_IN_EVIDENCE = "The evidence does not say {}, so compare it with the reply."
+_UNSURE = "The search is not sure that this evidence answers your question."
 _NO_EVIDENCE = "This message has no evidence to fill in a reply from. Ask a question, or use a pin."
 # Of a longer passage, a steered reply is written from the sentences that bear on it.
 _MOST_MARKED_READ = 2
@@ -186,7 +186,8 @@ def _answer(request: Request, is_general: bool, models: CrossEncoders) -> _Steps
     turns = context.turns[-1:] if query.intent == QUESTION else context.turns
     context = replace(context, turns=turns, needs_knowledge=True)
     if context.is_steered:
-        return (yield from _write_steered(context, options, query, quote, models))
+        steered = yield from _write_steered(context, options, query, quote, models)
+        return steered if found.is_sure else replace(steered, notes=(*steered.notes, _UNSURE))
     if options.checks and (is_unsure or not (found.is_one_fact and passages.is_prose(best.marked))):
         return quote
     text = (yield context.reading((passages.as_one(best.marked),))).text
@@ -222,24 +223,21 @@ def _write_steered(
 
     if not options.checks:
         return chosen((yield context).text, verified=False)
-    if GAPS.search(context.sketch):
-        context = fillings.with_fillings(context, best, models)
-    # A claim gets one try, in its likeliest wording. A garbled one might slip past the checker.
-    wordings: dict[frozenset[str], str] = {}
-    for text in (yield context).texts:
-        wordings.setdefault(frozenset(filter(content_stems, text.split())), text)
-    for text in wordings.values():
-        verdict, rest = verify.split_verdict(text)
-        text = text if verdict in plain_words(given) else rest
-        follows = verify.steered_is_supported(text, query.text, passage, models, given)
-        foreign = verify.foreign_words(text, passage, given)
-        if follows and not foreign:
-            return chosen(text, verified=True)
-        if options.strict:
-            continue
-        if follows or verify.model_part_is_supported(text, query.text, passage, models, context):
-            note = _NOT_IN_EVIDENCE.format(_listed(foreign)) if foreign else _OWN_WORDS
-            return replace(chosen(text, verified=False), notes=(note,))
+    has_gaps, tried = GAPS.search(context.sketch), set[frozenset[str]]()
+    for way in fillings.ways_to_fill(context, best, query.text, models) if has_gaps else [context]:
+        for text in (yield way).texts:
+            # A claim gets one try, in its likeliest wording. A garbled one might slip through.
+            if (claim := frozenset(filter(content_stems, text.split()))) in tried:
+                continue
+            tried.add(claim)
+            verdict, rest = verify.split_verdict(text)
+            text = text if verdict in plain_words(given) else rest
+            if verify.steered_is_supported(text, query.text, passage, models, given):
+                return chosen(text, verified=True)
+            if not options.strict and verify.model_part_is_supported(
+                text, query.text, passage, models, way
+            ):
+                return replace(chosen(text, verified=False), notes=(_OWN_WORDS,))
     return replace(quote, notes=(_UNFILLED,))
 
 
@@ -341,13 +339,12 @@ def _hedged(found: Found, query: Query) -> Answer:
     opening = ONE_OF_THESE if found.rivals else MAYBE
     if found.unknown:
         opening = f'I did not find "{found.unknown}". {opening}'
+    titles = {item.title for item in found.evidence + found.rivals}
     if found.rivals:
-        shown = found.evidence + found.rivals
-        titles = {item.title for item in shown}
-        parts = [_quotation([item], query, titles) for item in shown]
+        parts = [_quotation([item], query, titles) for item in found.evidence + found.rivals]
         text = "\n\n".join([opening, *dict.fromkeys(parts)])
     else:
-        text = f"{opening}\n{_quotation(found.evidence, query)}"
+        text = f"{opening}\n{_quotation(found.evidence, query, titles)}"
     nearest = found.nearest[len(found.rivals) :]
     return Answer(text, "quote", found.evidence + found.rivals, nearest, verified=True)
 
@@ -355,7 +352,8 @@ def _hedged(found: Found, query: Query) -> Answer:
 def _quotation(evidence: Sequence[Evidence], query: Query, titles: Collection[str] = ()) -> str:
     """A row or a part of an entry has its name, and a FAQ's "No" the question that it answers.
 
-    Beside rivals, which have these `titles`, any passage needs its question or heading.
+    An unsure reply gives its passages' `titles`. Each then needs its question, and rivals their
+    headings.
     """
     lines, last = [], ""
     for item in evidence:

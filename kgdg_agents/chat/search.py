@@ -46,6 +46,8 @@ _ENOUGH_PROBABILITY, _MOST_WORDS_OF_A_SHORT_REPLY = 0.8, 65
 # A sure answer has these log odds, or a span that the reader prefers to "no answer". Its passage
 # has this share of the softmax over all that were reranked.
 _SURE_LOG_ODDS, _SURE_SHARE, _LEAST_SHARE_OF_A_RIVAL = 1.0, 0.7, 0.05
+# The cosine from which a FAQ's question may be the user's in other words.
+_REWORDED = 0.5
 _MOST_ROWS, _ROWS_READ = 10, 100
 # "Which birds" and "how tall" give the type of the answer, in a word that it need not have.
 _ANSWER_TYPE = re.compile(r"\b(how|what|which) \w+", re.IGNORECASE)
@@ -92,7 +94,9 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
     of_passages = {name: each[top] for name, each in of_passages.items()} | {"reranker": logits}
     # A FAQ's "No" would mislead under any question but its own, or a rewording of that.
     differs = np.array([_is_another_verdict(index, query, p) for p in candidates])
-    scores, tiers = _weighed("passage", of_passages), 2 * is_unnamed[top] + (differs & (logits < 0))
+    is_reworded = np.array([_is_reworded(index, question, p) for p in candidates])
+    tiers = 2 * is_unnamed[top] + (differs & (logits < 0) & ~is_reworded)
+    scores = _weighed("passage", of_passages)
     first, *others = np.lexsort((-scores, tiers))
     passage = candidates[first]
 
@@ -165,6 +169,8 @@ def search(index: Index, query: Query, cited: int | None, models: CrossEncoders)
 
     unknown = _unknown_modifier(index, sought, text)
     is_likely = log_odds >= _SURE_LOG_ODDS or (is_short and not query.is_polar and span.margin > 0)
+    if is_reworded[first] and not is_hopeless and log_odds < 0:
+        log_odds, is_likely = 0.0, False
     is_quoted = query.is_polar or len(marked) > 1 or pieces[best].layout.question
     return Found(
         tuple(evidence),
@@ -222,6 +228,14 @@ def _is_another_verdict(index: Index, query: Query, passage: range) -> bool:
     )[0]
     own = terms(f"{piece.title} {piece.layout.question}")
     return bool(is_verdict) and not set(terms(query.text)).issubset(own)
+
+
+def _is_reworded(index: Index, question: str, passage: range) -> bool:
+    """The reranker and the reader look for an answer, and miss that two questions are alike."""
+    if not (own := index.pieces[passage.start].layout.question):
+        return False
+    ours, theirs = index.encode([question, own])
+    return bool(ours @ theirs >= _REWORDED)
 
 
 def _unknown_modifier(index: Index, question: str, evidence: str) -> str:

@@ -14,8 +14,7 @@ from kgdg_agents.models.conddl.steering import GAPS
 from kgdg_agents.words import content_stems, likely_sources, plain_words, vocabulary_of
 
 _LEAST_PROBABILITY = 0.5
-# Several replies are tried, and so each must leave less doubt.
-_LEAST_PROBABILITY_IF_STEERED = 0.95
+_LEAST_PROBABILITY_IF_STEERED = 0.85
 _FEWEST_WORDS_OF_A_CLAIM, _MOST_CLAIMS = 3, 12
 _SHARE_OF_NEW_WORDS = 0.2
 _VERDICT = re.compile(r"\W*(yes|no)\s*(?:[,.!;:\u2013\u2014]+\s*|-\s+|$)", re.IGNORECASE)
@@ -79,24 +78,18 @@ def model_part_is_supported(
     for words in own:
         rest = re.sub(rf"(?i)(?<!\w){re.escape(words)}(?!\w)", "", rest, count=1)
     rest = split_verdict(" ".join(rest.lstrip(" ,:;.!?").split()))[1]
+    if steering.keywords:  # One that stood in place of a word would change the claim.
+        stated = " ".join(piece.answer for piece in sources(rest, passage))
+        if not set(content_stems(_ASIDE.sub("", stated))) <= set(content_stems(reply)):
+            return False
     has_model_part = bool(steering.keywords or GAPS.search(steering.sketch))
     if has_model_part and (
         rest == reply
         or not steered_is_supported(rest, question, passage, models, steering.given_text)
     ):
         return False
-    return not contradicts(reply, passage, models, steered=True)
-
-
-def foreign_words(reply: str, passage: Sequence[Piece], given: str) -> list[str]:
-    """The user's words of substance that the reply's sources lack.
-
-    The checker may take one for a word of theirs that means something else, such as "deleted" for
-    "stopped".
-    """
-    known = set(content_stems(_premise(sources(reply, passage, given))))
-    words = dict.fromkeys(plain_words(GAPS.sub(" ", given)))
-    return [word for word in words if not known.issuperset(content_stems(word))]
+    scores = models.steered_inferences(_premise(passage), reply)
+    return all(score["contradiction"] < _LEAST_PROBABILITY for score in scores)
 
 
 def sources(claim: str, read: Sequence[Piece], given: str = "") -> list[Piece]:
@@ -113,15 +106,13 @@ def sources(claim: str, read: Sequence[Piece], given: str = "") -> list[Piece]:
     return [piece for piece in read if piece in taken or piece in lead_ins[-1:]]
 
 
-def contradicts(
-    reply: str, read: Sequence[Piece], models: CrossEncoders, steered: bool = False
-) -> bool:
+def contradicts(reply: str, read: Sequence[Piece], models: CrossEncoders) -> bool:
     """The lighter check of conversation, which may say more than its evidence does."""
     premise = _premise(read)
     # The checker takes a change of subject for a contradiction.
     if set(content_stems(reply)).isdisjoint(set(content_stems(premise)) - _DENIALS):
         return False
-    return models.inference(premise, reply, steered)["contradiction"] >= _LEAST_PROBABILITY
+    return models.inference(premise, reply)["contradiction"] >= _LEAST_PROBABILITY
 
 
 def invents(reply: str, read: Sequence[Piece], said: str) -> bool:
@@ -171,28 +162,15 @@ def _follows_in_part(
         return False
     # The whole passage says what its pronouns stand for.
     premise = _premise(passage)
-    # No checker is trusted with conditions, the denial over a list, figures, loops or new words.
-    is_forbidden = any(denies(piece.text) for piece in read if piece.text.endswith(":"))
-    if not _keeps_qualifiers(claim, stated) or (is_forbidden and not denies(claim)):
-        return False
-    if (
-        _particulars(claim)
-        - _particulars(premise)
-        - {p for p in _particulars(given) if p.isalpha()}
-    ):
-        return False
+    # No checker is trusted with figures, loops, new words or conditions.
+    allowed = _particulars(premise) | set(filter(str.isalpha, _particulars(given)))
     new = set(content_stems(claim)) - set(content_stems(f"{premise} {question} {given}"))
-    if new or _loops(claim, f"{_premise(read)} {given}"):
+    if new or _particulars(claim) - allowed or _loops(claim, f"{_premise(read)} {given}"):
         return False
-    scores = (models.inference(premise, c, steered=True) for c in _up_to_each_comma(claim, given))
+    if not _keeps_qualifiers(claim, stated):
+        return False
+    scores = models.steered_inferences(premise, claim)
     return all(score["entailment"] >= _LEAST_PROBABILITY_IF_STEERED for score in scores)
-
-
-def _up_to_each_comma(claim: str, given: str) -> list[str]:
-    """With the claim itself. A clause that is copied would vouch for a false one before it."""
-    typed = set(content_stems(given)).intersection(content_stems(claim))
-    cuts = (claim[: comma.start()] for comma in re.finditer(r"[,;]\s", claim))
-    return [*(f"{cut}." for cut in cuts if typed and typed <= set(content_stems(cut))), claim]
 
 
 def _loops(claim: str, source: str) -> bool:

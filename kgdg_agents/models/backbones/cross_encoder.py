@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from kgdg_agents.models.backbones.lora import cast_linears
 from kgdg_agents.models.backbones.pretrained import Backbone
 from kgdg_agents.models.backbones.tokenizer import Tokenizer
 from kgdg_agents.models.runtime import int8
-from kgdg_agents.models.runtime.precision import in_float32
+from kgdg_agents.models.runtime.kernels import cpu_has_bf16
+from kgdg_agents.models.runtime.precision import autocast, in_float32
 from kgdg_agents.models.runtime.threads import lending_cores
 from kgdg_agents.models.tensors import pad
 
@@ -38,6 +40,10 @@ class CrossEncoder:
         config = self._network.config
         self.labels = [str(config.id2label[index]).lower() for index in range(config.num_labels)]
         self._layers = int8.load("encoder").layers_of(self._network, keep) if in_int8 else None
+        # Where we have no graph for a network, bf16 halves its time and its memory.
+        self._in_bf16 = in_int8 and self._layers is None and not keep and cpu_has_bf16()
+        if self._in_bf16:
+            cast_linears(self._network.base_model)
 
     def classify(self, first: str, second: str, limits: tuple[int, int]) -> Tensor:
         """Logits [labels]. `limits` are the most tokens of each text."""
@@ -76,11 +82,12 @@ class CrossEncoder:
             inputs["token_type_ids"] = torch.tensor([encoding.type_ids], device=self._device)
         classifies = hasattr(network, "classifier")
         if self._layers is None:
-            out = network(**inputs)
+            with autocast(self._in_bf16, self._device):
+                out = network(**inputs)
             logits = (
                 out.logits if classifies else torch.stack([out.start_logits, out.end_logits], -1)
             )
-            return logits[0].cpu()
+            return logits[0].float().cpu()
         with lending_cores():
             states = self._layers(body.embeddings(**inputs))
             if not classifies:

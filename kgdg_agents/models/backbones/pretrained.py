@@ -48,6 +48,9 @@ PINNED = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli": "6f5cf0a2b59cabb106aca4c287eed12e357e90eb",
+    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli": (
+        "b3546ea6b0346eb6f8d5d68b13c7dc6d0376b3d7"
+    ),
     "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }

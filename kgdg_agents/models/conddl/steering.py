@@ -176,10 +176,10 @@ class ConstrainedSearch:
             if beam := _allocate([each for each in longer if each.score >= least]):
                 steps = [(each.parent, each.tokens[-1]) for each in beam]
                 decoding.advance(*torch.tensor(steps, device=logits.device).T.contiguous())
+        if self.given.phrases:  # Where the likeliest phrases are false, the next ones are garbled.
+            return [max(scores, key=scores.__getitem__, default=())[:-1]]
         close = [tokens for tokens, score in scores.items() if score >= least]
-        # A longer phrase costs a decoder that copies next to nothing, so it needs no help.
-        penalty = 0 if self.given.phrases else _LENGTH_PENALTY
-        close.sort(key=lambda tokens: -scores[tokens] / (5 + len(tokens)) ** penalty)
+        close.sort(key=lambda tokens: -scores[tokens] / (5 + len(tokens)) ** _LENGTH_PENALTY)
         return [tokens[:-1] for tokens in close[:_MOST_REPLIES]] or [()]
 
     def _extensions(
