@@ -290,3 +290,71 @@ def test_a_plan_for_a_missing_gpu_makes_no_trial(datapath, tmp_path, capsys):
     main(["reproduce", "cmu_dog", "--plan", *flags])
     assert plan(capsys)["dcdial/seed-1"] == ["26,236", "-", "-"]
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def packed(runs, datapath, tmp_path, monkeypatch):
+    monkeypatch.setenv("PARLAI_DATAPATH", datapath)
+    main(["pack", str(runs), str(tmp_path / "packed")])
+    return tmp_path / "packed"
+
+
+def test_packed_runs_give_the_same_tables(runs, packed, tmp_path):
+    out = report(tmp_path / "out", packed)
+    for table in ("Scores: test", "Scores: test, papers subset", "Paired tests: test"):
+        before, after = rows(runs / "report", table), rows(out, table)
+        assert len(before) == len(after) > 5
+        for old, new in zip(before, after, strict=True):
+            assert old.keys() == new.keys()
+            for column in (column for column in old if old[column] != new[column]):
+                assert float(new[column]) == pytest.approx(float(old[column]), rel=1e-3, abs=0.1)
+
+
+def test_packed_runs_hold_no_model_no_corpus_and_no_path_of_their_own(runs, packed):
+    files = [path for path in packed.rglob("*") if path.is_file()]
+    assert {f.name for f in files} == {
+        "test.json",
+        "test.jsonl",
+        "test.step.json",
+        "train.step.json",
+    }
+    text = "".join(path.read_text() for path in files)
+    turn = next(logged_turns(runs / "conddl/seed-1/test.jsonl"))
+    private = [str(runs), turn.answer.references[0], *(piece.text for piece in turn.answer.pool)]
+    assert not [each for each in private if each in text]
+
+
+def test_a_system_of_your_own_joins_packed_runs(packed, floor, tmp_path):
+    log, expected = floor("mine")
+    table = scores(report(tmp_path / "out", packed, log))
+    assert float(table["mine"]["F1"]) == pytest.approx(100 * expected["f1"].value())
+    assert set(SYSTEMS) < table.keys()
+
+
+def test_packing_overwrites_no_other_run(runs, packed, tmp_path):
+    before = (runs / "conddl/seed-1/test.jsonl").read_text()
+    for source in (runs, packed):
+        with pytest.raises(InputError, match="holds the work of a run"):
+            main(["pack", str(source), str(runs)])
+    assert (runs / "conddl/seed-1/test.jsonl").read_text() == before
+    record = packed / "dcdial/seed-1/train.step.json"
+    record.write_text(record.read_text().replace('"clean"', '"papers"'))
+    with pytest.raises(InputError, match="holds a run of other flags"):
+        main(["pack", str(runs), str(packed)])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("test.jsonl", lambda text: text.split("\n", 1)[1], "1 examples, such as both/2"),
+        ("test.jsonl", lambda text: text.replace("false]", "0]"), "line 1, reference_loss"),
+        ("test.json", lambda text: text.replace("kgdg:cmu_dog", "os:Teacher"), "-t os:Teacher"),
+        ("test.json", lambda text: text.replace("kgdg:cmu_dog", "kgdg:file"), "-t kgdg:file"),
+        ("test.json", lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
+    ],
+)
+def test_a_damaged_packed_run_is_refused(packed, tmp_path, name, change, message):
+    path = packed / "conddl/seed-1" / name
+    path.write_text(change(path.read_text()))
+    with pytest.raises(InputError, match=message):
+        report(tmp_path / "out", packed)

@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "reproduce": reproduce.add_flags,
         "compare": reproduce.add_compare_flags,
         "report": report.add_flags,
+        "pack": report.add_pack_flags,
         "study": report.add_study_flags,
         "export": _add_export_flags,
     }.items():

@@ -59,6 +59,22 @@ def write(flags: argparse.Namespace) -> "Report":
     return report
 
 
+def add_pack_flags(parser: argparse.ArgumentParser) -> None:
+    """Copy a folder's runs without their models or the corpus's text, to publish them."""
+    parser.add_argument("runs", type=Path, metavar="RUNS", help="a folder of `kgdg reproduce`")
+    parser.add_argument("out", type=Path, metavar="FOLDER", help="for `kgdg report` to read")
+    parser.set_defaults(run=_pack)
+
+
+def _pack(flags: argparse.Namespace) -> None:
+    from kgdg_agents.research.packing import pack
+
+    notes = Notes()
+    labels = pack(flags.runs.expanduser(), flags.out.expanduser(), notes)
+    _tell(notes)
+    print(f"Packed into {flags.out}: {'; '.join(dict.fromkeys(labels))}.")
+
+
 def add_study_flags(parser: argparse.ArgumentParser) -> None:
     """Export a blind sheet for human raters, and read their filled sheets back."""
     actions = parser.add_subparsers(required=True, metavar="ACTION")
@@ -85,8 +101,9 @@ def add_study_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _export_study(flags: argparse.Namespace) -> None:
-    from kgdg_agents.research.runs import comparison_groups, read_runs
+    from kgdg_agents.research.runs import read_runs
     from kgdg_agents.research.study import choose_systems, design_study, write_study
+    from kgdg_agents.research.systems import comparison_groups
 
     if flags.examples < 1:
         raise InputError(f"--examples {flags.examples} is out of range. Give at least 1.")

@@ -22,16 +22,10 @@ from kgdg_agents.metrics.scorer import Scorer
 from kgdg_agents.research import report_tables
 from kgdg_agents.research.experiments import SWAPS, load_project
 from kgdg_agents.research.jobs import JobStep, read_record, steps_in
-from kgdg_agents.research.runs import (
-    ComparisonGroup,
-    System,
-    comparison_groups,
-    named,
-    read_runs,
-    split_name,
-)
+from kgdg_agents.research.runs import named, read_runs, split_name
 from kgdg_agents.research.scores import COLUMNS, Scoreboard, scoreboards
 from kgdg_agents.research.swaps import swap_table
+from kgdg_agents.research.systems import ComparisonGroup, System, comparison_groups
 from kgdg_agents.research.tables import Cell, Estimate, Table, as_csv, as_latex, as_markdown
 
 _USUAL_COLUMNS = (

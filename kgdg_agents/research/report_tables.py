@@ -11,8 +11,8 @@ from kgdg_agents.agents.host.presets import project_file
 from kgdg_agents.research.experiments import FLOORS, PAPERS, TEACHER_FLAGS, Options
 from kgdg_agents.research.jobs import JobStep
 from kgdg_agents.research.resampling import PERMUTATIONS, holm
-from kgdg_agents.research.runs import ComparisonGroup, System
 from kgdg_agents.research.scores import COLUMNS, Difference, Scoreboard
+from kgdg_agents.research.systems import ComparisonGroup, System
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
 _UNITS = (

@@ -26,7 +26,8 @@ from kgdg_agents.research.resampling import (
     perplexity,
     ratio,
 )
-from kgdg_agents.research.runs import Case, ComparisonGroup, Run, System, SystemReply
+from kgdg_agents.research.runs import Case, Run, SystemReply
+from kgdg_agents.research.systems import ComparisonGroup, System
 from kgdg_agents.research.tables import Estimate
 
 # A measure of diversity is a plain float with no interval, since resampling repeats replies and

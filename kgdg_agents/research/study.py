@@ -26,7 +26,8 @@ from kgdg_agents.files.tables import table_records
 from kgdg_agents.files.text import Notes, Place, tidy, wording
 from kgdg_agents.research.jobs import read_record, write_record
 from kgdg_agents.research.resampling import Tally, interval, ratio
-from kgdg_agents.research.runs import Case, ComparisonGroup, System, SystemReply
+from kgdg_agents.research.runs import Case, SystemReply
+from kgdg_agents.research.systems import ComparisonGroup, System
 from kgdg_agents.research.tables import Cell, Estimate, Table
 
 _FORMAT = 1

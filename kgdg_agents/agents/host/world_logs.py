@@ -1,7 +1,7 @@
 """Reads the turns of a ParlAI world log, whichever agent and teacher wrote it."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,11 @@ class LoggedTurn:
 
 
 def logged_turns(path: Path) -> Iterator[LoggedTurn]:
-    for number, (place, episode) in enumerate(json_values(path, "world log")):
+    return turns_of(json_values(path, "world log"))
+
+
+def turns_of(episodes: Iterable[tuple[Place, Any]]) -> Iterator[LoggedTurn]:
+    for number, (place, episode) in enumerate(episodes):
         conversation, passage = Conversation((), size=-1), None
         # A `Conversation` keeps its pool until another comes, so a repeated pool is not read again.
         # That saves most of the time and memory.
