@@ -94,8 +94,16 @@ def test_all_five_get_the_same_turns_updates_and_decoding(size):
     assert not any("eval_dialogues" in job[1].options for job in jobs)
 
 
+@pytest.mark.parametrize(("size", "share"), [("cpu", 0.25), ("gpu", 1.0)])
+def test_as_published_has_the_papers_modules(size, share):
+    jobs = plan_jobs(Request(load_project("cmu_dog"), size, "cmu_dog", Path("out")))
+    options = jobs[SYSTEMS.index("ConDDL as published")][0].options
+    assert (options["reselection"], options["plan_input"]) == ("vector", "embeddings")
+    assert (float(options["backward_share"]), float(options["plan_share"])) == (share, 1.0)
+
+
 def test_the_gpus_presets_train_without_adapters(run, tmp_path):
-    flags = ("--size", "gpu", "--no-cuda", "--only", "as-published", "plain-gpt2")
+    flags = ("--size", "gpu", "--no-cuda", "--only", "as-published", "--only", "plain-gpt2")
     run(tmp_path, *flags, "--score", "none")
     saved = [json.loads(path.read_text()) for path in tmp_path.glob("*/seed-1/model.opt")]
     assert [opt["lora_rank"] for opt in saved] == [0, 0]

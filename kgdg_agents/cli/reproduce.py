@@ -5,6 +5,7 @@ import math
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,8 +50,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "cmu_dog has cpu, and gpu (the default where there is one)",
     )
     add("--corpus", choices=CORPORA, help="by default, the paper's first")
-    add("--seeds", type=int, nargs="+", metavar="N", help="by default 1, or those of your file")
-    add("--only", nargs="+", default=[], metavar="NAME", help="experiments or runs, as in the plan")
+    add_list = partial(add, nargs="+", action="extend")
+    add_list("--seeds", type=int, metavar="N", help="by default 1, or those of your file")
+    add_list("--only", default=[], metavar="NAME", help="experiments or runs, as in the plan")
     add("--checkpoint", metavar="FILE", help="train nothing, and run the swaps on this model file")
     add("--out", type=Path, metavar="FOLDER", help="by default, a folder in kgdg-runs")
     add("--eval-flags", default="", metavar="'FLAGS'", help="more flags for eval_model, in quotes")

@@ -19,6 +19,8 @@ def _variants(size: str, corpus: str) -> list[Variant]:
     for name, (experiment, label, paper, own) in _SYSTEMS.items():
         of_model = f"cmu_dog/{paper}_cpu" if size == "cpu" else f"{paper}/cmu_dog"
         presets, options = (of_model, f"cmu_dog/{size}"), read_preset(paper, own) if own else {}
+        if size == "cpu":  # Both ConDDLs keep the CPU preset's share, for the time that it saves.
+            options.pop("backward_share", None)
         variants.append(Variant(experiment, name, label, options, [Evaluation("test")], presets))
     return variants
 
