@@ -20,6 +20,7 @@ from kgdg_agents.dialogue import Context, Example, Turn
 from kgdg_agents.errors import InputError
 from kgdg_agents.models.backbones.lora import LowRankLinear, quantize_frozen, weights_of
 from kgdg_agents.models.conddl import training
+from kgdg_agents.models.conddl.generator import Direction
 from kgdg_agents.models.runtime import frozen_int8, int8
 from kgdg_agents.models.runtime.int8.store import GraphStore, keeping_graphs
 from kgdg_agents.models.runtime.precision import autocast
@@ -139,6 +140,19 @@ def test_a_model_that_int8_cannot_run_chats_in_fp32(build, build_dcdial, tmp_pat
         assert fit_precision("int8", "auto", model) == "fp32"
         with pytest.raises(InputError, match=cause):
             fit_precision("int8", "int8", model)
+
+
+@needs_int8
+def test_an_int8_source_is_encoded_alike_in_any_batch(build):
+    model = build()
+    reduce_weights(model, "int8")
+    sources = [model.layout.forward(example.context, POOL[:1]) for example in MIXED]
+    assert len({len(source.ids) for source in sources}) > 1
+    with torch.no_grad():
+        together = model.generator.encode(sources, Direction.FORWARD)
+        for source, states, mask in zip(sources, together.states, together.mask, strict=True):
+            alone = model.generator.encode([source], Direction.FORWARD)
+            assert torch.equal(states[mask], alone.states[0])
 
 
 @needs_int8

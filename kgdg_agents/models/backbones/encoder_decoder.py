@@ -39,7 +39,7 @@ class Memory:
     layers: list[KeyValues]
     visible: Tensor | None
 
-    def rows(self, index: Tensor) -> "Memory":
+    def rows(self, index: Tensor | slice) -> "Memory":
         layers = [(keys[index], values[index]) for keys, values in self.layers]
         return Memory(layers, None if self.visible is None else self.visible[index])
 

@@ -279,11 +279,18 @@ class Int8Stack(nn.Module):
         memory: Memory | None = None,
         causal: bool = False,
     ) -> Tensor:
+        if mask is not None:  # A row at a time, since a graph would spend half its time on padding.
+            states = torch.zeros_like(embeddings)
+            for row, length in enumerate(mask.sum(1).tolist()):
+                own = slice(row, row + 1)
+                seen = memory.rows(own) if memory else None
+                states[own, :length] = self.forward(embeddings[own, :length], None, seen, causal)
+            return states
         if causal:
             assert memory is not None
             return self.extend(embeddings, memory, KeyValueCache(self.depth))
-        length, visible = embeddings.shape[1], None if mask is None else Packing.of(mask).visible
-        bias = attention_bias(self._stack.attn_mask(visible, length, length, 0))
+        length = embeddings.shape[1]
+        bias = attention_bias(self._stack.attn_mask(None, length, length, 0))
         inputs = {"embeddings": self.place(embeddings).numpy(), "bias": bias}
         return self._graph.run(inputs | (_memory_inputs(memory) if memory else {}))[0]
 
