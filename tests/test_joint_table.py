@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -337,6 +338,22 @@ def test_a_system_of_your_own_joins_packed_runs(packed, floor, tmp_path):
     table = scores(report(tmp_path / "out", packed, log))
     assert float(table["mine"]["F1"]) == pytest.approx(100 * expected["f1"].value())
     assert set(SYSTEMS) < table.keys()
+
+
+def test_replies_of_your_own_are_tested_against_every_model(packed, tmp_path):
+    mine = shutil.copy(packed / "dcdial/seed-1/test.jsonl", tmp_path / "mine.jsonl")
+    tests = rows(report(tmp_path / "out", packed, mine), "Paired tests: test")
+    assert {row["Against"] for row in tests if row["System"] == "mine"} == {*SYSTEMS, FIXED}
+
+
+def test_a_packed_run_of_format_1_still_opens(datapath, tmp_path, monkeypatch):
+    monkeypatch.setenv("PARLAI_DATAPATH", datapath)
+    folder = Path(__file__).parent / "fixtures/format-3/packed"
+    lines = (folder / "dcdial/seed-1/test.jsonl").read_text().splitlines()
+    totals, tokens, _ = zip(*(json.loads(line)["reference_loss"] for line in lines), strict=True)
+    row = scores(report(tmp_path, folder))["DcDial"]
+    assert float(row["Perplexity"]) == pytest.approx(math.exp(sum(totals) / sum(tokens)))
+    assert amount(row) == pytest.approx([6, 3, 6 / 40])
 
 
 def test_packing_overwrites_no_other_run(runs, packed, tmp_path):

@@ -230,9 +230,16 @@ def test_quoted_rows_follow_the_task(report, tmp_path):
     assert float(rows("Scores: test", "ConDDL (quoted)")[0]["BLEU-4"]) == 4.5
 
 
+def test_a_path_without_runs_is_named(report, tmp_path):
+    with pytest.raises(InputError, match="nowhere does not exist"):
+        report(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="is not a folder with a finished run"):
+        report(tmp_path)
+
+
 def test_runs_on_other_examples_are_refused(report, tmp_path):
     log, fewer = world_log(tmp_path / "a.jsonl", WANTED), dict(list(WANTED.items())[:-2])
-    with pytest.raises(InputError, match=r"2 only in .*a.jsonl, such as d11/1. .*--eval-dialogues"):
+    with pytest.raises(InputError, match=r"b.jsonl lacks 2 that .*a.jsonl has, such as d11/1"):
         report(log, world_log(tmp_path / "b.jsonl", fewer))
     with pytest.raises(InputError, match="d3/1 has one reference"):
         report(log, world_log(tmp_path / "b.jsonl", WANTED, WANTED | {"d3/1": "Another."}))

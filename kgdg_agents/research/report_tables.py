@@ -304,11 +304,15 @@ def significance_tables(board: Scoreboard, baseline_label: str | None) -> Iterat
 
 
 def _with_own_baselines(board: Scoreboard) -> Iterator[Pair]:
-    """Each model against its own plain backbone, and every system against the fixed sentence."""
+    """Each model against its own plain backbone, and every system against the fixed sentence.
+
+    A system from outside the experiments has no such backbone, so it meets every model.
+    """
     fixed = [floor for floor in board.of("floors") if floor.label == FLOORS["fixed"]]
     for system in _on_all_data(board):
         plain = [s for s in board.of("baseline") if s is not system and _belong_together(system, s)]
-        yield from ((system, other) for other in (*plain, *fixed))
+        rivals = plain if system.experiment else board.of("main", "as-published", "baseline")
+        yield from ((system, other) for other in (*rivals, *fixed))
 
 
 def _belong_together(system: System, other: System) -> bool:
@@ -386,7 +390,7 @@ def _knowledge_mode(options: Options) -> str:
         return f"{in_text}, in the text"
     if "use_knowledge" in options:
         has_gate = options.get("knowledge_classifier")
-        return "the document" + f", tag {options['use_knowledge']}" * bool(has_gate)
+        return "the whole pool" + f", tag {options['use_knowledge']}" * bool(has_gate)
     return str(options.get("knowledge_mode", _UNKNOWN))
 
 
@@ -410,6 +414,7 @@ def _totals(groups: Sequence[ComparisonGroup]) -> list[str]:
     minutes = sum(step.seconds or 0 for step in steps.values()) / 60
     machines = "; ".join(sorted({str(step.machine) for step in steps.values()}))
     return [
-        f"Minutes are means over seeds. The timed commands took {minutes:,.0f} in all, on: "
-        f"{machines}. Memory is the process's own, without a GPU's."
+        f"Minutes are means over seeds, and blank where a command was not timed. The timed "
+        f"commands took {minutes:,.0f} in all, on: {machines}. "
+        "Memory is the process's own, without a GPU's."
     ]

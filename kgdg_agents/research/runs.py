@@ -107,6 +107,10 @@ def read_runs(arguments: Sequence[str], notes: Notes) -> Iterator[Run]:
     given = [split_name(argument) for argument in arguments]
     stems, seen = Counter(path.stem for _, path in given), set[Path]()
     for name, path in given:
+        if not path.exists():
+            raise InputError(
+                f"{path} does not exist. Give a folder of runs, a world log or a file of replies."
+            )
         label = name or (path.stem if stems[path.stem] == 1 else str(path.parent / path.stem))
         runs = (
             runs_in_folder(name, path, notes) if path.is_dir() else [_in_file(label, path, notes)]
@@ -123,8 +127,8 @@ def runs_in_folder(name: str, folder: Path, notes: Notes) -> Iterator[Run]:
     trainings = {step.folder: step for step in steps if step.kind == "train"}
     if not any(step.kind != "train" and step.is_done() for step in steps):
         raise InputError(
-            f"{folder} holds no finished run of `kgdg reproduce`. Run that first, or name the "
-            "world logs themselves."
+            f"{folder} is not a folder with a finished run of `kgdg reproduce`. Check the path, "
+            "or run that first. `kgdg report` also takes world logs, each by its own path."
         )
     for step in steps:
         if step.kind != "train" and not step.is_done():

@@ -79,9 +79,14 @@ class ComparisonGroup:
         """Empty if the run answered exactly these examples."""
         ours, theirs = self.cases.keys(), run.replies.keys()
         if ours != theirs:
-            sides = [(self.source.path, ours - theirs), (run.path, theirs - ours)]
+            first, second = self.source.path, run.path
             return "; ".join(
-                f"{len(only)} only in {path}, such as {min(only)}" for path, only in sides if only
+                f"{lacks} lacks {len(only):,} that {has} has, such as {min(only)}"
+                for has, lacks, only in [
+                    (first, second, ours - theirs),
+                    (second, first, theirs - ours),
+                ]
+                if only
             )
         for name, case in run.cases.items():
             if _reference(case) != _reference(self.cases[name]):
@@ -133,7 +138,8 @@ def comparison_groups(runs: Iterable[Run]) -> list[ComparisonGroup]:
         log = next((run for run in others if run.cases), None)
         if log is None:
             raise InputError(
-                f"{others[0].path} has no references. Add a world log of the same examples: "
+                f"{others[0].path} has no references. Add a folder of runs on the same examples, "
+                "or a world log of them: "
                 "parlai eval_model -m kgdg_agents/floor -t TASK -dt test --world-logs floor.jsonl"
             )
         name = str(log.options.get("datatype", "examples")).partition(":")[0]
@@ -151,9 +157,9 @@ def _join(groups: list[ComparisonGroup], run: Run) -> None:
     run = nearest.narrowed_to(run)
     if mismatch := nearest.mismatch(run):
         raise InputError(
-            f"These runs answered different examples: {mismatch}. Evaluate both with the same "
-            "task, teacher flags and -dt. For a subset use --eval-dialogues, as the turns that "
-            "-ne takes depend on -bs."
+            f"These runs answered different examples: {mismatch}. Give both a reply to each "
+            "example. In ParlAI, use the same task, teacher flags and -dt, and for a subset "
+            "--eval-dialogues, as the turns that -ne takes depend on -bs."
         )
     nearest.add(run)
 
